@@ -1,0 +1,3 @@
+producer: kubeshard producer
+worker: kubeshard worker
+dashboard: kubeshard dashboard

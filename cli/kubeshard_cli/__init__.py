@@ -1,0 +1,1 @@
+"""The `kubeshard` command, the demo and the local sandbox."""

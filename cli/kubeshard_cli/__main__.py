@@ -1,0 +1,3 @@
+from kubeshard_cli.main import main
+
+main(prog_name="kubeshard")

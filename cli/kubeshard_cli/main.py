@@ -1,0 +1,123 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import signal
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from kubeshard_cli import options as given
+from kubeshard_cli.options import options, setting
+
+if TYPE_CHECKING:
+    from kubeshard.process.service import Service
+    from kubeshard.settings import Settings
+
+_EXTRAS = {"rattler": "sandbox", "rq_dashboard": "dashboard", "flask": "dashboard"}
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Whatever the user can mend ends the command with one line."""
+        try:
+            return super().invoke(ctx)
+        except click.BadParameter as error:
+            raise click.UsageError(error.format_message()) from None
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            from kubeshard.errors import KubeshardError
+
+            if isinstance(error, ModuleNotFoundError) and (extra := _EXTRAS.get(error.name or "")):
+                message = f"this needs the {extra} extra: in the checkout, pip install '.[{extra}]'"
+            elif isinstance(error, KubeshardError):
+                message = " ".join(str(error).splitlines())
+            else:
+                raise
+            raise click.ClickException(message) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="kubeshard")
+def main() -> None:
+    """Kubernetes controllers in Python that scale sideways."""
+
+
+@main.command()
+@options(*given.SERVICE, *given.PRODUCER)
+def producer(**values: Any) -> None:
+    """Watch the clusters, and mark keys due in Redis."""
+    from kubeshard_producer.producer import Producer
+
+    _serve(Producer(_settings(values)))
+
+
+@main.command()
+@options(*given.SERVICE, *given.WORKER, given.SHARDS)
+def worker(**values: Any) -> None:
+    """Reconcile the keys that are due."""
+    from kubeshard_workers.worker import Worker
+
+    _serve(Worker(_settings(values)))
+
+
+@main.command()
+@options(*given.SERVICE, *given.PRODUCER, *given.WORKER)
+@setting("--workers", "Worker processes. Default: 1.", type=click.IntRange(1, 256), default=1)
+def run(workers: int, **values: Any) -> None:
+    """Run a producer and workers together.
+
+    Without a Redis URL, this starts a private Redis. The producer takes the HTTP port, and the
+    workers take the ports after it.
+    """
+    from kubeshard_cli.run import run_together
+
+    sys.exit(run_together(_settings(values), workers, private_redis=not values["redis_url"]))
+
+
+@main.command()
+@options(given.REDIS_URL)
+@setting("--dashboard-port", "On 127.0.0.1. Default: 9181.", type=given.PORT, default=9181)
+def dashboard(dashboard_port: int, **values: Any) -> None:
+    """Show the queues, workers and failing keys in a browser."""
+    from kubeshard_cli.dashboard import serve_dashboard
+
+    serve_dashboard(_settings(values).redis_url, dashboard_port)
+
+
+@main.command()
+@options(given.CONTROLLERS)
+def crds(controllers: tuple[str, ...] | None) -> None:
+    """Print the CRDs of the chosen controllers, or of all that are installed."""
+    from kubeshard.loading import crds_of
+
+    click.echo(crds_of(controllers), nl=False)
+
+
+@main.command()
+@click.option("--check", is_flag=True, help="Verify the results and exit, as without a terminal.")
+def demo(check: bool) -> None:
+    """Run everything against a private API server and Redis."""
+    from kubeshard_cli.demo.show import run_demo
+
+    run_demo(check=check or not sys.stdout.isatty())
+
+
+def _settings(values: dict[str, Any]) -> "Settings":
+    from kubeshard.process.logs import configure_logs
+    from kubeshard.settings import Settings
+
+    settings = Settings(**{name: value for name, value in values.items() if value is not None})
+    configure_logs(settings.log_level, settings.log_format)
+    return settings
+
+
+def _serve(service: "Service") -> None:
+    def stop(*_: object) -> None:
+        # On another thread, since the interrupted one may hold a lock that stopping takes.
+        threading.Thread(target=service.stop).start()
+
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
+    service.run()

@@ -1,0 +1,110 @@
+"""Every setting, as a flag and as a variable. The defaults are those of `Settings`."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+Option = Callable[[Any], Any]
+
+MOST_SHARDS = 256
+PORT = click.IntRange(1, 65535)
+_SECONDS = click.FloatRange(0, 86400, min_open=True)
+
+
+def setting(flag: str, help: str, **details: Any) -> Option:
+    variable = "KUBESHARD_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, help=help, show_envvar=True, **{"envvar": variable, **details})
+
+
+def options(*chosen: Option) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(chosen):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _names(_context: object, _option: object, text: str | None) -> tuple[str, ...] | None:
+    return tuple(filter(None, map(str.strip, text.split(",")))) if text else None
+
+
+def _shards(context: object, option: object, text: str | None) -> tuple[int, ...] | None:
+    shards: set[int] = set()
+    for part in _names(context, option, text) or ():
+        bounds = re.fullmatch(r"(\d{1,3})(?:\s*-\s*(\d{1,3}))?", part)
+        if not bounds or not (span := range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1)):
+            raise click.BadParameter(f"{part!r} is not a shard or a range; write them as 0-3,7")
+        shards.update(span)
+    return tuple(sorted(shards)) or None
+
+
+CONTROLLERS = setting(
+    "--controllers",
+    "Comma-separated: podgroup, elasticquota, or a module or .py file of your own.",
+    callback=_names,
+    metavar="NAMES",
+)
+REDIS_URL = setting(
+    "--redis-url",
+    "redis://, rediss://, unix:// or redis+sentinel://. Default: redis://localhost:6379/0.",
+    metavar="URL",
+)
+SERVICE = (
+    CONTROLLERS,
+    REDIS_URL,
+    setting(
+        "--kubeconfig",
+        "Default: ~/.kube/config, else the pod's service account.",
+        envvar="KUBECONFIG",
+        metavar="PATHS",
+    ),
+    setting(
+        "--contexts",
+        "Comma-separated names or globs. Default: the current context.",
+        callback=_names,
+        metavar="NAMES",
+    ),
+    setting(
+        "--shard-count",
+        "The same in every process. Default: 16.",
+        type=click.IntRange(1, MOST_SHARDS),
+    ),
+    setting("--http-port", "Serves /metrics, /healthz and /readyz. Default: off.", type=PORT),
+    setting("--http-host", "The address for that port. Default: 0.0.0.0.", metavar="ADDRESS"),
+    setting(
+        "--log-level",
+        "Default: info.",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    ),
+    setting(
+        "--log-format",
+        "Default: auto, which is text on a terminal and JSON elsewhere.",
+        type=click.Choice(["auto", "json", "text"], case_sensitive=False),
+    ),
+)
+PRODUCER = (
+    setting(
+        "--watch-silence",
+        "Seconds without a byte after which a watch reconnects. Default: 70.",
+        type=_SECONDS,
+    ),
+)
+WORKER = (
+    setting(
+        "--concurrency",
+        "Reconciles at once in one worker. Default: 16.",
+        type=click.IntRange(1, 512),
+    ),
+    setting(
+        "--pass-timeout",
+        "Seconds after which a reconcile may write no more. Default: 60.",
+        type=_SECONDS,
+    ),
+)
+SHARDS = setting(
+    "--shards", "The shards to serve, as 0-3,7. Default: all.", callback=_shards, metavar="LIST"
+)

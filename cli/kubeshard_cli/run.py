@@ -1,0 +1,53 @@
+"""`kubeshard run`: a producer and workers under one command."""
+
+import contextlib
+import shutil
+import tempfile
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from kubeshard.errors import RedisUnavailable
+from kubeshard.kube.kubeconfig import find_clusters
+from kubeshard.loading import load_controllers
+from kubeshard.process.logs import log
+from kubeshard.settings import Settings
+from kubeshard.store.scripts import Store
+from kubeshard_cli.children import KUBESHARD, Child, environment, interrupt_on_termination, stop_all
+from kubeshard_cli.sandbox.install import servers
+from kubeshard_cli.sandbox.redis_server import RedisServer
+
+
+def run_together(settings: Settings, workers: int, *, private_redis: bool) -> int:
+    """Returns 0 when interrupted, and 1 if a process ends by itself."""
+    # Checked here, so that a mistake is told once and not by every child.
+    load_controllers(settings.controllers)
+    find_clusters(settings.kubeconfig, settings.contexts)
+    interrupt_on_termination()
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        watched: dict[Child, str] = {}
+        if private_redis:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kubeshard-")))
+            redis = RedisServer(folder, _redis_program(), socket=True)
+            stack.callback(redis.stop)
+            watched[redis.child] = "private Redis"
+            settings = replace(settings, redis_url=redis.url)
+            log.info(f"to see the queues: kubeshard dashboard --redis-url {redis.url}")
+        with contextlib.suppress(RedisUnavailable):  # the children report it, and wait
+            Store(settings.redis_url, settings.shard_count).check(unused=private_redis)
+        children: list[Child] = []
+        stack.callback(stop_all, children)
+        for index, role in enumerate(["producer", *["worker"] * workers]):
+            own = replace(settings, http_port=settings.http_port and settings.http_port + index)
+            children.append(Child([*KUBESHARD, role], env=environment(**asdict(own))))
+            watched[children[-1]] = role
+        while not (ended := [role for child, role in watched.items() if not child.running]):
+            time.sleep(0.2)
+        log.error(f"the {ended[0]} has ended, so the rest is stopped")
+        return 1
+    return 0
+
+
+def _redis_program() -> Path:
+    found = shutil.which("valkey-server") or shutil.which("redis-server")
+    return Path(found) if found else servers() / "valkey-server"

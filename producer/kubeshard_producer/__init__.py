@@ -1,0 +1,1 @@
+"""Lists and watches clusters, and turns what changes into due keys."""

@@ -1,0 +1,47 @@
+"""What a producer tells Prometheus."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from prometheus_client import REGISTRY, Counter, Gauge
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from kubeshard.errors import RedisUnavailable
+from kubeshard.store.feed import WatchLeases
+from kubeshard.store.queue import backlog
+from kubeshard.store.scripts import Store
+
+_WATCH = ["cluster", "watch"]
+UP = Gauge("kubeshard_watch_up", "1 while the watch is following its cluster.", _WATCH)
+EVENTS = Counter("kubeshard_watch_events", "Watch events written through to Redis.", _WATCH)
+LISTS = Counter("kubeshard_watch_lists", "Full listings finished.", _WATCH)
+MISFITS = Counter("kubeshard_watch_misfits", "Times that an object did not fit a view.", _WATCH)
+
+
+@contextmanager
+def report_backlog(
+    store: Store, leases: WatchLeases, lanes: Sequence[tuple[str, str]]
+) -> Iterator[None]:
+    """Only one producer reports, so that a sum over all processes is the true figure."""
+
+    class Backlog(Collector):
+        def collect(self) -> Iterator[GaugeMetricFamily]:
+            depth = GaugeMetricFamily(
+                "workqueue_depth", "Keys that are due.", labels=["cluster", "controller", "name"]
+            )
+            try:
+                counts = dict.fromkeys(lanes, 0) | backlog(store) if leases.is_first else {}
+            except RedisUnavailable:
+                counts = {}
+            finally:
+                store.release_thread()
+            for (cluster, controller), count in counts.items():
+                depth.add_metric([cluster, controller, controller], count)
+            yield depth
+
+    REGISTRY.register(collector := Backlog())
+    try:
+        yield
+    finally:
+        REGISTRY.unregister(collector)

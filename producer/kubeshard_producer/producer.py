@@ -1,0 +1,71 @@
+"""The producer process: keeps its share of the watches running."""
+
+from collections import defaultdict
+
+from kubeshard.errors import RedisUnavailable
+from kubeshard.key import scoped
+from kubeshard.kube.cluster import Cluster
+from kubeshard.process.service import Service
+from kubeshard.settings import Settings
+from kubeshard.store.feed import Feed, WatchLeases
+from kubeshard.view import Source, View
+from kubeshard_producer.metrics import report_backlog
+from kubeshard_producer.watch import Watch
+
+_HEARTBEAT = 0.5
+
+
+class Producer(Service):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        by_source: dict[Source, list[View]] = defaultdict(list)
+        for controller in self.controllers:
+            for view in controller.views.values():
+                by_source[view.source].append(view)
+        self._wanted: dict[str, tuple[Cluster, list[View]]] = {
+            scoped(cluster.name, str(source)): (cluster, views)
+            for cluster in self.clusters.values()
+            for source, views in by_source.items()
+        }
+        self._leases = WatchLeases(self.store, list(self._wanted))
+        self._running: dict[tuple[str, str], Watch] = {}
+
+    def work(self) -> None:
+        lanes = [(cluster, each.name) for cluster in self.clusters for each in self.controllers]
+        with report_backlog(self.store, self._leases, lanes):
+            while not self.stopping.is_set():
+                try:
+                    self._hold(self._leases.renew())
+                    self.pulse()
+                except RedisUnavailable as outage:
+                    self.pulse(outage)
+                self.stopping.wait(_HEARTBEAT)
+        self._hold({})
+        try:
+            self._leases.leave()
+        except RedisUnavailable as outage:  # the leases run out by themselves
+            self.pulse(outage)
+
+    def unhealthy(self) -> str | None:
+        dead = [watch.name for watch in self._running.values() if watch.has_died()]
+        return f"the watch of {dead[0]} has ended" if dead else super().unhealthy()
+
+    def unready(self) -> str | None:
+        # A watch that has reported its trouble counts: one bad cluster must not block a rollout.
+        starting = [watch.name for watch in self._running.values() if watch.starting]
+        return super().unready() or (f"listing {', '.join(starting)}" if starting else None)
+
+    def _hold(self, tokens: dict[str, str]) -> None:
+        running = {}
+        for lease, watch in self._running.items():
+            if lease in tokens.items():
+                running[lease] = watch
+            else:
+                watch.stop()
+        for name, token in tokens.items() - running.keys():
+            cluster, views = self._wanted[name]
+            feed = Feed(self.store, cluster.name, views, token)
+            watch = Watch(cluster, views, feed, self.troubles, self.settings.watch_silence)
+            watch.start()
+            running[name, token] = watch
+        self._running = running

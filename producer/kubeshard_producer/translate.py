@@ -1,0 +1,74 @@
+"""From the API server's JSON to cache entries."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from kubeshard.process.logs import log
+from kubeshard.resource import Head
+from kubeshard.store.feed import Changes
+from kubeshard.view import View
+from kubeshard_producer.metrics import MISFITS
+
+_MISFITS_REMEMBERED = 1000
+
+
+class WatchEvent(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+class _Version(msgspec.Struct, rename="camel"):
+    resource_version: str
+
+
+class _Bookmark(msgspec.Struct):
+    metadata: _Version
+
+
+decode_events = msgspec.json.Decoder(WatchEvent).decode_lines
+_decode_head = msgspec.json.Decoder(Head).decode
+
+
+class Translator:
+    def __init__(self, cluster: str, views: Sequence[View]) -> None:
+        self._views = views
+        self._labels = {"cluster": cluster, "watch": str(views[0].source)}
+        self._reported: set[str] = set()
+
+    def items(self, items: Sequence[msgspec.Raw]) -> Changes:
+        changes: Changes = {}
+        for raw in items:
+            self._put(changes, _decode_head(raw), raw)
+        return changes
+
+    def events(self, events: Sequence[WatchEvent]) -> tuple[Changes, str]:
+        """Each object's last state, and the version that the events lead up to."""
+        changes: Changes = {}
+        version = ""
+        for event in events:
+            if event.type == "BOOKMARK":
+                version = msgspec.json.decode(
+                    event.object, type=_Bookmark
+                ).metadata.resource_version
+                continue
+            head = _decode_head(event.object)
+            version = head.metadata.resource_version
+            if event.type == "DELETED":
+                changes[head.metadata.full_name] = None
+            else:
+                self._put(changes, head, event.object)
+        return changes, version
+
+    def _put(self, changes: Changes, head: Head, raw: msgspec.Raw) -> None:
+        changes[head.metadata.full_name] = entries = []
+        for view in self._views:
+            entries.append(entry := view.entry(head, raw))
+            if entry.problem:
+                self._report(entry.problem)
+
+    def _report(self, problem: str) -> None:
+        MISFITS.labels(**self._labels).inc()
+        if problem not in self._reported and len(self._reported) < _MISFITS_REMEMBERED:
+            self._reported.add(problem)
+            log.warning(problem, **self._labels)

@@ -1,0 +1,188 @@
+"""One watch: list if there is no usable checkpoint, then follow from it; on any error, again."""
+
+import contextlib
+import random
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
+from urllib.parse import urlencode
+
+import msgspec
+
+from kubeshard.errors import ApiError, Fenced, KubeshardError, RedisUnavailable
+from kubeshard.kube.cluster import JSON, Cluster, Page
+from kubeshard.kube.discovery import Served
+from kubeshard.kube.refusals import EXPIRED, TOO_NEW, refusal
+from kubeshard.kube.transport import Connection
+from kubeshard.process.logs import Troubles, log
+from kubeshard.store.feed import MOST_OBJECTS, Feed
+from kubeshard.view import View
+from kubeshard_producer.metrics import EVENTS, LISTS, UP
+from kubeshard_producer.translate import Translator, WatchEvent, decode_events
+
+_FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
+_SERVER_TIMEOUT = (300, 600)
+# A wake-up costs far more than an event, so a noisy stream is read in gulps. A lone change that
+# matters is never kept waiting by this unless noise came just before it.
+_GATHER_NOISE, _GATHER_BURST = 0.02, 0.005
+
+
+class Watch(threading.Thread):
+    def __init__(
+        self,
+        cluster: Cluster,
+        views: Sequence[View],
+        feed: Feed,
+        troubles: Troubles,
+        silence: float,
+    ) -> None:
+        self._source = views[0].source
+        super().__init__(name=f"{self._source} in {cluster.name}", daemon=True)
+        self._cluster = cluster
+        self._feed = feed
+        self._troubles = troubles
+        self._silence = silence
+        self._translator = Translator(cluster.name, views)
+        self._metadata_only = all(view.metadata_only for view in views)
+        self._labels = {"cluster": cluster.name, "watch": str(self._source)}
+        self._stopping = threading.Event()
+        self._stream: Connection | None = None
+        self._expired = False
+        self._lost_contact = False
+        self._retry = _FIRST_RETRY
+        self.starting = True
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if stream := self._stream:
+            stream.interrupt()
+
+    def has_died(self) -> bool:
+        return not (self.is_alive() or self._stopping.is_set())
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            UP.labels(**self._labels).set(0)
+            asked_to_wait = 0.0
+            try:
+                self._follow()
+            except (Fenced, RedisUnavailable):
+                # The heartbeat reports an outage, and stops this thread if the lease is gone.
+                self._retry = min(self._retry, 0.5)
+            except Exception as error:
+                if self._stopping.is_set():
+                    break
+                asked_to_wait = error.retry_after if isinstance(error, ApiError) else 0
+                self._recover_from(error)
+            self._stopping.wait(asked_to_wait + self._retry * random.uniform(1, 2))
+            self._retry = min(2 * self._retry, _LONGEST_RETRY)
+        UP.remove(*self._labels.values())
+        self._troubles.forget(self)
+        self._feed.close()
+
+    def _recover_from(self, error: Exception) -> None:
+        if isinstance(error, ApiError) and (error.code == EXPIRED or error.reason == TOO_NEW):
+            self._expired = True
+            log.info("the checkpoint has expired; listing again", **self._labels)
+            return
+        if not isinstance(error, KubeshardError):
+            error = KubeshardError(f"cannot follow {self.name} ({error!r}).")
+        self._lost_contact, self.starting = True, False
+        self._troubles.report(self, error, **self._labels)
+
+    def _follow(self) -> None:
+        resumable = self._feed.open(self._cluster.identity())
+        try:
+            served = self._cluster.discovery.find(*self._source[:2])
+            if resumable and not self._expired and not self._server_went_back(served):
+                self._feed.release(self._feed.position)
+            else:
+                self._list(served)
+            self._expired = self._lost_contact = False
+            self._watch(served)
+        except ApiError as error:
+            if error.code == 404:
+                # The kind is gone, and what was cached of it must not be read meanwhile.
+                self._cluster.discovery.forget(self._source.api)
+                self._feed.begin_listing()
+            raise
+
+    def _server_went_back(self, served: Served) -> bool:
+        """After a restore of etcd, a watch from the old checkpoint would only stay silent."""
+        if not self._lost_contact:
+            return False
+        position = self._feed.position
+        query = urlencode({"resourceVersion": position})
+        try:
+            self._cluster.get(f"{served.item('default/kubeshard-probe')}?{query}")
+        except ApiError as error:
+            if error.reason == TOO_NEW:
+                # The server's cache of a quiet resource is also behind, so ask etcd itself.
+                body = self._cluster.get(f"{served.collection()}?limit=1")
+                current = msgspec.json.decode(body, type=Page).metadata.resource_version
+                return (len(current), current) < (len(position), position)
+        return False
+
+    def _list(self, served: Served) -> None:
+        self._feed.begin_listing()
+        query = {"labelSelector": self._source.selector}
+        pages = self._cluster.pages(served.collection(), query, self._accept("List"))
+        # The server prepares the next page while this one is stored.
+        with ThreadPoolExecutor(1) as fetcher:
+            upcoming = fetcher.submit(next, pages, None)
+            while page := upcoming.result():
+                upcoming = fetcher.submit(next, pages, None)
+                items, version = page.items or [], page.metadata.resource_version
+                for start in range(0, len(items), MOST_OBJECTS):
+                    self._feed.ingest(self._translator.items(items[start : start + MOST_OBJECTS]))
+        self._feed.finish_listing(version)
+        LISTS.labels(**self._labels).inc()
+
+    def _watch(self, served: Served) -> None:
+        query = {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._feed.position,
+            "labelSelector": self._source.selector,
+            "timeoutSeconds": random.randint(*_SERVER_TIMEOUT),
+        }
+        path = f"{served.collection()}?{urlencode(query)}"
+        self._stream = self._cluster.stream(path, accept=self._accept(""), timeout=self._silence)
+        opened_at, counter = time.monotonic(), EVENTS.labels(**self._labels)
+        self.starting = False
+        UP.labels(**self._labels).set(1)
+        self._troubles.clear(self, **self._labels)
+        try:
+            with contextlib.closing(self._stream) as stream:
+                while not self._stopping.is_set() and (lines := stream.read_lines(self._silence)):
+                    events = decode_events(lines)
+                    changed = self._ingest(events, path)
+                    counter.inc(len(events))
+                    if not stream.has_more and (not changed or len(events) > 1):
+                        time.sleep(_GATHER_BURST if changed else _GATHER_NOISE)
+        except TimeoutError:
+            # Bookmarks are not promised, so this may be a quiet resource as well as a dead link.
+            self._lost_contact = True
+            log.info("the watch has gone silent; reconnecting", **self._labels)
+        except OSError as error:
+            raise self._cluster.unavailable(error) from None
+        finally:
+            if time.monotonic() - opened_at > 1:
+                self._retry = _FIRST_RETRY
+
+    def _ingest(self, events: list[WatchEvent], path: str) -> int:
+        usable = list(takewhile(lambda event: event.type != "ERROR", events))
+        changed = 0
+        for start in range(0, len(usable), MOST_OBJECTS):
+            batch = usable[start : start + MOST_OBJECTS]
+            changed += self._feed.ingest(*self._translator.events(batch))
+        if len(usable) < len(events):
+            raise refusal(self._cluster.name, "WATCH", path, bytes(events[len(usable)].object))
+        return changed
+
+    def _accept(self, suffix: str) -> str:
+        if not self._metadata_only:
+            return JSON
+        return f"{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1,{JSON}"

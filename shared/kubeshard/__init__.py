@@ -1,0 +1,27 @@
+"""Kubernetes controllers that scale sideways. Everything an author needs is named here."""
+
+from msgspec import field
+
+from kubeshard.context import Context
+from kubeshard.controller import Controller
+from kubeshard.errors import ApiError, Incomplete, Misfit
+from kubeshard.key import Key
+from kubeshard.mapping import by_label, by_namespace
+from kubeshard.quantity import Quantity
+from kubeshard.resource import Fields, Metadata, Resource
+
+__all__ = [
+    "ApiError",
+    "Context",
+    "Controller",
+    "Fields",
+    "Incomplete",
+    "Key",
+    "Metadata",
+    "Misfit",
+    "Quantity",
+    "Resource",
+    "by_label",
+    "by_namespace",
+    "field",
+]

@@ -1,0 +1,185 @@
+"""Everything that a reconcile may do, for one pass over one key."""
+
+import math
+import time
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from kubeshard.errors import ApiError, Fenced, Incomplete, Misfit
+from kubeshard.key import Key, scoped
+from kubeshard.kube.cluster import MERGE_PATCH, Cluster
+from kubeshard.process.logs import log
+from kubeshard.recorder import Event, Recorder
+from kubeshard.resource import Head, Resource
+from kubeshard.status_patch import status_patch
+from kubeshard.store.queue import INCOMPLETE, Claim, KeyQueue
+from kubeshard.view import View
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+    from kubeshard.controller import Controller
+
+R = TypeVar("R", bound=Resource)
+
+_LONGEST_DELAY = 10 * 365 * 86400
+
+
+class Ledger:
+    """What a pass leaves for the worker to act on."""
+
+    __slots__ = ("awaited_views", "delay", "replies")
+
+    def __init__(self) -> None:
+        self.replies: dict[str, str] = {}
+        self.awaited_views: list[str] = []
+        self.delay = math.inf
+
+
+class Context:
+    def __init__(
+        self,
+        controller: "Controller[Any]",
+        claim: Claim,
+        cluster: Cluster,
+        queue: KeyQueue,
+        recorder: Recorder,
+        ledger: Ledger,
+        deadline: float,
+    ) -> None:
+        self.key: Key = claim.key
+        self._controller = controller
+        self._claim = claim
+        self._cluster = cluster
+        self._queue = queue
+        self._recorder = recorder
+        self._ledger = ledger
+        self._deadline = deadline
+        self._sent = dict(zip(controller.views, claim.objects, strict=True))
+        self._written: dict[str, Any] = {}
+
+    @property
+    def log(self) -> "FilteringBoundLogger":
+        """A structured logger that names the cluster, the controller and the key."""
+        key = self.key
+        return log.bind(cluster=key.cluster, controller=key.controller, key=key.name)
+
+    def related(self, resource: type[R], *, from_server: bool = False) -> list[R]:
+        """The objects of a declared view that belong to this key, in no particular order.
+
+        Raises `Incomplete` while the view is being listed, and `Misfit` if one of them does not
+        fit it. `from_server` asks the API server's own cache instead of ours, which costs a
+        request and skips the lag between one watch and another.
+        """
+        if (view := self._controller.views.get(resource)) is None:
+            raise TypeError(
+                f"controller {self.key.controller} does not watch {resource.__name__}: "
+                "add it to `watches`"
+            )
+        if from_server:
+            return self._list_related(view)
+        sent = self._sent[resource]
+        if isinstance(sent, int):
+            name = scoped(self.key.cluster, view.name)
+            bodies = None if sent == INCOMPLETE else self._queue.read(name, self.key.name)
+            if bodies is None:
+                self._ledger.awaited_views.append(name)
+                raise Incomplete(f"{view.source} of cluster {self.key.cluster} is not listed yet")
+            sent = self._sent[resource] = bodies
+        objects = view.load(sent)
+        if self._written and view.written:
+            return [self._written.get(obj.metadata.uid, obj) for obj in objects]
+        return objects
+
+    def patch_status(self, obj: Resource, /, **fields: object) -> bool:
+        """Sets status fields on the controller's own resource; None removes one.
+
+        Returns False if nothing differed, which costs no request, or if the object is gone. If it
+        has changed since it was read, nothing is written and the pass starts over.
+        """
+        view = self._controller.own_view
+        if type(obj) is not view.resource:
+            raise TypeError(
+                f"controller {self.key.controller} writes only its own "
+                f"{view.resource.__name__}, not {type(obj).__name__}"
+            )
+        obj = self._written.get(obj.metadata.uid, obj)
+        if not (patch := status_patch(obj, fields)):
+            return False
+        metadata = obj.metadata
+        if not metadata.resource_version:
+            raise TypeError("patch_status takes an object that this context has read")
+        # The version, unlike the UID, also keeps the write off a later object of the same name.
+        body = {"metadata": {"resourceVersion": metadata.resource_version}, "status": patch}
+        if (answer := self._write_status(view, metadata.full_name, body)) is None:
+            return False
+        self._written[metadata.uid] = answer
+        return True
+
+    def event(self, obj: Resource, reason: str, message: str, *, warning: bool = False) -> None:
+        """Records a Kubernetes Event in the background. Repeats are counted on one Event."""
+        kind = "Warning" if warning else "Normal"
+        self._recorder.record(
+            Event(self.key.cluster, self._controller.component, obj, kind, reason, message)
+        )
+
+    def again_after(self, seconds: float) -> None:
+        """Runs this key again after that long, changed or not. The earliest request wins."""
+        self._ledger.delay = min(self._ledger.delay, max(0, seconds), _LONGEST_DELAY)
+
+    def _write_status(self, view: View, name: str, body: object) -> Resource | None:
+        api, kind, _ = view.source
+        served = self._cluster.discovery.find(api, kind)
+        if not served.has_status:
+            self._cluster.discovery.forget(api)
+            raise ApiError(
+                f"{kind} has no status subresource in cluster {self.key.cluster}. "
+                "Add `subresources: {status: {}}` to its CRD.",
+                404,
+                "NotServed",
+            )
+        if (time_left := self._deadline - time.monotonic()) <= 0:
+            raise Fenced("the pass has outlasted KUBESHARD_PASS_TIMEOUT and may write no more")
+        write = write_name(self.key.cluster, view, name)
+        self._queue.expect(self._claim, write)
+        earlier = self._ledger.replies.pop(write, "")
+        try:
+            answer = self._cluster.request(
+                "PATCH",
+                f"{served.item(name)}/status?fieldManager=kubeshard&fieldValidation=Strict",
+                body,
+                content_type=MERGE_PATCH,
+                timeout=time_left,
+            )
+        except ApiError as error:
+            # After a 5xx, as after a timeout, the write stays in doubt until a live read.
+            if error.code < 500:
+                self._ledger.replies[write] = earlier
+            if error.code == 404:
+                return None
+            raise
+        written = view.from_json(answer)
+        self._ledger.replies[write] = written.metadata.resource_version
+        return written
+
+    def _list_related(self, view: View) -> list[Any]:
+        namespace, selector = view.mapping.scope(self.key.name)
+        collection = self._cluster.discovery.find(*view.source[:2]).collection(namespace)
+        found = []
+        # Version 0 is answered from memory; without it, older servers scan the namespace in etcd.
+        for page in self._cluster.pages(
+            collection, {"labelSelector": selector, "resourceVersion": "0"}
+        ):
+            for raw in page.items or ():
+                entry = view.entry(msgspec.json.decode(raw, type=Head), raw)
+                if self.key.name in (entry.keys or ()):
+                    if entry.problem:
+                        raise Misfit(entry.problem)
+                    found.append(entry.body)
+        return view.load(found)
+
+
+def write_name(cluster: str, view: View, name: str) -> str:
+    """How a write is recorded: the watch that will show it, and the object."""
+    return f"{scoped(cluster, str(view.source))}\n{name}"

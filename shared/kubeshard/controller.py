@@ -1,0 +1,92 @@
+"""A controller's declaration: what it watches, and the function that reconciles a key."""
+
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from kubeshard.errors import SetupError
+from kubeshard.key import Key
+from kubeshard.mapping import KeyFunction, Mapping, by_function, by_name
+from kubeshard.resource import Resource
+from kubeshard.view import View
+
+if TYPE_CHECKING:
+    from kubeshard.context import Context
+
+R = TypeVar("R", bound=Resource)
+KeyReconciler = Callable[[Key, "Context"], None]
+
+
+class Controller(Generic[R]):
+    """Declaring one does no I/O.
+
+    Args:
+        name: Lower-case letters, digits and dashes; unique in the installation.
+        resource: The kind whose status this controller writes.
+        watches: Other kinds that it reads, each with the keys that an object belongs to.
+        key: The keys of `resource`. Default: each object is its own.
+        resync: Seconds after which a key runs again with no change. Default: never.
+        component: The source of its Kubernetes Events. Default: `name`.
+        crds: A YAML file for `kubeshard crds` to print. Default: none.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        resource: type[R],
+        *,
+        watches: dict[type[Resource], Mapping | KeyFunction] | None = None,
+        key: Mapping | KeyFunction | None = None,
+        resync: float | None = None,
+        component: str | None = None,
+        crds: Path | None = None,
+    ) -> None:
+        if not re.fullmatch(r"[a-z0-9][-a-z0-9]{0,62}", name):
+            raise SetupError(
+                f"{name!r} cannot name a controller: use lower-case letters, digits and dashes"
+            )
+        if resync is not None and not resync > 0:
+            raise SetupError(f"controller {name}: resync must be a positive number of seconds")
+        if resource in (watches or {}):
+            raise SetupError(
+                f"controller {name} watches its own {resource.__name__} a second time: "
+                "declare another view class for that"
+            )
+        self.name = name
+        self.resource = resource
+        self.resync = resync
+        self.component = component or name
+        self.crds = crds
+        self.own_view = View(name, resource, _as_mapping(key or by_name()), written=True)
+        self.views: dict[type[Resource], View] = {resource: self.own_view}
+        for watched, mapping in (watches or {}).items():
+            self.views[watched] = View(name, watched, _as_mapping(mapping), written=False)
+        self.run: KeyReconciler | None = None
+
+    def reconcile(self, function: Callable[[R, "Context"], None]) -> Callable[[R, "Context"], None]:
+        """Registers `function(obj, ctx)`, which is not called once the object is gone."""
+
+        def each_object(_: Key, ctx: "Context") -> None:
+            for obj in ctx.related(self.resource):
+                function(obj, ctx)
+
+        self._register(function, each_object)
+        return function
+
+    def reconcile_key(self, function: KeyReconciler) -> KeyReconciler:
+        """Registers `function(key, ctx)`, which is called whether or not the key has an object."""
+        self._register(function, function)
+        return function
+
+    def _register(self, written: Callable[..., None], run: KeyReconciler) -> None:
+        if inspect.iscoroutinefunction(written):
+            raise SetupError(f"controller {self.name}: reconciles run on threads; remove `async`")
+        if self.run is not None:
+            raise SetupError(f"controller {self.name} has two reconcile functions: keep one")
+        self.run = run
+
+
+def _as_mapping(given: Mapping | KeyFunction) -> Mapping:
+    return given if isinstance(given, Mapping) else by_function(given)

@@ -1,0 +1,39 @@
+"""What can go wrong. Each message says what failed, where, and what to do about it."""
+
+
+class KubeshardError(Exception):
+    """A failure whose message is enough: it is shown without a traceback."""
+
+
+class SetupError(KubeshardError):
+    """A setting or declaration is wrong. Retrying cannot help, so the process stops."""
+
+
+class RedisUnavailable(KubeshardError):
+    """Redis did not answer or refused the call, which may or may not have run."""
+
+
+class ClusterUnavailable(KubeshardError):
+    """No usable answer came from a cluster. A write may or may not have happened."""
+
+
+class ApiError(KubeshardError):
+    """The API server refused a request."""
+
+    def __init__(self, message: str, code: int, reason: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+        self.retry_after = retry_after
+
+
+class Incomplete(KubeshardError):
+    """A view is not fully listed, so what it holds is unknown. The key runs again once it is."""
+
+
+class Misfit(KubeshardError):
+    """An object does not match the types that its view declares."""
+
+
+class Fenced(KubeshardError):
+    """The lease on this key or watch is gone, and another process may be doing its work."""

@@ -1,0 +1,1 @@
+"""The Kubernetes client: raw JSON bodies over kept-alive connections."""

@@ -1,0 +1,159 @@
+"""Requests to one cluster. Nothing is repeated here except after a 401, which did nothing."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from urllib.parse import urlencode
+
+import msgspec
+from prometheus_client import Counter
+
+from kubeshard.errors import ApiError, ClusterUnavailable, SetupError
+from kubeshard.kube.discovery import Discovery
+from kubeshard.kube.refusals import refusal
+from kubeshard.kube.transport import Connection, Endpoint
+from kubeshard.resource import Head
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+PAGE_SIZE = 500
+
+_TIMEOUT = 65  # just past the server's own limit
+_RENEW_AT_MOST_EVERY = 1
+_REQUESTS = Counter(
+    "rest_client_requests", "Requests to API servers.", ["code", "host", "method", "cluster"]
+)
+
+
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+class Cluster:
+    def __init__(self, name: str, load_endpoint: Callable[[], Endpoint]) -> None:
+        self.name = name
+        self.discovery = Discovery(name, self.get)
+        self._load_endpoint = load_endpoint
+        self._endpoint: Endpoint | None = None
+        self._loaded_at = 0.0
+        self._renewing = threading.Lock()
+
+    def get(self, path: str) -> bytes:
+        return self.request("GET", path)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        content_type: str = JSON,
+        accept: str = JSON,
+        timeout: float = _TIMEOUT,
+    ) -> bytes:
+        headers = f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
+        payload = b"" if body is None else msgspec.json.encode(body)
+        return self._send(method, path, headers, payload, timeout, stream=False)[1]
+
+    def stream(self, path: str, *, accept: str, timeout: float) -> Connection:
+        """The caller reads the lines, and closes the connection."""
+        return self._send("GET", path, f"Accept: {accept}\r\n", b"", timeout, stream=True)[0]
+
+    def pages(self, collection: str, query: dict[str, str], accept: str = JSON) -> Iterator[Page]:
+        """One snapshot. If it expires halfway this raises, and the caller starts over."""
+        query = {**query, "limit": str(PAGE_SIZE)}
+        while True:
+            body = self.request("GET", f"{collection}?{urlencode(query)}", accept=accept)
+            page = msgspec.json.decode(body, type=Page)
+            yield page
+            if not page.metadata.next_page:
+                return
+            query.pop("resourceVersion", None)
+            query["continue"] = page.metadata.next_page
+
+    def identity(self) -> str:
+        """Stays with a cluster whatever its name and address, and changes if it is rebuilt."""
+        namespace = self.get("/api/v1/namespaces/kube-system")
+        return msgspec.json.decode(namespace, type=Head).metadata.uid
+
+    def unavailable(self, error: OSError) -> ClusterUnavailable:
+        address = self._endpoint.address if self._endpoint else "its address"
+        return ClusterUnavailable(
+            f"cluster {self.name} does not answer at {address} ({error}). "
+            "Check that it is up and that the kubeconfig is current."
+        )
+
+    def close(self) -> None:
+        if self._endpoint:
+            self._endpoint.close()
+
+    def _send(
+        self, method: str, path: str, headers: str, body: bytes, timeout: float, *, stream: bool
+    ) -> tuple[Connection, bytes]:
+        endpoint = self._current()
+        try:
+            return self._attempt(endpoint, method, path, headers, body, timeout, stream)
+        except ApiError as error:
+            if error.code != 401 or (renewed := self._renew(endpoint)) is endpoint:
+                raise
+            return self._attempt(renewed, method, path, headers, body, timeout, stream)
+        except ClusterUnavailable:
+            endpoint.renew_at = 0  # the address or certificates may have changed on disk
+            raise
+
+    def _attempt(
+        self,
+        endpoint: Endpoint,
+        method: str,
+        path: str,
+        headers: str,
+        body: bytes,
+        timeout: float,
+        stream: bool,
+    ) -> tuple[Connection, bytes]:
+        if endpoint.compress and not stream:
+            headers += "Accept-Encoding: gzip\r\n"
+        deadline = time.monotonic() + timeout
+        connection, code = None, "<error>"
+        try:
+            connection = endpoint.take()
+            connection.start(method, path, headers, body, deadline)
+            status, retry_after = connection.status, connection.headers.get(b"retry-after", b"")
+            code = str(status)
+            if stream and status == 200:
+                return connection, b""
+            answer = connection.read_body(deadline)
+        except OSError as error:
+            if connection:
+                connection.close()
+            raise self.unavailable(error) from None
+        finally:
+            _REQUESTS.labels(code, endpoint.address, method, self.name).inc()
+        endpoint.give_back(connection)
+        if status >= 300:
+            raise refusal(self.name, method, path, answer, status, retry_after)
+        return connection, answer
+
+    def _current(self) -> Endpoint:
+        endpoint = self._endpoint
+        return endpoint if endpoint and time.time() < endpoint.renew_at else self._renew(endpoint)
+
+    def _renew(self, stale: Endpoint | None) -> Endpoint:
+        """Loads the credentials once for all the threads that found them stale."""
+        with self._renewing:
+            recent = time.monotonic() - self._loaded_at < _RENEW_AT_MOST_EVERY
+            if self._endpoint and (self._endpoint is not stale or recent):
+                return self._endpoint
+            try:
+                renewed = self._load_endpoint()
+            except SetupError as error:
+                raise ClusterUnavailable(str(error)) from None
+            self.close()
+            self._endpoint, self._loaded_at = renewed, time.monotonic()
+            return renewed

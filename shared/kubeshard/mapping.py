@@ -1,0 +1,101 @@
+"""How an object names the keys that it belongs to. A change wakes its old and its new keys."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from kubeshard.errors import SetupError
+from kubeshard.resource import Head
+
+KeyFunction = Callable[[Any], str | Iterable[str] | None]
+
+_LABEL_KEY = re.compile(
+    r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
+)
+
+
+class Scope(NamedTuple):
+    """Where the API server finds one key's objects. Empty means everywhere."""
+
+    namespace: str = ""
+    selector: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    identity: str
+    """Changes whenever the mapping may give other keys. It is part of the view's fingerprint."""
+
+    keys: Callable[[Head, Any], list[str] | None]
+    """Called with None for an object that does not fit its view. None keeps its former keys."""
+
+    scope: Callable[[str], Scope] = lambda key: Scope()
+    selector: str = ""
+    """Narrows the watch, so that the API server does not even send unrelated objects."""
+
+
+def by_name() -> Mapping:
+    """Each object is its own key."""
+    return Mapping("name", lambda head, _: [head.metadata.full_name], _namespace_of)
+
+
+def by_namespace(*, where: Callable[[Any], bool] | None = None) -> Mapping:
+    """An object belongs to the key that is named after its namespace, if it passes `where`."""
+
+    def keys(head: Head, obj: object) -> list[str]:
+        wanted = where is None or obj is None or where(obj)
+        return [head.metadata.namespace] if wanted and head.metadata.namespace else []
+
+    return Mapping(f"namespace {_describe(where)}", keys, Scope)
+
+
+def by_label(label: str) -> Mapping:
+    """An object belongs to the one in its own namespace that this label's value names."""
+    if not _LABEL_KEY.fullmatch(label):
+        raise SetupError(f"{label!r} is not a label key: give one such as example.com/team")
+
+    def keys(head: Head, _: object) -> list[str]:
+        metadata = head.metadata
+        if not (value := metadata.labels and metadata.labels.get(label)):
+            return []
+        return [f"{metadata.namespace}/{value}" if metadata.namespace else value]
+
+    def scope(key: str) -> Scope:
+        namespace, _, name = key.rpartition("/")
+        return Scope(namespace, f"{label}={name}")
+
+    return Mapping(f"label {label}", keys, scope, selector=label)
+
+
+def by_function(function: KeyFunction) -> Mapping:
+    """The author's function takes the view and returns a key's name, several, or None."""
+
+    def keys(_: Head, obj: object) -> list[str] | None:
+        if obj is None:
+            return None
+        names = function(obj) or ()
+        return sorted({str(name) for name in ([names] if isinstance(names, str) else names)})
+
+    return Mapping(_describe(function), keys)
+
+
+def _namespace_of(key: str) -> Scope:
+    return Scope(key.rpartition("/")[0])
+
+
+def _describe(value: object) -> str:
+    """Text that is the same in every process and differs when the function's meaning may."""
+    if isinstance(value, partial):
+        return _describe((value.func, value.args, tuple(value.keywords.items())))
+    if inspect.isfunction(value):
+        # The whole module counts, since the function may call its neighbours.
+        source = inspect.getsource(inspect.getmodule(value) or value)
+        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        captured = tuple(cell for cell in cells if cell is not value) + (value.__defaults__ or ())
+        return f"{value.__qualname__} {_describe(captured)} {source}"
+    if isinstance(value, tuple | list):
+        return repr([_describe(item) for item in value])
+    return repr(value) if isinstance(value, str | int | float | None) else type(value).__name__

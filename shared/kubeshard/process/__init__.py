@@ -1,0 +1,1 @@
+"""What every long-running process has: logs, health checks and a way to start and stop."""

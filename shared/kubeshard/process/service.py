@@ -1,0 +1,100 @@
+"""The life of a producer or worker: check the settings, wait for Redis, work, stop."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from kubeshard.errors import RedisUnavailable
+from kubeshard.kube.kubeconfig import find_clusters
+from kubeshard.loading import load_controllers
+from kubeshard.process.health import serve_health
+from kubeshard.process.logs import Troubles, log
+from kubeshard.settings import Settings
+from kubeshard.store.scripts import Store
+
+_RETRY_REDIS_EVERY = 0.5
+_STALLED_AFTER = 30
+
+
+class Service(ABC):
+    """Building one raises `SetupError` for a bad setting, and contacts nothing."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.controllers = load_controllers(settings.controllers)
+        self.store = Store(settings.redis_url, settings.shard_count)
+        self.clusters = find_clusters(settings.kubeconfig, settings.contexts)
+        self.troubles = Troubles()
+        self.stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+        self._has_redis = False
+        self._pulse = time.monotonic()
+
+    def run(self) -> None:
+        """Returns after `stop`."""
+        server = None
+        if self.settings.http_port is not None:
+            checks = {"/healthz": self.unhealthy, "/readyz": self.unready}
+            server = serve_health(self.settings.http_host, self.settings.http_port, checks)
+        try:
+            while not self._reach_redis():
+                if self.stopping.wait(_RETRY_REDIS_EVERY):
+                    return
+            role = type(self).__name__.lower()
+            log.info(
+                f"{role} started",
+                controllers=[controller.name for controller in self.controllers],
+                clusters=list(self.clusters),
+                redis=self.store.address,
+            )
+            self.work()
+            log.info(f"{role} stopped")
+        finally:
+            self.stopping.set()
+            if server:
+                server.shutdown()
+                server.server_close()
+
+    def stop(self) -> None:
+        self.stopping.set()
+
+    @abstractmethod
+    def work(self) -> None:
+        """Calls `pulse` at least every few seconds until `stopping` is set."""
+
+    def pulse(self, outage: RedisUnavailable | None = None) -> None:
+        """The main loop is alive, and has just tried Redis with this result."""
+        self._pulse = time.monotonic()
+        self._has_redis = outage is None
+        if outage:
+            self.troubles.report("redis", outage)
+        else:
+            self.troubles.clear("redis", redis=self.store.address)
+
+    def start_thread(self, name: str, target: Callable[[], None]) -> threading.Thread:
+        """A thread that the process cannot do without."""
+        thread = threading.Thread(target=target, name=name, daemon=True)
+        thread.start()
+        self._threads.append(thread)
+        return thread
+
+    def unhealthy(self) -> str | None:
+        """Only what a restart would mend: never an outage of Redis or of a cluster."""
+        if time.monotonic() - self._pulse > _STALLED_AFTER:
+            return f"the main loop has not run for {_STALLED_AFTER} s"
+        dead = [thread.name for thread in self._threads if not thread.is_alive()]
+        return f"the {dead[0]} thread has ended" if dead and not self.stopping.is_set() else None
+
+    def unready(self) -> str | None:
+        if self.stopping.is_set():
+            return "stopping"
+        return None if self._has_redis else f"waiting for Redis at {self.store.address}"
+
+    def _reach_redis(self) -> bool:
+        try:
+            self.store.check()
+        except RedisUnavailable as outage:
+            self.pulse(outage)
+            return False
+        return True

@@ -1,0 +1,78 @@
+"""Kubernetes quantities in exact arithmetic."""
+
+import re
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import lru_cache
+from math import ceil
+
+# Bit flags, so that a total remembers its terms' notations in whatever order they were added.
+_DECIMAL, _BINARY, _EXPONENT = 1, 2, 4
+
+_NANO = 10**9
+_DECIMAL_SUFFIXES = ("n", "u", "m", "", "k", "M", "G", "T", "P", "E")
+_BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+_SYNTAX = re.compile(
+    r"([+-]?(?:\d+\.?\d*|\.\d+))(?:([KMGTPE]i)|[eE]([+-]?\d+)|([numkMGTPE]?))", re.ASCII
+)
+# Exact arithmetic on `1e999999999` would not end.
+_MAX_LENGTH = 128
+_MAX_EXPONENT = 1000
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Quantity:
+    """Compared by value: `1Gi` equals `1073741824`. `Quantity()` is zero."""
+
+    nanos: int = 0
+    _notations: int = field(default=0, compare=False, repr=False)
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def parse(text: str | int) -> "Quantity":
+        """Anything finer than 10⁻⁹ rounds away from zero, as it does in Kubernetes."""
+        text = str(text)
+        if len(text) > _MAX_LENGTH:
+            raise ValueError(f"a quantity has at most {_MAX_LENGTH} characters, not {len(text)}")
+        if not (match := _SYNTAX.fullmatch(text)):
+            raise ValueError(f"{text!r} is not a quantity, such as 250m, 2 or 1Gi")
+        number, binary, exponent, decimal = match.groups()
+        if binary:
+            notation, unit = _BINARY, Fraction(_NANO * 1024 ** _BINARY_SUFFIXES.index(binary))
+        elif exponent:
+            if abs(int(exponent)) > _MAX_EXPONENT:
+                raise ValueError(f"the exponent of {text!r} is beyond ±{_MAX_EXPONENT}")
+            notation, unit = _EXPONENT, _NANO * Fraction(10) ** int(exponent)
+        else:
+            notation, unit = _DECIMAL, Fraction(1000 ** _DECIMAL_SUFFIXES.index(decimal))
+        exact = Fraction(number) * unit
+        nanos = ceil(exact) if exact > 0 else -ceil(-exact)
+        return Quantity(nanos, notation if nanos else 0)
+
+    def __add__(self, other: "Quantity") -> "Quantity":
+        return Quantity(self.nanos + other.nanos, self._notations | other._notations)
+
+    def __mul__(self, count: int) -> "Quantity":
+        return Quantity(self.nanos * count, self._notations if count else 0)
+
+    def __str__(self) -> str:
+        """The shortest whole-number form in the terms' notation; decimal if they are mixed."""
+        if not self.nanos:
+            return "0"
+        whole, fraction = divmod(self.nanos, _NANO)
+        if self._notations == _BINARY and not fraction and abs(whole) >= 1024:
+            number, steps = _reduce(whole, 1024, len(_BINARY_SUFFIXES) - 1)
+            return f"{number}{_BINARY_SUFFIXES[steps]}"
+        if self._notations == _EXPONENT:
+            number, steps = _reduce(self.nanos, 1000, _MAX_EXPONENT)
+            return f"{number}e{3 * steps - 9}".removesuffix("e0")
+        number, steps = _reduce(self.nanos, 1000, len(_DECIMAL_SUFFIXES) - 1)
+        return f"{number}{_DECIMAL_SUFFIXES[steps]}"
+
+
+def _reduce(number: int, base: int, most: int) -> tuple[int, int]:
+    steps = 0
+    while steps < most and number % base == 0:
+        number //= base
+        steps += 1
+    return number, steps

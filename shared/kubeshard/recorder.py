@@ -1,0 +1,19 @@
+"""What a reconcile's Kubernetes Events are handed to."""
+
+from typing import NamedTuple, Protocol
+
+from kubeshard.resource import Resource
+
+
+class Event(NamedTuple):
+    cluster: str
+    component: str
+    about: Resource
+    type: str
+    reason: str
+    message: str
+
+
+class Recorder(Protocol):
+    def record(self, event: Event) -> None:
+        """Never blocks and never raises."""

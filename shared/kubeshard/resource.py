@@ -1,0 +1,62 @@
+"""The structs that authors declare. Only declared fields are decoded, cached or wake anyone."""
+
+from typing import Any, ClassVar, dataclass_transform
+
+import msgspec
+
+
+class FieldsMeta(msgspec.StructMeta):
+    """Takes `api=` and `kind=`, which msgspec would refuse, and makes every struct keyword-only."""
+
+    def __new__(
+        mcs,
+        name: str,
+        bases: tuple[type, ...],
+        namespace: dict[str, Any],
+        /,
+        *,
+        api: str | None = None,
+        kind: str | None = None,
+        **options: Any,
+    ) -> "FieldsMeta":
+        if api is not None:
+            namespace |= {"__api__": api, "__kind__": kind or name}
+        return super().__new__(mcs, name, bases, namespace, **{"kw_only": True, **options})
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(msgspec.field,))
+class Fields(msgspec.Struct, metaclass=FieldsMeta, rename="camel", frozen=True, gc=False):
+    """A part of an object. `min_member` reads `minMember`; `field(name=...)` names it exactly."""
+
+
+class Metadata(Fields):
+    """What every view holds. Subclass it to read labels, owners or timestamps as well."""
+
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    """Kept current for a controller's own resource, and empty in views that are only read."""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Resource(Fields):
+    """A view of a kind: `class Pod(Resource, api="v1")`. `kind=` defaults to the class's name."""
+
+    __api__: ClassVar[str]
+    __kind__: ClassVar[str]
+
+    metadata: Metadata
+
+
+class _Labelled(Metadata):
+    labels: dict[str, str | None] | None = None
+
+
+class Head(Fields):
+    """Enough of any object to route it, even when it does not fit its view."""
+
+    metadata: _Labelled

@@ -1,0 +1,20 @@
+"""What a producer or worker is told at start. The command line explains each setting."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    controllers: tuple[str, ...] = ()
+    redis_url: str = "redis://localhost:6379/0"
+    shard_count: int = 16
+    kubeconfig: str | None = None
+    contexts: tuple[str, ...] = ()
+    http_port: int | None = None
+    http_host: str = "0.0.0.0"
+    log_level: str = "info"
+    log_format: str = "auto"
+    watch_silence: float = 70
+    concurrency: int = 16
+    shards: tuple[int, ...] = ()
+    pass_timeout: float = 60

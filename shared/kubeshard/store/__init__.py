@@ -1,0 +1,1 @@
+"""Everything kept in Redis. Each change of state is one Lua script, and so is atomic."""

@@ -1,0 +1,30 @@
+-- uses: epoch marks expectations cache finish claim
+-- A worker's one round trip: finishes, renews, returns what is overdue, and claims.
+for _, outcome in ipairs(args.outcomes) do finish(unpack(outcome)) end
+for _, lease in ipairs(args.renew) do
+  if call('HGET', HOLDERS, lease[1]) == lease[2] then call('ZADD', LEASES, now + LEASE, lease[1]) end
+end
+return_overdue()
+
+local drained, wait = {}, -1
+if now < claims_from then
+  drained, wait = args.shards, claims_from - now
+else
+  local order = args.background_first and { BACKGROUND, FRESH } or { FRESH, BACKGROUND }
+  for _, priority in ipairs(order) do
+    for _, shard in ipairs(args.shards) do
+      if room > 0 and looks_left > 0 then claim_from(priority, shard) end
+    end
+  end
+  -- With the worker full again, only the shards that it has just been told of need a look.
+  for i, shard in ipairs(args.shards) do
+    if room > 0 or i <= args.signalled then
+      local backlog = backlog_of(shard)
+      if backlog == 0 then drained[#drained + 1] = shard else offer_jobs(shard, backlog) end
+    end
+  end
+  local timer = call('ZRANGE', TIMERS, 0, 0, 'WITHSCORES')[2]
+  if looks_left <= 0 then wait = 0 elseif timer then wait = math.max(0, timer - now) end
+end
+signal()
+return { claims, drained, wait }

@@ -1,0 +1,55 @@
+-- uses: epoch marks expectations cache
+-- Applies one batch of a watch or listing. A script that fails keeps its earlier writes, so keys
+-- are marked first and the checkpoint moves last. Returns how many objects changed, and whether
+-- expectations are left to settle.
+if fenced() then return redis.error_reply('FENCED watch') end
+local listing = not args.next_position
+local changed = 0
+
+for _, batch in ipairs(args.batches) do
+  local view, lane, written, records, bodies = unpack(batch)
+  local hash, woken = records_hash(view), {}
+  local first = listing and call('SISMEMBER', LISTED, view) == 0
+
+  local function wake(names)
+    for _, name in ipairs(names) do
+      if not woken[name] then
+        woken[name] = true
+        if listing then
+          call('ZADD', waiting_set(view), 'LT', first and BACKGROUND or FRESH, lane .. '\t' .. name)
+        else
+          mark(lane .. '\t' .. name, FRESH)
+        end
+      end
+    end
+  end
+
+  local stored = call('HMGET', hash, unpack(args.objects))
+  for i, object in ipairs(args.objects) do
+    local old, record = stored[i] or '', records[i]
+    -- Its keys could not be worked out, so it stays with those that it had.
+    if #record == 16 then record = old ~= '' and record .. string.sub(old, 17) or '' end
+    local differs = old ~= record and string.sub(old, 5) ~= string.sub(record, 5)
+    if differs or written or listing then
+      local names = keys_of(record)
+      if differs or first then wake(names) end
+      if differs and old ~= '' then
+        wake(keys_of(old))
+        if string.sub(old, 17) ~= string.sub(record, 17) then drop_object(view, object, old) end
+      end
+      if differs or written then
+        for _, name in ipairs(names) do call('HSET', related_hash(view, name), object, bodies[i]) end
+      end
+      if record ~= '' and (differs or listing) then call('HSET', hash, object, record) end
+      if differs then changed = changed + 1 end
+    end
+  end
+end
+
+local more = false
+if not listing then
+  more = settle(args.watch, args.next_position)
+  call('HSET', POSITIONS, args.watch, args.next_position)
+end
+signal()
+return { changed, more and 1 or 0 }

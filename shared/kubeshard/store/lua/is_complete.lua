@@ -1,0 +1,2 @@
+-- uses: epoch
+return call('SISMEMBER', COMPLETE, args.view)

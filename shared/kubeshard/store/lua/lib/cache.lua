@@ -1,0 +1,29 @@
+-- The cached objects of a view. Each has a record: the stamp of the listing that last saw it
+-- (4 bytes), a digest of its body (12), and its keys. Its body is stored under each of those keys.
+local RETIRED = P .. 'retired' -- views that nobody feeds, and whose data is being removed
+
+local function records_hash(view) return P .. 'records:' .. view end
+local function related_hash(view, name) return P .. 'related:' .. view .. '\t' .. name end
+local function views_set(watch) return P .. 'views:' .. watch end
+
+local function keys_of(record)
+  if not record or record == '' then return {} end
+  return cmsgpack.unpack(string.sub(record, 17))
+end
+
+local function drop_object(view, object, record)
+  for _, name in ipairs(keys_of(record)) do call('HDEL', related_hash(view, name), object) end
+  call('HDEL', records_hash(view), object)
+end
+
+local function retire(watch, view)
+  call('SREM', COMPLETE, view)
+  call('SREM', LISTED, view)
+  call('SMOVE', views_set(watch), RETIRED, view)
+end
+
+-- True for a producer that has lost the watch, or whose last call had another outcome than it thinks.
+local function fenced()
+  return call('HGET', FEEDERS, args.watch) ~= args.token
+    or (args.position and (call('HGET', POSITIONS, args.watch) or '') ~= args.position)
+end

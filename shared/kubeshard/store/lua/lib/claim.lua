@@ -1,0 +1,106 @@
+-- Leasing due keys to a worker, together with the objects that their passes will read.
+local INCOMPLETE, NOT_SENT = 0, 1
+local MOST_PER_KEY = 256 -- larger sets are read outside Lua, and only if the pass asks
+local WARM_FOR = 5000
+
+local claims, room, objects_left, looks_left = {}, args.room, 8192, 2 * STEP
+
+local served_lanes = {}
+
+-- False unless the worker has this lane's cluster and controller.
+local function served(lane)
+  if served_lanes[lane] == nil then
+    local cluster, controller = string.match(lane, '^([^\t]*)\t(.*)')
+    local names = args.clusters[cluster] ~= nil and args.controllers[controller]
+    served_lanes[lane] = names and {
+      names = names,
+      cluster = cluster,
+      open = args.clusters[cluster] and not args.full[controller],
+    } or false
+  end
+  return served_lanes[lane]
+end
+
+-- The lane's views, the controller's own first; false for one that is incomplete.
+local function readable_views(lane)
+  if not lane.views then
+    lane.views = {}
+    for i, name in ipairs(lane.names) do
+      local view = lane.cluster .. '\t' .. name
+      lane.views[i] = call('SISMEMBER', COMPLETE, view) == 1 and view
+    end
+  end
+  return lane.views
+end
+
+local function objects_for(views, name)
+  local found, wanted = {}, true
+  for i, view in ipairs(views) do
+    found[i] = view and NOT_SENT or INCOMPLETE
+    if view and wanted then
+      local hash = related_hash(view, name)
+      local count = call('HLEN', hash)
+      if count <= MOST_PER_KEY and count <= objects_left then
+        found[i], objects_left = call('HVALS', hash), objects_left - count
+      end
+      -- Without an object of its own, a pass seldom reads anything else.
+      if i == 1 and count == 0 then wanted = false end
+    elseif i == 1 then
+      wanted = false
+    end
+  end
+  return found
+end
+
+local function take_turn(priority, shard, lane, most)
+  local due = due_set(priority, shard, lane)
+  local popped = call('ZPOPMIN', due, most)
+  for i = 1, #popped, 2 do
+    local key = popped[i]
+    local doubts = doubts_or_hold(key)
+    if doubts then
+      call('ZADD', LEASES, now + LEASE, key)
+      call('HSET', HOLDERS, key, args.token)
+      local objects = objects_for(readable_views(served(lane)), string.sub(key, #lane + 2))
+      local failures = tonumber(call('HGET', FAILURES, key)) or 0
+      claims[#claims + 1] = { key, shard, priority, now - popped[i + 1], failures, doubts, objects }
+      room = room - 1
+    end
+  end
+  looks_left = looks_left - 1 - #popped / 2
+  if call('EXISTS', due) == 1 then
+    call('ZADD', lane_set(priority, shard), clock[1] * 1000000 + clock[2], lane)
+    return true
+  end
+  call('ZREM', lane_set(priority, shard), lane)
+end
+
+-- Lanes take turns, the one that has waited longest first.
+local function claim_from(priority, shard)
+  local lanes = {}
+  for _, lane in ipairs(call('ZRANGE', lane_set(priority, shard), 0, -1)) do
+    if served(lane) and served(lane).open then lanes[#lanes + 1] = lane end
+  end
+  if #lanes > 0 then call('HSET', WARM, shard, now + WARM_FOR) end
+  while #lanes > 0 do
+    local share, unfinished = math.ceil(room / #lanes), {}
+    for _, lane in ipairs(lanes) do
+      if room == 0 or looks_left <= 0 then return end
+      if take_turn(priority, shard, lane, math.min(share, room)) then
+        unfinished[#unfinished + 1] = lane
+      end
+    end
+    lanes = unfinished
+  end
+end
+
+-- How many keys wait in the shard's first lane that this worker serves.
+local function backlog_of(shard)
+  for _, priority in ipairs({ FRESH, BACKGROUND }) do
+    for _, lane in ipairs(call('ZRANGE', lane_set(priority, shard), 0, -1)) do
+      local count = served(lane) and call('ZCARD', due_set(priority, shard, lane)) or 0
+      if count > 0 then return count end
+    end
+  end
+  return 0
+end

@@ -1,0 +1,36 @@
+-- Starts every script: reads the arguments and the clock, and notices when Redis has lost data.
+local call = redis.call
+local args = cmsgpack.unpack(ARGV[1])
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local STEP = 500 -- the most items that any loop takes on in one script
+
+local META = P .. 'meta'
+local LEASES = P .. 'leases' -- key -> when its lease ends
+local HOLDERS = P .. 'holders' -- key -> the token of its claim
+local PRODUCERS = P .. 'producers' -- producer -> when its lease ends
+local FEEDERS = P .. 'feeders' -- watch -> the token of the producer that holds it
+local POSITIONS = P .. 'positions' -- watch -> its checkpoint, or '~' and a listing's stamp
+local COMPLETE = P .. 'complete' -- the views that may be read
+local LISTED = P .. 'listed' -- the views whose keys have all been marked in this epoch
+
+local server = call('INFO', 'server')
+local run_id = string.match(server, '\nrun_id:(%x+)')
+local meta = call('HMGET', META, 'run_id', 'shards', 'claims_from')
+if meta[2] and meta[2] ~= ARGV[2] then return redis.error_reply('SHARDS ' .. meta[2]) end
+local shard_count, claims_from = tonumber(ARGV[2]), tonumber(meta[3])
+
+-- Flushed, restarted or failed over: whatever is here may be older than what others have seen.
+if meta[1] ~= run_id then
+  -- Passes under the lost leases may still be running, so claims wait until those would have ended.
+  claims_from = now + LEASE
+  if args.unused then
+    claims_from = now
+  elseif not meta[1] and not string.find(call('INFO', 'commandstats'), 'cmdstat_zadd:') then
+    -- This server has never held a lease, so any lease dates from before it started.
+    local uptime = string.match(server, 'uptime_in_seconds:(%d+)') - 1
+    claims_from = claims_from - math.max(0, uptime) * 1000
+  end
+  call('UNLINK', HOLDERS, PRODUCERS, FEEDERS, POSITIONS, COMPLETE, LISTED)
+  call('HSET', META, 'run_id', run_id, 'shards', shard_count, 'claims_from', claims_from)
+end

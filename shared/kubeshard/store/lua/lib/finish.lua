@@ -1,0 +1,56 @@
+-- Ending a key's lease.
+local FAILURES = P .. 'failures' -- key -> how many passes in a row have failed
+
+local function end_lease(key)
+  call('HDEL', HOLDERS, key)
+  call('ZREM', LEASES, key)
+  local priority = call('ZSCORE', AGAIN, key)
+  if priority then
+    call('ZREM', AGAIN, key)
+    mark(key, priority)
+  end
+end
+
+local function forget_failures(key)
+  if call('HDEL', FAILURES, key) == 1 then
+    local job = 'key-' .. redis.sha1hex(key)
+    call('ZREM', 'rq:failed:shard-' .. shard_of(key), job)
+    call('DEL', 'rq:job:' .. job, 'rq:results:' .. job)
+  end
+end
+
+-- The fields are those of Outcome in queue.py.
+local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views)
+  if call('HGET', HOLDERS, key) ~= token then return end
+  for field, version in pairs(replies) do confirm(key, field, version) end
+  end_lease(key)
+  if verdict == 'done' then
+    forget_failures(key)
+  elseif verdict == 'failed' then
+    call('HINCRBY', FAILURES, key, 1)
+  end
+  if delay == 0 then
+    mark(key, priority)
+  elseif delay > 0 then
+    call('ZADD', TIMERS, 'LT', now + delay, RETRY .. key)
+  end
+  if resync > 0 then call('ZADD', TIMERS, now + resync, RESYNC .. key) end
+  for _, view in ipairs(awaited_views) do
+    if call('SISMEMBER', COMPLETE, view) == 1 then
+      mark(key, priority)
+    else
+      call('ZADD', waiting_set(view), 'LT', priority, key)
+    end
+  end
+end
+
+local function return_overdue()
+  for _, key in ipairs(call('ZRANGE', LEASES, 0, now, 'BYSCORE', 'LIMIT', 0, STEP)) do
+    end_lease(key)
+    mark(key, FRESH)
+  end
+  for _, timer in ipairs(call('ZRANGE', TIMERS, 0, now, 'BYSCORE', 'LIMIT', 0, STEP)) do
+    mark(string.sub(timer, 2), string.sub(timer, 1, 1) == RESYNC and BACKGROUND or FRESH)
+    call('ZREM', TIMERS, timer)
+  end
+end

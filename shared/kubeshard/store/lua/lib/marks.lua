@@ -1,0 +1,75 @@
+-- Making keys due, and telling workers. A key is 'cluster \t controller \t name'; its first two
+-- parts are its lane. A key is in at most one of: due fresh, due background, leased.
+local FRESH, BACKGROUND = '0', '1'
+local AGAIN = P .. 'again' -- key -> the priority with which it was marked while leased
+local TIMERS = P .. 'timers' -- kind of timer and key -> when it fires
+local RETRY, RESYNC, HELD = 't', 'r', 'x'
+local WARM = P .. 'warm' -- shard -> until when its signals skip RQ
+local KEYS_PER_JOB, MOST_JOBS = 64, 4
+
+local function due_set(priority, shard, lane) -- key -> since when it is due
+  return P .. 'due:' .. priority .. ':' .. shard .. ':' .. lane
+end
+
+local function lane_set(priority, shard) -- lane with due keys -> when it last had a turn
+  return P .. 'lanes:' .. priority .. ':' .. shard
+end
+
+local function shard_of(key)
+  return tonumber(string.sub(redis.sha1hex(key), 1, 6), 16) % shard_count
+end
+
+local touched = {}
+
+local function mark(key, priority)
+  if call('ZSCORE', LEASES, key) then
+    call('ZADD', AGAIN, 'LT', priority, key)
+    return
+  end
+  local shard, lane = shard_of(key), string.match(key, '^[^\t]*\t[^\t]*')
+  if priority == FRESH then
+    call('ZREM', due_set(BACKGROUND, shard, lane), key)
+  elseif call('ZSCORE', due_set(FRESH, shard, lane), key) then
+    return
+  end
+  local due = due_set(priority, shard, lane)
+  if call('ZADD', due, 'NX', now, key) == 1 then
+    call('ZADD', lane_set(priority, shard), 'NX', 0, lane)
+    touched[due] = { shard, lane }
+  end
+end
+
+-- Keeps the shard's RQ queue in step with its backlog. The fields are those of rq.job.Job.
+local function offer_jobs(shard, backlog)
+  local name = 'shard-' .. shard
+  local queue = 'rq:queue:' .. name
+  for _ = call('LLEN', queue) + 1, math.min(MOST_JOBS, math.ceil(backlog / KEYS_PER_JOB)) do
+    local id = 'drain-' .. now .. '-' .. call('HINCRBY', META, 'jobs', 1)
+    -- [function, instance, arguments, keywords], with the nil and the empty map spelled out.
+    local data = '\148' .. cmsgpack.pack('kubeshard_workers.jobs.drain') .. '\192'
+      .. cmsgpack.pack({ shard }) .. '\128'
+    call('HSET', 'rq:job:' .. id, 'data', data, 'origin', name, 'status', 'queued',
+      'description', 'drain shard ' .. shard, 'created_at', ARGV[3], 'enqueued_at', ARGV[3])
+    call('RPUSH', queue, id)
+    call('SADD', 'rq:queues', queue)
+  end
+end
+
+-- Ends every script that marks. A signal may be lost: the workers' tick finds the keys anyway.
+local function signal()
+  for due, place in pairs(touched) do
+    local shard, backlog = place[1], call('ZCARD', due)
+    if backlog > 0 then
+      if (tonumber(call('HGET', WARM, shard)) or 0) > now then
+        local bell = P .. 'bell:' .. shard .. ':' .. string.match(place[2], '\t(.*)')
+        if call('EXISTS', bell) == 0 then call('RPUSH', bell, shard) end
+      else
+        offer_jobs(shard, backlog)
+      end
+    end
+  end
+end
+
+local function waiting_set(view) -- key that runs once the view is complete -> its priority
+  return P .. 'waiting:' .. view
+end

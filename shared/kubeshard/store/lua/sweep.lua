@@ -1,0 +1,14 @@
+-- uses: epoch marks cache
+-- After a listing's last page: drops some of the objects that it did not see. Returns the cursor.
+if fenced() then return redis.error_reply('FENCED watch') end
+local scan = call('HSCAN', records_hash(args.view), args.cursor, 'COUNT', 2 * STEP)
+local records = scan[2]
+for i = 1, #records, 2 do
+  if string.sub(records[i + 1], 1, 4) ~= args.stamp then
+    for _, name in ipairs(keys_of(records[i + 1])) do
+      call('ZADD', waiting_set(args.view), FRESH, args.lane .. '\t' .. name)
+    end
+    drop_object(args.view, records[i], records[i + 1])
+  end
+end
+return scan[1]

@@ -1,0 +1,132 @@
+"""The worker's side of the store: claiming keys, reading their objects, and finishing them."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from kubeshard.key import SEPARATOR, Key
+from kubeshard.store.scripts import PREFIX, Store
+
+FRESH, BACKGROUND = b"0", b"1"
+INCOMPLETE, NOT_SENT = 0, 1
+NO_DELAY = -1
+
+_BACKGROUND_FIRST_EVERY = 8
+
+
+@dataclass(slots=True, eq=False)
+class Claim:
+    key: Key
+    token: str
+    claimed_at: float
+    shard: int
+    priority: bytes
+    waited_ms: int
+    failures: int
+    doubts: list[bytes]
+    """Earlier writes whose reply never came."""
+    objects: list[list[bytes] | int]
+    """For each of the controller's views: the key's objects, INCOMPLETE or NOT_SENT."""
+
+    def hand_back(self) -> "Outcome":
+        return Outcome(self.key.stored, self.token, "postponed", self.priority, 0, 0, {}, ())
+
+
+class Outcome(NamedTuple):
+    key: str
+    token: str
+    verdict: Literal["done", "failed", "postponed"]
+    """Clears, raises or keeps the count of failures."""
+    priority: bytes
+    delay_ms: int
+    resync_ms: int
+    replies: Mapping[str, str]
+    """For each recorded write: the version that the cache must reach, or "" for none."""
+    awaited_views: Sequence[str]
+
+
+class Exchange(NamedTuple):
+    claims: list[Claim]
+    drained: list[int]
+    """Shards found to hold nothing more for this worker."""
+    wait: float | None
+    """Seconds until something falls due by itself."""
+
+
+class KeyQueue:
+    def __init__(
+        self, store: Store, clusters: Iterable[str], controllers: Mapping[str, Sequence[str]]
+    ) -> None:
+        """`controllers` gives the names of each one's views, its own first."""
+        self._store = store
+        self._clusters = dict.fromkeys(clusters, True)
+        self._controllers = controllers
+        self._worker = secrets.token_hex(6)
+        self._turn = 0
+
+    def exchange(
+        self,
+        *,
+        outcomes: Sequence[Outcome] = (),
+        renew: Iterable[Claim] = (),
+        signalled: Collection[int] = (),
+        backlogged: Collection[int] = (),
+        room: int = 0,
+        full_clusters: Iterable[str] = (),
+        full_controllers: Iterable[str] = (),
+    ) -> Exchange:
+        """Outcomes may be sent again after an error: a token finishes its key only once."""
+        self._turn += 1
+        token = f"{self._worker}/{self._turn}"
+        sent_at = time.monotonic()
+        claims, drained, wait = self._store.run(
+            "exchange",
+            token=token,
+            outcomes=outcomes,
+            renew=[(claim.key.stored, claim.token) for claim in renew],
+            shards=[*signalled, *backlogged],
+            signalled=len(signalled),
+            room=room,
+            clusters=self._clusters | dict.fromkeys(full_clusters, False),
+            controllers=self._controllers,
+            full=dict.fromkeys(full_controllers, True),
+            background_first=self._turn % _BACKGROUND_FIRST_EVERY == 0,
+        )
+        return Exchange(
+            [Claim(Key.parse(key.decode()), token, sent_at, *rest) for key, *rest in claims],
+            drained,
+            None if wait < 0 else wait / 1000,
+        )
+
+    def wait_for_bell(self, shards: Iterable[int], timeout: float) -> int | None:
+        """The number of a warm shard on which a key has fallen due."""
+        bells = [f"{PREFIX}bell:{shard}:{name}" for shard in shards for name in self._controllers]
+        rung = self._store.command("BLPOP", *bells, timeout)
+        return int(rung[1]) if rung else None
+
+    def read(self, view: str, name: str) -> list[bytes] | None:
+        """A key's objects in one view, or None if that is incomplete."""
+        related = ("HVALS", f"{PREFIX}related:{view}{SEPARATOR}{name}")
+        complete, bodies = self._store.run_with("is_complete", {"view": view}, related)
+        return bodies if complete else None
+
+    def expect(self, claim: Claim, write: str) -> None:
+        """Records a write that is about to be sent, or raises `Fenced`."""
+        self._store.run("expect", key=claim.key.stored, token=claim.token, field=write)
+
+
+def wake(store: Store, keys: Iterable[Key], priority: bytes = FRESH) -> None:
+    store.run("wake", keys=[key.stored for key in keys], priority=priority)
+
+
+def backlog(store: Store) -> Counter[tuple[str, str]]:
+    """Due keys by cluster and controller."""
+    counts: Counter[tuple[str, str]] = Counter()
+    for shard in range(store.shard_count):
+        for lane, count in store.run("backlog", shard=shard):
+            cluster, controller = lane.decode().split(SEPARATOR)
+            counts[cluster, controller] += count
+    return counts

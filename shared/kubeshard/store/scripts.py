@@ -1,0 +1,145 @@
+"""Runs the Lua scripts, and checks at start that the server is fit for them."""
+
+import threading
+import time
+from functools import cache, lru_cache
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+
+import msgpack
+import redis
+from redis.exceptions import AuthenticationError, NoPermissionError, NoScriptError
+
+from kubeshard.errors import Fenced, RedisUnavailable, SetupError
+from kubeshard.store.url import connect, describe
+
+PREFIX = "kubeshard:1:"
+"""Holds the format's version: data in another format is never read."""
+
+LEASE = 5.0
+"""Seconds that a key or a watch stays with a process that has stopped renewing it."""
+
+
+@cache
+def _script(name: str) -> tuple[str, str]:
+    """A script's source, after the libraries that its first line lists, and its digest."""
+    folder = files(__package__) / "lua"
+    body = (folder / f"{name}.lua").read_text()
+    uses = body.partition("\n")[0].removeprefix("-- uses:").split()
+    libraries = "".join((folder / "lib" / f"{each}.lua").read_text() for each in uses)
+    # With the shebang, a replica or a full server refuses the script before its first write.
+    source = f"#!lua\nlocal P, LEASE = '{PREFIX}', {LEASE * 1000:.0f}\n{libraries}{body}"
+    return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+@lru_cache(maxsize=1)
+def _rq_time(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S.000000Z", time.gmtime(second))
+
+
+class Store:
+    """Safe to share between threads: each has its own connection."""
+
+    def __init__(self, url: str, shard_count: int) -> None:
+        self.client = connect(url)
+        self.url = url
+        self.address = describe(url)
+        self.shard_count = shard_count
+        self._local = threading.local()
+
+    def check(self, *, unused: bool = False) -> None:
+        """Refuses a server that cannot keep the guarantees.
+
+        `unused` is for whoever has just started a private server: no lease can be out.
+        """
+        where = f"Redis at {self.address}"
+        try:
+            info: Any = self.client.info()
+        except (AuthenticationError, NoPermissionError) as error:
+            raise SetupError(
+                f"{where} refuses the login ({error}): put a user and password "
+                "that may run INFO and scripts into KUBESHARD_REDIS_URL"
+            ) from None
+        except redis.RedisError as error:
+            if "DB index" in str(error) or "cluster mode" in str(error):
+                raise SetupError(
+                    f"{where} has no such database ({error}): use database 0 of a single primary"
+                ) from None
+            raise self._unavailable(error) from None
+        if info.get("cluster_enabled"):
+            raise SetupError(f"{where} is a Redis Cluster: use a single primary, or Sentinel")
+        if info.get("redis_mode", info.get("server_mode")) == "sentinel":
+            raise SetupError(f"{where} is a Sentinel: use redis+sentinel://host:port/service")
+        if int(str(info["redis_version"]).partition(".")[0]) < 7:
+            raise SetupError(f"{where} is version {info['redis_version']}: use 7 or later")
+        # The volatile policies drop only keys that expire, and nothing that matters here does.
+        if (policy := info["maxmemory_policy"]).startswith("allkeys"):
+            raise SetupError(
+                f"{where} has maxmemory-policy {policy}, which can drop queued work: "
+                "set it to noeviction"
+            )
+        self.run("open_store", unused=unused)
+
+    def run(self, script: str, **args: object) -> Any:
+        return self.run_with(script, args)[0]
+
+    def run_with(self, script: str, args: dict[str, object], *also: tuple[str, ...]) -> list[Any]:
+        """Runs the script, and in the same transaction the commands in `also`."""
+        source, digest = _script(script)
+        # Redis's MessagePack reader knows no binary type.
+        packed = msgpack.packb(args, use_bin_type=False)
+        arguments = (0, packed, self.shard_count, _rq_time(int(time.time())))
+        try:
+            try:
+                return self._send([("EVALSHA", digest, *arguments), *also])
+            except NoScriptError:
+                return self._send([("EVAL", source, *arguments), *also])
+        except redis.RedisError as error:
+            raise self._translate(error) from None
+
+    def command(self, *words: object) -> Any:
+        try:
+            return self._send([words])[0]
+        except redis.RedisError as error:
+            raise self._translate(error) from None
+
+    def release_thread(self) -> None:
+        """For a thread that is about to end."""
+        if connection := self._local.__dict__.pop("connection", None):
+            connection.disconnect()
+            self.client.connection_pool.release(connection)
+
+    def _send(self, commands: list[tuple[object, ...]]) -> list[Any]:
+        # Below redis-py's command layer, which costs more than most of these scripts do.
+        if (connection := getattr(self._local, "connection", None)) is None:
+            connection = self._local.connection = self.client.connection_pool.get_connection()
+        if len(commands) == 1:
+            connection.send_command(*commands[0])
+            return [connection.read_response()]
+        transaction = [("MULTI",), *commands, ("EXEC",)]
+        connection.send_packed_command(connection.pack_commands(transaction))
+        replies: list[Any] = [connection.read_response() for _ in transaction][-1]
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
+
+    def _translate(self, error: redis.RedisError) -> Exception:
+        code, _, detail = str(error).partition(" ")
+        if code == "FENCED":
+            return Fenced("the lease has run out, or Redis has lost it")
+        if code == "SHARDS":
+            return SetupError(
+                f"Redis at {self.address} holds {detail.split()[0]} shards, not "
+                f"{self.shard_count}: set KUBESHARD_SHARD_COUNT to match, or stop every "
+                "producer and worker, run FLUSHDB and start them with the new count"
+            )
+        self.release_thread()  # the next call looks for the primary afresh
+        return self._unavailable(error)
+
+    def _unavailable(self, error: redis.RedisError) -> RedisUnavailable:
+        return RedisUnavailable(
+            f"Redis at {self.address} is unavailable ({str(error).rstrip('.')}). "
+            "Check that it is up, writable and has memory to spare."
+        )

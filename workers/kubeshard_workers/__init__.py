@@ -1,0 +1,1 @@
+"""The RQ worker, and the bundled controllers."""

@@ -1,0 +1,1 @@
+"""The bundled controllers. They use only what `kubeshard` exports."""

@@ -1,0 +1,34 @@
+"""Reports what each namespace's running pods request. It enforces nothing."""
+
+from pathlib import Path
+
+from kubeshard import ApiError, Context, Controller, Key, by_namespace
+from kubeshard_workers.controllers.elasticquota.usage import new_usage, total_request
+from kubeshard_workers.controllers.elasticquota.views import ElasticQuota, Pod
+
+quotas = Controller(
+    "elasticquota",
+    ElasticQuota,
+    key=by_namespace(),
+    watches={Pod: by_namespace(where=lambda pod: pod.status.phase == "Running")},
+    component="ElasticQuotaController",
+    crds=Path(__file__).with_name("crd.yaml"),
+)
+
+
+@quotas.reconcile_key
+def report_usage(namespace: Key, ctx: Context) -> None:
+    if not (own := ctx.related(ElasticQuota)):
+        return
+    total = total_request(ctx.related(Pod))
+    refused = None
+    for quota in own:
+        try:
+            used = new_usage(quota, total)
+            if used is not None and ctx.patch_status(quota, used=used or None):
+                message = f"Elastic Quota {quota.metadata.full_name} synced successfully"
+                ctx.event(quota, "Synced", message)
+        except ApiError as error:  # one quota's refusal must not leave the others stale
+            refused = refused or error
+    if refused:
+        raise refused

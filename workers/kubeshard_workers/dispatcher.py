@@ -1,0 +1,147 @@
+"""The one thread that holds a worker's leases: it finishes, renews and claims keys in batches."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from kubeshard.errors import RedisUnavailable
+from kubeshard.process.logs import log
+from kubeshard.process.service import Service
+from kubeshard.store.queue import Claim, KeyQueue, Outcome
+from kubeshard_workers.metrics import HUNG
+from kubeshard_workers.pool import Pool
+
+_TICK = 1.0
+_RETRY_REDIS = 0.25
+# While a lane is at its limit, its shards' bells may go to a worker that cannot take them.
+_POLL_BACKLOG = 0.05
+_SHUTDOWN_GRACE = 25  # inside Kubernetes' 30 s
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        service: Service,
+        queue: KeyQueue,
+        shards: Sequence[int],
+        run_pass: Callable[[Claim], Outcome],
+    ) -> None:
+        self._service = service
+        self._queue = queue
+        self._shards = shards
+        self._attention = threading.Event()
+        self._signals: deque[tuple[int, threading.Event | None]] = deque()
+        # The shards being drained, in the order of their turns, each with the jobs that wait.
+        self._draining: dict[int, list[threading.Event]] = {}
+        self._outcomes: list[Outcome] = []
+        self._next_tick = 0.0
+        self.pool = Pool(
+            service.settings.concurrency,
+            run_pass,
+            self.nudge,
+            service.store.release_thread,
+            share_clusters=len(service.clusters) > 1,
+            share_controllers=len(service.controllers) > 1,
+        )
+
+    def nudge(self) -> None:
+        if not self._attention.is_set():
+            self._attention.set()
+
+    def signal(self, shard: int, drained: threading.Event | None = None) -> None:
+        """From any thread: keys are due on this shard. `drained` is set once none is left."""
+        self._signals.append((shard, drained))
+        self.nudge()
+
+    def run(self) -> None:
+        self.pool.start()
+        try:
+            while not self._service.stopping.is_set():
+                self._step(claiming=True)
+            give_up_at = time.monotonic() + _SHUTDOWN_GRACE
+            while time.monotonic() < give_up_at and self._step(claiming=False):
+                pass
+        finally:
+            self.pool.close()
+
+    def _step(self, *, claiming: bool) -> bool:
+        """One exchange, and the wait for a reason for the next. False when nothing is held."""
+        self._attention.clear()
+        now = time.monotonic()
+        signalled = self._take_signals()
+        renew: list[Claim] = []
+        if ticking := now >= self._next_tick:
+            renew = self.pool.running_for(0)
+            signalled |= dict.fromkeys(self._shards)
+            self._write_off_hung()
+        if ticking or not claiming:
+            # Only running keys are renewed, so one that could not start goes to another worker.
+            unstarted = self.pool.withdraw(now - _TICK if claiming else now)
+            self._outcomes += [claim.hand_back() for claim in unstarted]
+        for shard in signalled:
+            self._draining.setdefault(shard, [])
+        state = self.pool.collect()
+        self._outcomes += state.outcomes
+        room = state.room if claiming else 0
+        try:
+            claims, drained, due_in = self._queue.exchange(
+                outcomes=self._outcomes,
+                renew=renew,
+                signalled=signalled,
+                backlogged=[shard for shard in self._draining if shard not in signalled],
+                room=room,
+                full_clusters=state.full_clusters,
+                full_controllers=state.full_controllers,
+            )
+        except RedisUnavailable as outage:
+            self._service.pulse(outage)
+            self._next_tick = 0
+            time.sleep(_RETRY_REDIS)
+            return state.busy
+        self._outcomes = []
+        self.pool.submit(claims)
+        self._service.pulse()
+        if ticking:
+            self._next_tick = now + _TICK
+        self._take_turns(claims, drained)
+        if not (claiming or state.busy):
+            return False
+        waits = [self._next_tick - time.monotonic()]
+        if due_in is not None:
+            waits.append(due_in)
+        if self._draining and claiming and (len(claims) < room or self.pool.is_lopsided()):
+            waits.append(_POLL_BACKLOG)
+        if not self._attention.wait(min(waits)) and min(waits) == due_in and not claims:
+            self._next_tick = 0  # a timer, or the end of a new epoch's wait: look everywhere
+        return True
+
+    def _take_signals(self) -> dict[int, None]:
+        signalled: dict[int, None] = {}
+        while self._signals:
+            shard, drained = self._signals.popleft()
+            signalled[shard] = None
+            if drained:
+                self._draining[shard] = [drained]  # a worker runs one job at a time
+        return signalled
+
+    def _take_turns(self, claims: list[Claim], drained: list[int]) -> None:
+        for shard in dict.fromkeys(claim.shard for claim in claims):
+            self._draining[shard] = self._draining.pop(shard)
+        for shard in drained:
+            for job in self._draining.pop(shard):
+                job.set()
+
+    def _write_off_hung(self) -> None:
+        timeout = self._service.settings.pass_timeout
+        overdue = self.pool.running_for(timeout)
+        HUNG.set(len(overdue))
+        for claim in overdue:
+            if self.pool.write_off(claim):
+                log.error(
+                    f"the reconcile has run for over {timeout:g} s and may write no more. "
+                    "Its key stays leased until it returns.",
+                    cluster=claim.key.cluster,
+                    controller=claim.key.controller,
+                    key=claim.key.name,
+                )

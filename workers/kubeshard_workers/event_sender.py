@@ -1,0 +1,145 @@
+"""Sends Kubernetes Events in the background. Repeats from any worker raise one Event's count."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from hashlib import blake2b
+
+import msgspec
+
+from kubeshard.errors import ApiError, KubeshardError, RedisUnavailable
+from kubeshard.kube.cluster import MERGE_PATCH, Cluster
+from kubeshard.process.logs import Troubles
+from kubeshard.recorder import Event
+from kubeshard.store.scripts import Store
+from kubeshard_workers.metrics import EVENTS_DROPPED
+
+_THREADS = 4
+_MOST_WAITING = 10_000  # for each cluster
+_MOST_SENDING = _THREADS - 1  # for each cluster, so that a hanging one holds up no other
+_LONGEST_MESSAGE = 1024
+_TIMEOUT = 10
+_FLUSH_FOR = 2
+
+
+class _Counted(msgspec.Struct):
+    count: int = 0
+
+
+class EventSender:
+    def __init__(self, clusters: Mapping[str, Cluster], store: Store, troubles: Troubles) -> None:
+        self._clusters = clusters
+        self._store = store
+        self._troubles = troubles
+        self._changed = threading.Condition()
+        self._waiting: dict[str, deque[Event]] = {}
+        # One at a time for an object, or a repeat could overtake the Event that it counts on.
+        self._sending: dict[str, set[str]] = {name: set() for name in clusters}
+
+    def start(self, start_thread: Callable[[str, Callable[[], None]], object]) -> None:
+        for _ in range(_THREADS):
+            start_thread("events", self._serve)
+
+    def record(self, event: Event) -> None:
+        with self._changed:
+            waiting = self._waiting.setdefault(event.cluster, deque())
+            if len(waiting) < _MOST_WAITING:
+                waiting.append(event)
+                self._changed.notify()
+            else:
+                EVENTS_DROPPED.inc()
+
+    def flush(self) -> None:
+        give_up_at = time.monotonic() + _FLUSH_FOR
+        while (self._waiting or any(self._sending.values())) and time.monotonic() < give_up_at:
+            time.sleep(0.01)
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                while (event := self._take()) is None:
+                    self._changed.wait()
+                if self._waiting:
+                    self._changed.notify()
+            try:
+                self._send(event)
+                self._troubles.clear(("events", event.cluster), cluster=event.cluster)
+            except Exception as error:
+                EVENTS_DROPPED.inc()
+                if not isinstance(error, RedisUnavailable):
+                    problem = KubeshardError(f"cannot record Events: {error}")
+                    self._troubles.report(("events", event.cluster), problem, cluster=event.cluster)
+            with self._changed:
+                self._sending[event.cluster].remove(event.about.metadata.uid)
+
+    def _take(self) -> Event | None:
+        for cluster, waiting in self._waiting.items():
+            sending, uid = self._sending[cluster], waiting[0].about.metadata.uid
+            if len(sending) < _MOST_SENDING and uid not in sending:
+                sending.add(uid)
+                event = self._waiting.pop(cluster).popleft()
+                if waiting:  # to the back of the line
+                    self._waiting[cluster] = waiting
+                return event
+        return None
+
+    def _send(self, event: Event) -> None:
+        about, cluster = event.about.metadata, self._clusters[event.cluster]
+        what = (about.uid, event.component, event.type, event.reason, event.message)
+        digest = blake2b(repr(what).encode(), digest_size=8).hexdigest()
+
+        def counted(occurrences: int) -> int:
+            source = f"{about.uid}:{event.component}"
+            return int(
+                self._store.run("count_event", object=source, event=digest, occurrences=occurrences)
+            )
+
+        if not (count := counted(1)):
+            return
+        name = f"{about.name[:200].rstrip('.-').replace(':', '-').lower()}.{digest}"
+        collection = f"/api/v1/namespaces/{about.namespace or 'default'}/events"
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+        def patch(**fields: object) -> bytes:
+            return cluster.request(
+                "PATCH", f"{collection}/{name}", fields, content_type=MERGE_PATCH, timeout=_TIMEOUT
+            )
+
+        try:
+            if count > 1:
+                patch(count=count, lastTimestamp=now)
+                return
+        except ApiError as error:
+            if error.code != 404:  # the server has expired it
+                raise
+        try:
+            cluster.request("POST", collection, _body(event, name, count, now), timeout=_TIMEOUT)
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+            # Redis has lost the count, so it carries on from the Event's.
+            stored = msgspec.json.decode(patch(lastTimestamp=now), type=_Counted).count
+            patch(count=max(counted(stored) if count == 1 else count, stored + 1))
+
+
+def _body(event: Event, name: str, count: int, now: str) -> dict[str, object]:
+    about = event.about
+    return {
+        "metadata": {"name": name},
+        "involvedObject": {
+            "apiVersion": about.__api__,
+            "kind": about.__kind__,
+            "namespace": about.metadata.namespace,
+            "name": about.metadata.name,
+            "uid": about.metadata.uid,
+        },
+        "type": event.type,
+        "reason": event.reason,
+        "message": event.message[:_LONGEST_MESSAGE],
+        "source": {"component": event.component},
+        "reportingComponent": event.component,
+        "count": count,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+    }

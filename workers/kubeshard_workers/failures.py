@@ -1,0 +1,71 @@
+"""Makes a failing key visible: once in the log, and once in RQ's failed registry."""
+
+import contextlib
+import time
+import traceback
+from hashlib import sha1
+
+import redis
+from rq.job import JobStatus
+from rq.results import Result
+
+from kubeshard.errors import KubeshardError, RedisUnavailable
+from kubeshard.process.logs import Troubles, log
+from kubeshard.store.queue import Claim
+from kubeshard.store.scripts import Store
+from kubeshard_workers.jobs import SafeJob, Serializer, queue_name, retry
+
+_LISTED_FROM = 5  # failures in a row; fewer are ordinary bad luck
+_LISTED_FOR = 24 * 3600  # renewed at each failure, and ended by the first success
+
+
+class Failures:
+    def __init__(self, store: Store, troubles: Troubles) -> None:
+        self._redis = store.client
+        self._troubles = troubles
+
+    def report(self, claim: Claim, error: BaseException, *, outage: bool) -> None:
+        key = claim.key
+        if isinstance(error, RedisUnavailable):
+            return  # the dispatcher reports it
+        where = {"cluster": key.cluster, "controller": key.controller}
+        if outage and isinstance(error, KubeshardError):
+            # It fails every key alike, so it is logged once for all of them.
+            self._troubles.report(key[:2], error, **where)
+        elif claim.failures in (0, _LISTED_FROM - 1):
+            log.error(
+                f"reconcile failed: {error}",
+                **where,
+                key=key.name,
+                failures=claim.failures + 1,
+                exc_info=None if isinstance(error, KubeshardError) else error,
+            )
+        if claim.failures + 1 >= _LISTED_FROM:
+            with contextlib.suppress(redis.RedisError):
+                self._list(claim, error)
+
+    def wrote(self, claim: Claim) -> None:
+        key = claim.key
+        self._troubles.clear(key[:2], cluster=key.cluster, controller=key.controller)
+
+    def _list(self, claim: Claim, error: BaseException) -> None:
+        # finish.lua removes the job, and derives the same id.
+        digest = sha1(claim.key.stored.encode(), usedforsecurity=False).hexdigest()
+        job = SafeJob.create(
+            retry,
+            args=tuple(claim.key),
+            connection=self._redis,
+            id=f"key-{digest}",
+            origin=queue_name(claim.shard),
+            description=f"reconcile {claim.key}",
+            status=JobStatus.FAILED,
+            serializer=Serializer,
+        )
+        text = "".join(traceback.format_exception(error)).encode(errors="replace").decode()
+        with self._redis.pipeline() as pipeline:
+            job.save(pipeline)
+            job.cleanup(_LISTED_FOR, pipeline)
+            pipeline.delete(f"rq:results:{job.id}")
+            Result.create_failure(job, _LISTED_FOR, text, pipeline=pipeline)
+            pipeline.zadd(job.failed_job_registry.key, {job.id: time.time() + _LISTED_FOR})
+            pipeline.execute()

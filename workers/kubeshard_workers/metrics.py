@@ -1,0 +1,41 @@
+"""What a worker tells Prometheus, under controller-runtime's names where it has one."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_RESULTS = ("success", "error", "requeue", "requeue_after")
+
+_TOTAL = Counter("controller_runtime_reconcile", "Passes, by result.", ["controller", "result"])
+_ERRORS = Counter("controller_runtime_reconcile_errors", "Passes that failed.", ["controller"])
+_TIME = Histogram(
+    "controller_runtime_reconcile_time_seconds", "Time in a pass.", ["controller"], buckets=_SECONDS
+)
+_WAIT = Histogram(
+    "workqueue_queue_duration_seconds",
+    "Time from a key falling due to its pass.",
+    ["controller", "name"],
+    buckets=_SECONDS,
+)
+_RETRIES = Counter("workqueue_retries", "Keys put back with a backoff.", ["controller", "name"])
+HUNG = Gauge("kubeshard_hung_passes", "Passes that have outlasted the timeout and still run.")
+EVENTS_DROPPED = Counter("kubeshard_events_dropped", "Kubernetes Events that could not be sent.")
+
+
+class ControllerMetrics:
+    """Looks the labels up once, since that costs more than counting does."""
+
+    def __init__(self, controller: str) -> None:
+        self._total = {result: _TOTAL.labels(controller, result) for result in _RESULTS}
+        self._errors = _ERRORS.labels(controller)
+        self._time = _TIME.labels(controller)
+        self._wait = _WAIT.labels(controller, controller)
+        self._retries = _RETRIES.labels(controller, controller)
+
+    def observe(self, result: str, waited: float, took: float) -> None:
+        self._total[result].inc()
+        self._wait.observe(waited)
+        self._time.observe(took)
+        if result == "error":
+            self._errors.inc()
+        if result in ("error", "requeue"):
+            self._retries.inc()

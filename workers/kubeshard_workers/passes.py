@@ -1,0 +1,121 @@
+"""One pass over one key: runs the reconcile, and decides when the key runs next."""
+
+import math
+import random
+import time
+from typing import Any, Literal
+
+import msgspec
+
+from kubeshard.context import Context, Ledger
+from kubeshard.controller import Controller
+from kubeshard.errors import (
+    ApiError,
+    ClusterUnavailable,
+    Incomplete,
+    RedisUnavailable,
+)
+from kubeshard.key import scoped
+from kubeshard.process.service import Service
+from kubeshard.recorder import Recorder
+from kubeshard.resource import Head
+from kubeshard.store.queue import FRESH, NO_DELAY, Claim, KeyQueue, Outcome
+from kubeshard_workers.failures import Failures
+from kubeshard_workers.metrics import ControllerMetrics
+
+_FIRST_BACKOFF = 0.005
+_LONGEST_BACKOFF = 1000
+# A fault of the surroundings is mended from outside, with no event to wake the key.
+_LONGEST_OUTAGE_BACKOFF = 30
+
+
+class Passes:
+    def __init__(self, service: Service, queue: KeyQueue, recorder: Recorder) -> None:
+        self._clusters = service.clusters
+        self._timeout = service.settings.pass_timeout
+        self._queue = queue
+        self._recorder = recorder
+        self._failures = Failures(service.store, service.troubles)
+        self._controllers = {
+            each.name: (each, ControllerMetrics(each.name)) for each in service.controllers
+        }
+
+    def run(self, claim: Claim) -> Outcome:
+        """Never raises."""
+        key = claim.key
+        controller, metrics = self._controllers[key.controller]
+        ledger, started = Ledger(), time.monotonic()
+        verdict: Literal["done", "failed", "postponed"] = "postponed"
+        priority, result, resync = claim.priority, None, 0.0
+        try:
+            if claim.doubts:
+                self._settle_doubts(controller, claim, ledger)
+            else:
+                assert controller.run
+                cluster, deadline = self._clusters[key.cluster], started + self._timeout
+                ctx = Context(
+                    controller, claim, cluster, self._queue, self._recorder, ledger, deadline
+                )
+                controller.run(key, ctx)
+                verdict = "done"
+                result = "success" if ledger.delay == math.inf else "requeue_after"
+                if controller.resync and claim.objects[0] != []:
+                    resync = controller.resync * random.uniform(1, 1.1)
+                if ledger.replies:
+                    self._failures.wrote(claim)
+        except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
+            if not (isinstance(error, Incomplete) and ledger.awaited_views):
+                verdict, priority = "failed", FRESH
+                ledger.delay = min(ledger.delay, _backoff(claim.failures, error))
+                if isinstance(error, ApiError) and error.reason == "Conflict":
+                    result = "requeue"  # the cache was a moment behind
+                else:
+                    result = "error"
+                    self._failures.report(claim, error, outage=_is_outage(error))
+        if result:
+            waited = claim.waited_ms / 1000 + started - claim.claimed_at
+            metrics.observe(result, waited, time.monotonic() - started)
+        return Outcome(
+            key.stored,
+            claim.token,
+            verdict,
+            priority,
+            NO_DELAY if ledger.delay == math.inf else math.ceil(ledger.delay * 1000),
+            math.ceil(resync * 1000),
+            ledger.replies,
+            ledger.awaited_views,
+        )
+
+    def _settle_doubts(self, controller: Controller[Any], claim: Claim, ledger: Ledger) -> None:
+        """Whether or not a write landed, the cache shows the truth once it reaches a live read."""
+        cluster = self._clusters[claim.key.cluster]
+        sources = {
+            scoped(cluster.name, str(view.source)): view.source
+            for view in controller.views.values()
+        }
+        for write in map(bytes.decode, claim.doubts):
+            watch, _, name = write.partition("\n")
+            version = ""
+            try:
+                if source := sources.get(watch):
+                    live = cluster.get(cluster.discovery.find(source.api, source.kind).item(name))
+                    version = msgspec.json.decode(live, type=Head).metadata.resource_version
+            except ApiError as error:
+                if error.code != 404:
+                    raise
+            ledger.replies[write] = version
+        ledger.delay = 0
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, ApiError):
+        return error.code in (401, 403, 429) or error.code >= 500 or error.reason == "NotServed"
+    return isinstance(error, ClusterUnavailable | RedisUnavailable)
+
+
+def _backoff(earlier_failures: int, error: BaseException) -> float:
+    longest = _LONGEST_OUTAGE_BACKOFF if _is_outage(error) else _LONGEST_BACKOFF
+    delay: float = min(longest, _FIRST_BACKOFF * 2 ** min(earlier_failures, 20))
+    if isinstance(error, ApiError) and error.retry_after:
+        return max(delay, error.retry_after * random.uniform(1, 1.2))
+    return delay

@@ -1,0 +1,158 @@
+"""The threads that run passes. No cluster or controller may occupy all of them."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kubeshard.store.queue import Claim, Outcome
+
+# Passes this short cost less than a trip to Redis, so their keys are claimed ahead of time.
+_QUICK = 0.001
+_MOST_AHEAD = 256
+
+
+class PoolState(NamedTuple):
+    outcomes: list[Outcome]
+    room: int
+    full_clusters: list[str]
+    full_controllers: list[str]
+    busy: bool
+
+
+class Pool:
+    def __init__(
+        self,
+        size: int,
+        run_pass: Callable[[Claim], Outcome],
+        on_outcome: Callable[[], None],
+        on_thread_end: Callable[[], None],
+        *,
+        share_clusters: bool,
+        share_controllers: bool,
+    ) -> None:
+        self._size = size
+        self._run_pass = run_pass
+        self._on_outcome = on_outcome
+        self._on_thread_end = on_thread_end
+        share = max(1, size - max(1, size // 4))
+        self._per_cluster = share if share_clusters else size
+        self._per_controller = share if share_controllers else size
+        self._lock = threading.Lock()
+        self._work = threading.Condition(self._lock)
+        self._unstarted: deque[Claim] = deque()
+        self._started: dict[Claim, float] = {}
+        self._written_off: set[Claim] = set()
+        self._clusters: Counter[str] = Counter()
+        self._controllers: Counter[str] = Counter()
+        self._outcomes: list[Outcome] = []
+        self._quick = 0
+        self._closed = False
+
+    def start(self) -> None:
+        for _ in range(self._size):
+            self._add_thread()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._work.notify_all()
+
+    def submit(self, claims: list[Claim]) -> None:
+        if claims:
+            with self._lock:
+                self._unstarted += claims
+                self._work.notify()
+
+    def collect(self) -> PoolState:
+        """The outcomes since the last call, and what may be claimed now."""
+        with self._lock:
+            outcomes, self._outcomes = self._outcomes, []
+            ahead, self._quick = min(_MOST_AHEAD, 2 * self._quick), 0
+            clusters, controllers = dict(self._clusters), dict(self._controllers)
+            occupied = len(self._started) - len(self._written_off)
+            for claim in self._unstarted:
+                cluster, controller, _ = claim.key
+                clusters[cluster] = clusters.get(cluster, 0) + 1
+                controllers[controller] = controllers.get(controller, 0) + 1
+                # One that waits for its own lane's threads takes no room from other lanes.
+                occupied += (
+                    clusters[cluster] <= self._per_cluster + ahead
+                    and controllers[controller] <= self._per_controller + ahead
+                )
+            return PoolState(
+                outcomes,
+                max(0, self._size + ahead - occupied),
+                [name for name, held in clusters.items() if held >= self._per_cluster + ahead],
+                [
+                    name
+                    for name, held in controllers.items()
+                    if held >= self._per_controller + ahead
+                ],
+                bool(self._started or self._unstarted),
+            )
+
+    def is_lopsided(self) -> bool:
+        """Whether a claim may have filled the pool with keys that cannot all start."""
+        return bool(self._unstarted) and min(self._per_cluster, self._per_controller) < self._size
+
+    def withdraw(self, claimed_before: float) -> list[Claim]:
+        with self._lock:
+            stale = []
+            while self._unstarted and self._unstarted[0].claimed_at <= claimed_before:
+                stale.append(self._unstarted.popleft())
+            return stale
+
+    def running_for(self, seconds: float) -> list[Claim]:
+        with self._lock:
+            latest = time.monotonic() - seconds
+            return [claim for claim, started in self._started.items() if started <= latest]
+
+    def write_off(self, claim: Claim) -> bool:
+        """Replaces the thread of a hung pass. False if that has been done, or it has returned."""
+        with self._lock:
+            if claim in self._written_off or claim not in self._started:
+                return False
+            self._written_off.add(claim)
+            self._count(claim, -1)
+        self._add_thread()
+        return True
+
+    def _add_thread(self) -> None:
+        threading.Thread(target=self._serve, name="reconcile", daemon=True).start()
+
+    def _serve(self) -> None:
+        replaced = False
+        while not replaced and (claim := self._next()):
+            outcome = self._run_pass(claim)
+            with self._lock:
+                self._quick += time.monotonic() - self._started.pop(claim) < _QUICK
+                self._outcomes.append(outcome)
+                if replaced := claim in self._written_off:
+                    self._written_off.remove(claim)
+                else:
+                    self._count(claim, -1)
+            self._on_outcome()
+        self._on_thread_end()
+
+    def _next(self) -> Claim | None:
+        with self._lock:
+            while not self._closed:
+                for index, claim in enumerate(self._unstarted):
+                    if (
+                        self._clusters[claim.key.cluster] < self._per_cluster
+                        and self._controllers[claim.key.controller] < self._per_controller
+                    ):
+                        del self._unstarted[index]
+                        self._started[claim] = time.monotonic()
+                        self._count(claim, 1)
+                        if self._unstarted:  # each thread wakes the next, and only if needed
+                            self._work.notify()
+                        return claim
+                self._work.wait()
+        return None
+
+    def _count(self, claim: Claim, change: int) -> None:
+        self._clusters[claim.key.cluster] += change
+        self._controllers[claim.key.controller] += change

@@ -1,0 +1,63 @@
+"""The worker process: RQ jobs and bells name shards, the dispatcher claims, the pool reconciles."""
+
+from kubeshard.errors import RedisUnavailable, SetupError
+from kubeshard.process.service import Service
+from kubeshard.recorder import Recorder
+from kubeshard.settings import Settings
+from kubeshard.store.queue import KeyQueue
+from kubeshard_workers.dispatcher import Dispatcher
+from kubeshard_workers.event_sender import EventSender
+from kubeshard_workers.passes import Passes
+from kubeshard_workers.rq_worker import supervise
+
+_BELL_TIMEOUT = 2  # under the connection's own timeout
+_STUCK_AFTER_TIMEOUTS = 5
+
+
+class Worker(Service):
+    def __init__(self, settings: Settings, recorder: Recorder | None = None) -> None:
+        """`recorder` takes the Kubernetes Events, which by default are sent to the cluster."""
+        super().__init__(settings)
+        self._shards = settings.shards or tuple(range(settings.shard_count))
+        if max(self._shards) >= settings.shard_count:
+            raise SetupError(
+                f"there is no shard {max(self._shards)}: "
+                f"choose --shards from 0-{settings.shard_count - 1}"
+            )
+        self._queue = KeyQueue(
+            self.store,
+            self.clusters,
+            {each.name: [view.name for view in each.views.values()] for each in self.controllers},
+        )
+        self._events = EventSender(self.clusters, self.store, self.troubles)
+        passes = Passes(self, self._queue, recorder or self._events)
+        self._dispatcher = Dispatcher(self, self._queue, self._shards, passes.run)
+
+    def stop(self) -> None:
+        super().stop()
+        self._dispatcher.nudge()
+
+    def work(self) -> None:
+        rq = self.start_thread("rq", lambda: supervise(self, self._shards, self._dispatcher))
+        self.start_thread("bell", self._listen)
+        self._events.start(self.start_thread)
+        self._dispatcher.run()
+        self._events.flush()
+        rq.join(timeout=2)
+
+    def unhealthy(self) -> str | None:
+        # A thread cannot be killed, so only a restart frees its key.
+        limit = _STUCK_AFTER_TIMEOUTS * self.settings.pass_timeout
+        if stuck := self._dispatcher.pool.running_for(limit):
+            return f"the reconcile of {stuck[0].key} has hung for over {limit:g} s"
+        return super().unhealthy()
+
+    def _listen(self) -> None:
+        while not self.stopping.is_set():
+            try:
+                shard = self._queue.wait_for_bell(self._shards, _BELL_TIMEOUT)
+            except RedisUnavailable:  # the dispatcher reports it
+                self.stopping.wait(0.5)
+            else:
+                if shard is not None:
+                    self._dispatcher.signal(shard)
