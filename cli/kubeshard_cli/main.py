@@ -1,8 +1,11 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -48,18 +51,22 @@ def main() -> None:
 @options(*given.SERVICE, *given.PRODUCER)
 def producer(**values: Any) -> None:
     """Watch the clusters, and mark keys due in Redis."""
-    from kubeshard_producer.producer import Producer
+    with _uncollected():
+        from kubeshard_producer.producer import Producer
 
-    _serve(Producer(_settings(values)))
+        service = Producer(_settings(values))
+    _serve(service)
 
 
 @main.command()
 @options(*given.SERVICE, *given.WORKER, given.SHARDS)
 def worker(**values: Any) -> None:
     """Reconcile the keys that are due."""
-    from kubeshard_workers.worker import Worker
+    with _uncollected():
+        from kubeshard_workers.worker import Worker
 
-    _serve(Worker(_settings(values)))
+        service = Worker(_settings(values))
+    _serve(service)
 
 
 @main.command()
@@ -111,6 +118,15 @@ def _settings(values: dict[str, Any]) -> "Settings":
     settings = Settings(**{name: value for name, value in values.items() if value is not None})
     configure_logs(settings.log_level, settings.log_format)
     return settings
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What start-up builds lives for good, so the garbage collector need never walk it."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def _serve(service: "Service") -> None:

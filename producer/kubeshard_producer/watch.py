@@ -24,9 +24,10 @@ from kubeshard_producer.translate import Translator, WatchEvent, decode_events
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
 _SERVER_TIMEOUT = (300, 600)
-# A wake-up costs far more than an event, so a noisy stream is read in gulps. A lone change that
-# matters is never kept waiting by this unless noise came just before it.
-_GATHER_NOISE, _GATHER_BURST = 0.02, 0.005
+# A wake-up costs far more than an event, so a dense stream is read in gulps. A change on a quiet
+# stream is never kept waiting.
+_DENSE = 0.01
+_GATHER_NOISE, _GATHER_BURST = 0.025, 0.01
 
 
 class Watch(threading.Thread):
@@ -150,7 +151,8 @@ class Watch(threading.Thread):
         }
         path = f"{served.collection()}?{urlencode(query)}"
         self._stream = self._cluster.stream(path, accept=self._accept(""), timeout=self._silence)
-        opened_at, counter = time.monotonic(), EVENTS.labels(**self._labels)
+        opened_at = read_at = time.monotonic()
+        counter = EVENTS.labels(**self._labels)
         self.starting = False
         UP.labels(**self._labels).set(1)
         self._troubles.clear(self, **self._labels)
@@ -160,8 +162,11 @@ class Watch(threading.Thread):
                     events = decode_events(lines)
                     changed = self._ingest(events, path)
                     counter.inc(len(events))
-                    if not stream.has_more and (not changed or len(events) > 1):
-                        time.sleep(_GATHER_BURST if changed else _GATHER_NOISE)
+                    gather = _GATHER_BURST if changed else _GATHER_NOISE
+                    dense = len(events) > 1 or (not changed and time.monotonic() - read_at < _DENSE)
+                    if dense and not stream.has_more:
+                        time.sleep(gather)
+                    read_at = time.monotonic()
         except TimeoutError:
             # Bookmarks are not promised, so this may be a quiet resource as well as a dead link.
             self._lost_contact = True

@@ -8,14 +8,12 @@ from collections.abc import Callable, Sequence
 from kubeshard.errors import RedisUnavailable
 from kubeshard.process.logs import log
 from kubeshard.process.service import Service
-from kubeshard.store.queue import Claim, KeyQueue, Outcome
+from kubeshard.store.queue import SURVEY_EVERY, Claim, KeyQueue, Outcome
 from kubeshard_workers.metrics import HUNG
 from kubeshard_workers.pool import Pool
 
 _TICK = 1.0
 _RETRY_REDIS = 0.25
-# While a lane is at its limit, its shards' bells may go to a worker that cannot take them.
-_POLL_BACKLOG = 0.05
 _SHUTDOWN_GRACE = 25  # inside Kubernetes' 30 s
 
 
@@ -32,8 +30,8 @@ class Dispatcher:
         self._shards = shards
         self._attention = threading.Event()
         self._signals: deque[tuple[int, threading.Event | None]] = deque()
-        # The shards being drained, in the order of their turns, each with the jobs that wait.
-        self._draining: dict[int, list[threading.Event]] = {}
+        # The shards being drained, in the order of their turns, each with the job that waits.
+        self._draining: dict[int, threading.Event | None] = {}
         self._outcomes: list[Outcome] = []
         self._next_tick = 0.0
         self.pool = Pool(
@@ -69,28 +67,24 @@ class Dispatcher:
         """One exchange, and the wait for a reason for the next. False when nothing is held."""
         self._attention.clear()
         now = time.monotonic()
-        signalled = self._take_signals()
+        self._take_signals()
         renew: list[Claim] = []
         if ticking := now >= self._next_tick:
             renew = self.pool.running_for(0)
-            signalled |= dict.fromkeys(self._shards)
+            self._draining |= {shard: None for shard in self._shards if shard not in self._draining}
             self._write_off_hung()
         if ticking or not claiming:
             # Only running keys are renewed, so one that could not start goes to another worker.
             unstarted = self.pool.withdraw(now - _TICK if claiming else now)
             self._outcomes += [claim.hand_back() for claim in unstarted]
-        for shard in signalled:
-            self._draining.setdefault(shard, [])
         state = self.pool.collect()
         self._outcomes += state.outcomes
-        room = state.room if claiming else 0
         try:
             claims, drained, due_in = self._queue.exchange(
                 outcomes=self._outcomes,
                 renew=renew,
-                signalled=signalled,
-                backlogged=[shard for shard in self._draining if shard not in signalled],
-                room=room,
+                shards=self._draining,
+                room=state.room if claiming else 0,
                 full_clusters=state.full_clusters,
                 full_controllers=state.full_controllers,
             )
@@ -110,26 +104,21 @@ class Dispatcher:
         waits = [self._next_tick - time.monotonic()]
         if due_in is not None:
             waits.append(due_in)
-        if self._draining and claiming and (len(claims) < room or self.pool.is_lopsided()):
-            waits.append(_POLL_BACKLOG)
-        if not self._attention.wait(min(waits)) and min(waits) == due_in and not claims:
-            self._next_tick = 0  # a timer, or the end of a new epoch's wait: look everywhere
+        if self._draining:
+            waits.append(SURVEY_EVERY)
+        self._attention.wait(min(waits))
         return True
 
-    def _take_signals(self) -> dict[int, None]:
-        signalled: dict[int, None] = {}
+    def _take_signals(self) -> None:
         while self._signals:
-            shard, drained = self._signals.popleft()
-            signalled[shard] = None
-            if drained:
-                self._draining[shard] = [drained]  # a worker runs one job at a time
-        return signalled
+            shard, job = self._signals.popleft()
+            self._draining[shard] = job or self._draining.get(shard)
 
     def _take_turns(self, claims: list[Claim], drained: list[int]) -> None:
         for shard in dict.fromkeys(claim.shard for claim in claims):
             self._draining[shard] = self._draining.pop(shard)
         for shard in drained:
-            for job in self._draining.pop(shard):
+            if job := self._draining.pop(shard):
                 job.set()
 
     def _write_off_hung(self) -> None:

@@ -93,10 +93,6 @@ class Pool:
                 bool(self._started or self._unstarted),
             )
 
-    def is_lopsided(self) -> bool:
-        """Whether a claim may have filled the pool with keys that cannot all start."""
-        return bool(self._unstarted) and min(self._per_cluster, self._per_controller) < self._size
-
     def withdraw(self, claimed_before: float) -> list[Claim]:
         with self._lock:
             stale = []

@@ -131,7 +131,8 @@ class Endpoint:
     tls: ssl.SSLContext | None
     tls_name: str
     proxy: SplitResult | None
-    authorization: str
+    identity: str
+    """Header lines."""
     compress: bool
     renew_at: float
     _idle: deque[Connection] = field(default_factory=deque)
@@ -139,9 +140,7 @@ class Endpoint:
     def __post_init__(self) -> None:
         self.address = self.server.netloc.rpartition("@")[2]
         self.prefix = self.server.path.rstrip("/")
-        self.headers = f"Host: {self.address}\r\nUser-Agent: kubeshard\r\n"
-        if self.authorization:
-            self.headers += f"Authorization: {self.authorization}\r\n"
+        self.headers = f"Host: {self.address}\r\nUser-Agent: kubeshard\r\n{self.identity}"
 
     def take(self) -> Connection:
         with contextlib.suppress(IndexError):

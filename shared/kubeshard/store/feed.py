@@ -1,6 +1,7 @@
 """The producer's side of the store: holding watches and writing what they see."""
 
 import secrets
+import time
 from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 
 from kubeshard.errors import ClusterUnavailable
 from kubeshard.key import SEPARATOR, scoped
+from kubeshard.store.mirror import Mirror
 from kubeshard.store.scripts import Store
 from kubeshard.view import Entry, View
 
@@ -18,6 +20,7 @@ MOST_OBJECTS = 500
 Changes = dict[str, Sequence[Entry] | None]
 """Each object's entry in every view of the watch, or None if it is gone."""
 
+_CHECKPOINT_NOISE_EVERY = 1
 _pack = msgspec.msgpack.Encoder().encode
 
 
@@ -63,6 +66,9 @@ class Feed:
         self._lanes = [scoped(cluster, view.controller) for view in views]
         self._holder = {"watch": scoped(cluster, str(views[0].source)), "token": token}
         self._stamp = bytes(4)
+        self._mirror = Mirror()
+        self._read_only = not any(view.written for view in views)
+        self._advanced_at = 0.0
         self.position = ""
 
     def open(self, identity: str) -> bool:
@@ -79,11 +85,14 @@ class Feed:
                 f"cluster {self._cluster} is the same cluster as {detail.decode()} and is not "
                 "served twice. Remove one of them from KUBESHARD_CONTEXTS."
             )
+        if detail.decode() != self.position:
+            self._mirror = Mirror()
         self.position = detail.decode()
         return bool(answer == b"resume")
 
     def begin_listing(self) -> None:
         self._stamp = secrets.token_bytes(4)
+        self._mirror = Mirror()
         while self._advance("begin_listing", f"~{self._stamp.hex()}", views=self._names):
             pass
 
@@ -102,6 +111,12 @@ class Feed:
 
     def ingest(self, changes: Changes, version: str | None = None) -> int:
         """`version` is the new checkpoint; a listing has none. Returns how many views changed."""
+        if self._read_only:
+            news = {name: each for name, each in changes.items() if self._mirror.note(name, each)}
+            if version:
+                changes = news
+                if not news and time.monotonic() - self._advanced_at < _CHECKPOINT_NOISE_EVERY:
+                    return 0
         batches = []
         for index, view in enumerate(self._views if changes else ()):
             entries = [each and each[index] for each in changes.values()]
@@ -125,8 +140,12 @@ class Feed:
 
     def _advance(self, script: str, position: str | None, **args: object) -> Any:
         answer = self._run(script, next_position=position, **args)
-        self.position = position or self.position
+        self.position, self._advanced_at = position or self.position, time.monotonic()
         return answer
 
     def _run(self, script: str, **args: object) -> Any:
-        return self._store.run(script, position=self.position, **self._holder, **args)
+        try:
+            return self._store.run(script, position=self.position, **self._holder, **args)
+        except Exception:
+            self._mirror = Mirror()  # it has noted what may never have arrived
+            raise

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,8 @@ from kubeshard.store.scripts import PREFIX, Store
 FRESH, BACKGROUND = b"0", b"1"
 INCOMPLETE, NOT_SENT = 0, 1
 NO_DELAY = -1
+SURVEY_EVERY = 0.05
+"""How often a worker with no room looks at what it leaves waiting."""
 
 _BACKGROUND_FIRST_EVERY = 8
 
@@ -66,14 +68,14 @@ class KeyQueue:
         self._controllers = controllers
         self._worker = secrets.token_hex(6)
         self._turn = 0
+        self._surveyed_at = 0.0
 
     def exchange(
         self,
         *,
         outcomes: Sequence[Outcome] = (),
         renew: Iterable[Claim] = (),
-        signalled: Collection[int] = (),
-        backlogged: Collection[int] = (),
+        shards: Iterable[int] = (),
         room: int = 0,
         full_clusters: Iterable[str] = (),
         full_controllers: Iterable[str] = (),
@@ -82,13 +84,15 @@ class KeyQueue:
         self._turn += 1
         token = f"{self._worker}/{self._turn}"
         sent_at = time.monotonic()
+        if survey := sent_at - self._surveyed_at >= SURVEY_EVERY:
+            self._surveyed_at = sent_at
         claims, drained, wait = self._store.run(
             "exchange",
             token=token,
             outcomes=outcomes,
             renew=[(claim.key.stored, claim.token) for claim in renew],
-            shards=[*signalled, *backlogged],
-            signalled=len(signalled),
+            shards=list(shards),
+            survey=survey,
             room=room,
             clusters=self._clusters | dict.fromkeys(full_clusters, False),
             controllers=self._controllers,

@@ -68,7 +68,7 @@ def _through_sentinel(url: str, options: dict[str, Any]) -> redis.Redis:
     password = primary.pop("sentinel_password", None)
     tls = {name: value for name, value in primary.items() if name.startswith("ssl")}
     sentinels = [_parse(f"redis://{host}") for host in hosts.split(",")]
-    client: redis.Redis = redis.Sentinel(  # type: ignore[no-untyped-call]
+    client: redis.Redis = redis.Sentinel(
         [(each["host"], each.get("port", _SENTINEL_PORT)) for each in sentinels],
         sentinel_kwargs={**options, **tls, "password": password},
     ).master_for(service, **options | primary)

@@ -16,11 +16,9 @@ else
       if room > 0 and looks_left > 0 then claim_from(priority, shard) end
     end
   end
-  -- With the worker full again, only the shards that it has just been told of need a look.
-  for i, shard in ipairs(args.shards) do
-    if room > 0 or i <= args.signalled then
-      local backlog = backlog_of(shard)
-      if backlog == 0 then drained[#drained + 1] = shard else offer_jobs(shard, backlog) end
+  if room > 0 or args.survey then
+    for _, shard in ipairs(args.shards) do
+      if not survey(shard) then drained[#drained + 1] = shard end
     end
   end
   local timer = call('ZRANGE', TIMERS, 0, 0, 'WITHSCORES')[2]

@@ -1,7 +1,7 @@
 -- Leasing due keys to a worker, together with the objects that their passes will read.
 local INCOMPLETE, NOT_SENT = 0, 1
 local MOST_PER_KEY = 256 -- larger sets are read outside Lua, and only if the pass asks
-local WARM_FOR = 5000
+local WARM_FOR, HELP_AFTER = 5000, 50
 
 local claims, room, objects_left, looks_left = {}, args.room, 8192, 2 * STEP
 
@@ -94,13 +94,17 @@ local function claim_from(priority, shard)
   end
 end
 
--- How many keys wait in the shard's first lane that this worker serves.
-local function backlog_of(shard)
+-- False if the shard holds nothing for this worker. Keys that are kept waiting draw other workers.
+local function survey(shard)
   for _, priority in ipairs({ FRESH, BACKGROUND }) do
     for _, lane in ipairs(call('ZRANGE', lane_set(priority, shard), 0, -1)) do
-      local count = served(lane) and call('ZCARD', due_set(priority, shard, lane)) or 0
-      if count > 0 then return count end
+      local due = served(lane) and due_set(priority, shard, lane)
+      local since = due and call('ZRANGE', due, 0, 0, 'WITHSCORES')[2]
+      if since then
+        if now - since >= HELP_AFTER then offer_jobs(shard, call('ZCARD', due)) end
+        return true
+      end
     end
   end
-  return 0
+  return false
 end

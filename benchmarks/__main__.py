@@ -1,0 +1,53 @@
+"""`make bench`. Exits with 1 if a target is missed."""
+
+import sys
+from contextlib import contextmanager
+
+import click
+
+from benchmarks import elasticquota, podgroup, throughput
+from benchmarks.report import Report
+from benchmarks.world import World
+from kubeshard_cli.sandbox.sandbox import Sandbox
+
+PARTS = ("podgroup", "noop", "quota", "large", "writes", "namespaces")
+
+
+@contextmanager
+def fresh_world():
+    with Sandbox() as sandbox:
+        yield World(sandbox)
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--groups", default=1000, help="Groups of 20 pods; other sizes follow from it.")
+def main(parts, groups):
+    """Runs the named parts, or all."""
+    parts, report = set(parts or PARTS), Report()
+    if parts & {"podgroup", "noop", "quota", "large"}:
+        with fresh_world() as world:
+            click.echo(f"Creating {groups * podgroup.GROUP_SIZE:,} running pods ...", err=True)
+            world.add_namespace(podgroup.NAMESPACE)
+            world.add_groups(podgroup.NAMESPACE, range(groups), podgroup.GROUP_SIZE)
+            if "podgroup" in parts:
+                podgroup.beside_peers(world, report, groups)
+            if "noop" in parts:
+                throughput.no_op(world, report, groups)
+            if "quota" in parts:
+                elasticquota.one_namespace(world, report, groups)
+            if "large" in parts:
+                click.echo("Creating four times as many again ...", err=True)
+                world.add_groups(podgroup.NAMESPACE, range(groups, 5 * groups), podgroup.GROUP_SIZE)
+                podgroup.at_scale(world, report, 5 * groups)
+    if "writes" in parts:
+        with fresh_world() as world:
+            throughput.status_writes(world, report, 5 * groups)
+    if "namespaces" in parts:
+        with fresh_world() as world:
+            elasticquota.many_namespaces(world, report, 2 * groups)
+    click.echo(report)
+    sys.exit(bool(report.missed))
+
+
+main()

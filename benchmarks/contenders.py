@@ -1,0 +1,94 @@
+"""Starts each contender, and measures the processes that it consists of."""
+
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from kubeshard.store.scripts import LEASE
+
+
+class Running:
+    def __init__(self, children, started_at):
+        self.children = children
+        self.started_at = started_at
+        self._processes = [psutil.Process(child.process.pid) for child in children]
+
+    def megabytes(self):
+        return sum(process.memory_info().rss for process in self._processes) / 1e6
+
+    def cpu_seconds(self):
+        # Each process's own CPU clock: /proc counts in steps of 10 ms.
+        return sum(time.clock_gettime((~process.pid << 3) | 2) for process in self._processes)
+
+    def wait_until_idle(self):
+        busy = True
+        while busy:
+            before = self.cpu_seconds()
+            time.sleep(0.25)
+            busy = self.cpu_seconds() - before > 0.0125
+
+
+@contextmanager
+def _running(start):
+    started_at = time.perf_counter()
+    children = start()
+    try:
+        yield Running(children, started_at)
+        assert all(child.running for child in children), [child.output() for child in children]
+    finally:
+        for child in children:
+            child.kill()
+
+
+@contextmanager
+def kubeshard(world, controllers="podgroup", roles=("producer", "worker")):
+    """Default settings, on an empty Redis that has been up for longer than a lease."""
+    redis = world.sandbox.redis(prepared=False)
+    time.sleep(LEASE + 1)
+
+    def launch(role):
+        return world.sandbox.kubeshard(
+            role, controllers=controllers, kubeconfig=world.server.kubeconfig, redis_url=redis.url
+        )
+
+    with _running(lambda: [*map(launch, roles), redis.child]) as running:
+        running.redis, running.launch = redis, launch
+        yield running
+
+
+def kopf(world):
+    operator = Path(__file__).with_name("peers") / "kopf_podgroups.py"
+    command = (sys.executable, "-m", "kopf", "run", "--standalone", "--all-namespaces", "--quiet")
+    return _running(
+        lambda: [
+            world.sandbox.start("kopf", *command, operator, kubeconfig=world.server.kubeconfig)
+        ]
+    )
+
+
+@contextmanager
+def go_quota_controller(world, namespace, pods):
+    """kube-controller-manager with only `resourcequota`, once it has counted every pod."""
+    quotas = f"/api/v1/namespaces/{namespace}/resourcequotas"
+    hard = {"pods": "1M", "requests.cpu": "1M"}
+    world.call("POST", quotas, {"metadata": {"name": "all"}, "spec": {"hard": hard}})
+    command = (
+        world.sandbox.programs / "kube-controller-manager",
+        f"--kubeconfig={world.server.kubeconfig}",
+        "--controllers=resourcequota",
+        "--leader-elect=false",
+        "--secure-port=0",
+        "--kube-api-qps=100000",
+        "--kube-api-burst=100000",
+    )
+    counted = (str(pods), f"{pods // 1000}k")
+    with (
+        world.watching(quotas) as observer,
+        _running(lambda: [world.sandbox.start("go", *command)]) as running,
+    ):
+        running.ready_at = observer.until(1, lambda s: s.get("used", {}).get("pods") in counted)
+        yield running
+    world.call("DELETE", f"{quotas}/all")

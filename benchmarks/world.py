@@ -1,0 +1,117 @@
+"""The objects that the benchmarks run on, and a watch that sees statuses arrive."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+
+import msgspec
+
+from kubeshard.kube.cluster import JSON
+from kubeshard.loading import crds_of
+
+LABEL = "scheduling.x-k8s.io/pod-group"
+SCHEDULING = "/apis/scheduling.x-k8s.io/v1alpha1"
+
+
+def in_parallel(function, items, threads=8):
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, items))
+
+
+def pod(name, group, variant=0):
+    """About 2.5 kB once the server has added its defaults, status and managed fields."""
+    labels = {"app": "trainer", "tier": "batch", LABEL: group}
+    container = {
+        "name": "main",
+        "image": "example.com/trainer:1.4.2",
+        "args": ["--epochs=90", "--batch-size=256"],
+        "env": [{"name": f"SETTING_{i}", "value": f"value-{i}"} for i in range(6)],
+        "resources": {"requests": {"cpu": f"{100 + variant}m", "memory": "128Mi"}},
+    }
+    return {"metadata": {"name": name, "labels": labels}, "spec": {"containers": [container]}}
+
+
+class World:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.server = sandbox.api_server()
+        self.server.install_crds(crds_of(["podgroup", "elasticquota"]))
+        self.call = self.server.call
+
+    def add_namespace(self, name):
+        self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+
+    def add_pod(self, namespace, body, phase=None):
+        self.call("POST", f"/api/v1/namespaces/{namespace}/pods", body)
+        if phase:
+            self.server.set_pod_phase(namespace, body["metadata"]["name"], phase)
+
+    def add(self, kind, namespace, name, spec):
+        body = {
+            "apiVersion": SCHEDULING.removeprefix("/apis/"),
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        }
+        self.call("POST", f"{SCHEDULING}/namespaces/{namespace}/{kind.lower()}s", body)
+
+    def add_groups(self, namespace, numbers, size, phase="Running"):
+        in_parallel(
+            lambda n: self.add("PodGroup", namespace, f"g{n}", {"minMember": size}), numbers
+        )
+        in_parallel(
+            lambda job: self.add_pod(
+                namespace, pod(f"g{job[0]}-{job[1]}", f"g{job[0]}", job[0] % 50), phase
+            ),
+            [(number, index) for number in numbers for index in range(size)],
+        )
+
+    def clear_statuses(self, plural):
+        def clear(item):
+            where = "{namespace}/{plural}/{name}".format(**item["metadata"], plural=plural)
+            self.call("PATCH", f"{SCHEDULING}/namespaces/{where}/status", {"status": None})
+
+        in_parallel(clear, self.call("GET", f"{SCHEDULING}/{plural}")["items"])
+
+    @contextmanager
+    def watching(self, collection):
+        version = self.call("GET", f"{collection}?limit=1")["metadata"]["resourceVersion"]
+        path = f"{collection}?watch=true&resourceVersion={version}"
+        with closing(self.server.cluster.stream(path, accept=JSON, timeout=60)) as stream:
+            yield Observer(stream)
+
+
+class _Name(msgspec.Struct):
+    name: str
+    namespace: str
+
+
+class _Object(msgspec.Struct):
+    metadata: _Name
+    status: dict = {}
+
+
+class _Event(msgspec.Struct):
+    object: _Object
+
+
+class Observer:
+    def __init__(self, stream):
+        self._stream = stream
+        self._decode = msgspec.json.Decoder(_Event).decode_lines
+        self.first_seen_at = None
+
+    def until(self, count, is_right):
+        """The time at which `count` objects have a status for which `is_right` holds."""
+        right = set()
+        self.first_seen_at = None
+        while len(right) < count:
+            lines = self._stream.read_lines(120)
+            assert lines, "the observer's watch has ended"
+            self.first_seen_at = self.first_seen_at or time.perf_counter()
+            for event in self._decode(lines):
+                name = event.object.metadata.namespace, event.object.metadata.name
+                (right.add if is_right(event.object.status) else right.discard)(name)
+            if count - len(right) > 50:
+                time.sleep(0.01)  # it shares the cores with what it measures
+        return time.perf_counter()

@@ -1,0 +1,137 @@
+"""The kubeconfig format, and kubectl's rule for merging files: the first to set a value wins."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+
+from kubeshard.errors import SetupError
+
+
+class Server(msgspec.Struct, rename="kebab", kw_only=True):
+    server: str
+    certificate_authority: str = ""
+    certificate_authority_data: str = ""
+    insecure_skip_tls_verify: bool = False
+    tls_server_name: str = ""
+    proxy_url: str = ""
+    disable_compression: bool = False
+    extensions: list[dict[str, Any]] = []
+
+
+class Variable(msgspec.Struct):
+    name: str
+    value: str = ""
+
+
+class Plugin(msgspec.Struct, rename="camel"):
+    command: str
+    api_version: str
+    args: list[str] = []
+    env: list[Variable] = []
+    provide_cluster_info: bool = False
+
+
+class Provider(msgspec.Struct):
+    name: str
+    config: dict[str, str] = {}
+
+
+class User(msgspec.Struct, rename="kebab", kw_only=True):
+    token: str = ""
+    token_file: str = msgspec.field(name="tokenFile", default="")
+    client_certificate: str = ""
+    client_certificate_data: str = ""
+    client_key: str = ""
+    client_key_data: str = ""
+    username: str = ""
+    password: str = ""
+    act_as: str = msgspec.field(name="as", default="")
+    as_uid: str = ""
+    as_groups: list[str] = []
+    as_user_extra: dict[str, list[str]] = {}
+    exec: Plugin | None = None
+    auth_provider: Provider | None = None
+
+
+class _Context(msgspec.Struct):
+    cluster: str
+    user: str = ""
+
+
+S = TypeVar("S", bound=msgspec.Struct)
+_PATHS = ("certificate_authority", "client_certificate", "client_key", "token_file")
+# Every scalar stays text, so that a context named `no` or `1.10` keeps its name.
+_Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+class Kubeconfig:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._paths = paths
+        self._entries: dict[tuple[str, str], tuple[object, Path]] = {}
+        self.current_context = ""
+        for path in paths:
+            config = _read(path)
+            self.current_context = self.current_context or str(config.get("current-context", ""))
+            try:
+                for kind in ("cluster", "context", "user"):
+                    for item in config.get(f"{kind}s", ()):
+                        entry = item.get(kind, {}), path.absolute().parent
+                        self._entries.setdefault((kind, item["name"]), entry)
+            except (AttributeError, KeyError, TypeError):
+                raise _unreadable(path, f"its {kind}s are not a list of named entries") from None
+
+    def __str__(self) -> str:
+        return f"kubeconfig {os.pathsep.join(map(str, self._paths))}"
+
+    def context_names(self) -> list[str]:
+        return [name for kind, name in self._entries if kind == "context"]
+
+    def context(self, name: str) -> tuple[Server, User]:
+        """Only what this context uses has to be valid. Raises ValueError."""
+        context = self._entry("context", name, _Context)
+        user = self._entry("user", context.user, User) if context.user else User()
+        return self._entry("cluster", context.cluster, Server), user
+
+    def _entry(self, kind: str, name: str, shape: type[S]) -> S:
+        if (kind, name) not in self._entries:
+            raise ValueError(f"{kind} {name} is not defined")
+        fields, folder = self._entries[kind, name]
+        try:
+            entry = msgspec.convert(fields, shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"{kind} {name}: {error}") from None
+        for field in _PATHS:
+            if path := getattr(entry, field, ""):
+                setattr(entry, field, str(folder / path))
+        if isinstance(entry, User) and entry.exec and os.sep in entry.exec.command:
+            entry.exec.command = str(folder / entry.exec.command)
+        return entry
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        config = _without_nulls(yaml.load(path.read_bytes(), _Loader) or {})
+    except OSError as error:
+        raise _unreadable(path, str(error.strerror)) from None
+    except yaml.YAMLError as error:
+        # The parser's own message quotes the line, which may hold a token.
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise _unreadable(path, f"it is not valid YAML{where}") from None
+    if not isinstance(config, dict):
+        raise _unreadable(path, "it holds no clusters or contexts")
+    return config
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {k: _without_nulls(v) for k, v in value.items() if v not in ("", "null", "~")}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _unreadable(path: Path, cause: str) -> SetupError:
+    return SetupError(f"cannot read kubeconfig {path} ({cause}): correct it or set KUBECONFIG.")
