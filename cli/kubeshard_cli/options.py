@@ -1,5 +1,6 @@
 """Every setting, as a flag and as a variable. The defaults are those of `Settings`."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,7 +12,18 @@ Option = Callable[[Any], Any]
 
 MOST_SHARDS = 256
 PORT = click.IntRange(1, 65535)
-_SECONDS = click.FloatRange(0, 86400, min_open=True)
+
+
+class _Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(seconds := super().convert(value, param, ctx)):
+            self.fail("it is not a number of seconds", param, ctx)
+        return seconds
+
+
+_SECONDS = _Seconds(0, 86400, min_open=True)
 
 
 def setting(flag: str, help: str, **details: Any) -> Option:

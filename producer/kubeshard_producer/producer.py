@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from kubeshard.errors import RedisUnavailable
-from kubeshard.key import scoped
+from kubeshard.errors import KubeshardError, RedisUnavailable
+from kubeshard.key import SEPARATOR, scoped
 from kubeshard.kube.cluster import Cluster
 from kubeshard.process.service import Service
 from kubeshard.settings import Settings
@@ -27,7 +27,13 @@ class Producer(Service):
             for cluster in self.clusters.values()
             for source, views in by_source.items()
         }
-        self._leases = WatchLeases(self.store, list(self._wanted))
+        self._leases = WatchLeases(
+            self.store,
+            {
+                name: [scoped(cluster.name, view.name) for view in views]
+                for name, (cluster, views) in self._wanted.items()
+            },
+        )
         self._running: dict[tuple[str, str], Watch] = {}
 
     def work(self) -> None:
@@ -36,6 +42,7 @@ class Producer(Service):
             while not self.stopping.is_set():
                 try:
                     self._hold(self._leases.renew())
+                    self._report_unfed()
                     self.pulse()
                 except RedisUnavailable as outage:
                     self.pulse(outage)
@@ -54,6 +61,17 @@ class Producer(Service):
         # A watch that has reported its trouble counts: one bad cluster must not block a rollout.
         starting = [watch.name for watch in self._running.values() if watch.starting]
         return super().unready() or (f"listing {', '.join(starting)}" if starting else None)
+
+    def _report_unfed(self) -> None:
+        if not self._leases.unfed:
+            self.troubles.clear("unfed")
+            return
+        cluster, view = self._leases.unfed[0].split(SEPARATOR)
+        problem = KubeshardError(
+            f"the watch for {view} in {cluster} is held by a producer that does not feed it. "
+            "That ends with an upgrade; otherwise give all producers the same controllers."
+        )
+        self.troubles.report("unfed", problem)
 
     def _hold(self, tokens: dict[str, str]) -> None:
         running = {}

@@ -4,7 +4,6 @@ import shlex
 import time
 from collections.abc import Callable
 from importlib.resources import files
-from socket import create_connection
 from typing import Any
 
 import click
@@ -19,7 +18,7 @@ from kubeshard_cli.children import Child, interrupt_on_termination
 from kubeshard_cli.demo.story import EXAMPLES, NAMESPACE, STORY, Step
 from kubeshard_cli.sandbox.api_server import ApiServer
 from kubeshard_cli.sandbox.sandbox import Sandbox
-from kubeshard_cli.sandbox.waiting import free_port, wait_for, wait_until_serving
+from kubeshard_cli.sandbox.waiting import free_port, wait_for, wait_until_listening
 
 _CONTROLLERS = ("podgroup", "elasticquota")
 _SCHEDULING = f"/apis/scheduling.x-k8s.io/v1alpha1/namespaces/{NAMESPACE}"
@@ -61,9 +60,7 @@ def _start(sandbox: Sandbox) -> tuple[ApiServer, str, list[Child]]:
     ]
     manifests = [(files(__package__) / name).read_text() for name in EXAMPLES]
     server.kubectl("apply", "--filename=-", stdin="---\n".join(manifests))
-    wait_until_serving(
-        children[-1], "the dashboard", lambda: create_connection(("127.0.0.1", port)).close()
-    )
+    wait_until_listening(children[-1], "the dashboard", port)
     return server, f"http://127.0.0.1:{port}/", children
 
 

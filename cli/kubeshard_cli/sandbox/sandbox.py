@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from socket import create_connection
 from typing import Self
 
 from kubeshard.settings import Settings
 from kubeshard.store.scripts import Store
 from kubeshard_cli.children import KUBESHARD, Child, environment
 from kubeshard_cli.sandbox.api_server import ApiServer
+from kubeshard_cli.sandbox.etcd import Etcd
 from kubeshard_cli.sandbox.install import servers
 from kubeshard_cli.sandbox.redis_server import RedisServer
-from kubeshard_cli.sandbox.waiting import free_port, wait_until_serving
 
 
 class Sandbox(ExitStack):
@@ -24,29 +23,14 @@ class Sandbox(ExitStack):
         return self
 
     @cached_property
-    def etcd(self) -> str:
-        """Its address. It starts at first use, and all API servers share it."""
-        port = free_port()
-        client, peer = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{free_port()}"
-        child = self.start(
-            "etcd",
-            self.programs / "etcd",
-            f"--data-dir={self.folder / 'etcd'}",
-            f"--listen-client-urls={client}",
-            f"--advertise-client-urls={client}",
-            f"--listen-peer-urls={peer}",
-            f"--initial-advertise-peer-urls={peer}",
-            f"--initial-cluster=default={peer}",
-            "--unsafe-no-fsync",
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
-            f"--quota-backend-bytes={8 << 30}",
-        )
-        wait_until_serving(child, "etcd", lambda: create_connection(("127.0.0.1", port)).close())
-        return client
+    def etcd(self) -> Etcd:
+        """It starts at first use, and all API servers share it."""
+        etcd = Etcd(self._subfolder("etcd"))
+        self.callback(etcd.stop)
+        return etcd
 
     def api_server(self, name: str = "sandbox", flags: Sequence[str] = ()) -> ApiServer:
-        server = ApiServer(name, self._subfolder("cluster"), self.etcd, flags)
+        server = ApiServer(name, self._subfolder("cluster"), self.etcd.url, flags)
         self.callback(server.stop)
         return server
 

@@ -40,6 +40,10 @@ def wait_until_serving(child: Child, name: str, probe: Callable[[], object]) -> 
     wait_for(serving, f"{name} to start", timeout=90)
 
 
+def wait_until_listening(child: Child, name: str, port: int) -> None:
+    wait_until_serving(child, name, lambda: socket.create_connection(("127.0.0.1", port)).close())
+
+
 def free_port() -> int:
     while True:
         with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -27,13 +27,17 @@ _pack = msgspec.msgpack.Encoder().encode
 class WatchLeases:
     """A producer's membership. Producers that want the same watches split them evenly."""
 
-    def __init__(self, store: Store, watches: Sequence[str]) -> None:
+    def __init__(self, store: Store, watches: Mapping[str, Sequence[str]]) -> None:
+        """`watches` gives the views that each is to feed."""
         self._store = store
         self._watches = sorted(watches)
+        self._views = [sorted(watches[watch]) for watch in self._watches]
         self._clusters = sorted({watch.partition(SEPARATOR)[0] for watch in watches})
-        group = blake2b(repr(self._watches).encode(), digest_size=4).hexdigest()
+        group = blake2b(repr(self._views).encode(), digest_size=4).hexdigest()
         self._producer = f"{group}.{secrets.token_hex(6)}"
         self._beat = 0
+        self.unfed: list[str] = []
+        """Views whose watch is held by a producer with other controllers."""
         self.is_first = False
         """True in one producer at a time, which reports for the whole installation."""
 
@@ -41,14 +45,15 @@ class WatchLeases:
         """The watches held now, with their tokens. A new token means a new start."""
         self._beat += 1
         self.is_first = False
-        held, first = self._store.run(
+        held, unfed, first = self._store.run(
             "share_watches",
             producer=self._producer,
             beat=self._beat,
             watches=self._watches,
+            views=self._views,
             clusters=self._clusters,
         )
-        self.is_first = bool(first)
+        self.unfed, self.is_first = [view.decode() for view in unfed], bool(first)
         return {watch.decode(): token.decode() for watch, token in held}
 
     def leave(self) -> None:

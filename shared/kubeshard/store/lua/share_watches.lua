@@ -1,6 +1,6 @@
 -- uses: epoch marks expectations cache
 -- A producer's heartbeat: renews its lease, takes its share of the watches, and clears up.
--- A producer is named 'group.id', where producers of one group want the same watches.
+-- A producer is named 'group.id', where producers of one group want the same views.
 local WANTED = P .. 'wanted' -- watch -> when a producer last wanted it
 local CLUSTERS_SEEN = P .. 'clusters_seen'
 local ABANDONED_AFTER = 600000
@@ -17,8 +17,8 @@ for _, producer in ipairs(call('ZRANGE', PRODUCERS, 0, -1)) do
   if producer < first then first = producer end
 end
 
-local share, mine, free, held = math.ceil(#args.watches / peers), {}, {}, 0
-for _, watch in ipairs(args.watches) do
+local share, mine, free, unfed, held = math.ceil(#args.watches / peers), {}, {}, {}, 0
+for i, watch in ipairs(args.watches) do
   call('ZADD', WANTED, now, watch)
   local token = call('HGET', FEEDERS, watch)
   local holder = token and string.match(token, '^[^/]*')
@@ -29,6 +29,10 @@ for _, watch in ipairs(args.watches) do
     call('HDEL', FEEDERS, watch)
   elseif not alive[holder] then
     free[#free + 1] = watch
+  elseif string.match(holder, '^[^.]*') ~= group and call('EXISTS', views_set(watch)) == 1 then
+    for _, view in ipairs(args.views[i]) do
+      if call('SISMEMBER', views_set(watch), view) == 0 then unfed[#unfed + 1] = view end
+    end
   end
 end
 for i = 1, math.min(#free, share - held) do
@@ -58,4 +62,4 @@ if view then
   end
 end
 signal()
-return { mine, first == args.producer and 1 or 0 }
+return { mine, unfed, first == args.producer and 1 or 0 }

@@ -1,0 +1,72 @@
+"""One API server for the whole run; a Redis, a namespace and processes of its own for each test."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from kubeshard.loading import crds_of
+from kubeshard_cli.sandbox.sandbox import Sandbox
+from tests.support.installation import Installation
+from tests.support.objects import WIDGET_CRD, Namespace
+from tests.support.proxy import Proxy
+from tests.support.servers import audited_server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--upstream", type=Path, help="A folder with the originals' CRDs and samples.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "test_upstream.py" and not config.getoption("upstream"):
+        return True
+    return None
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Sandbox() as sandbox:
+        server = audited_server(sandbox, "main")
+        server.install_crds(crds_of(None) + "---\n" + WIDGET_CRD)
+        yield server
+
+
+@pytest.fixture
+def sandbox():
+    with Sandbox() as own:
+        yield own
+
+
+@pytest.fixture
+def ns(cluster):
+    with Namespace(cluster) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def site(cluster):
+    with Installation(cluster) as installation:
+        yield installation
+
+
+@pytest.fixture
+def proxy(cluster):
+    with Proxy(cluster) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def scheduling(cluster):
+    """Both bundled controllers, left running for a module's tests."""
+    with Installation(cluster) as installation:
+        installation.start_all("podgroup,elasticquota", workers=2)
+        yield installation

@@ -1,0 +1,97 @@
+"""A loopback proxy in front of a real API server, which can hold back or lose its answers."""
+
+import asyncio
+import contextlib
+import re
+import ssl
+import threading
+
+from kubeshard_cli.sandbox.waiting import free_port
+
+
+class Proxy:
+    def __init__(self, server):
+        self.server = server
+        self.port = free_port()
+        self.refusing = False
+        self.lost = 0
+        self._hold = self._lose = None
+        self._connections = []
+
+    def __enter__(self):
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever)
+        self._thread.start()
+        # It shows the server's own certificate, so that it can read the request lines.
+        front = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        front.load_cert_chain(*(self.server.folder / f"apiserver.{e}" for e in ("crt", "key")))
+        self._listener = self._run(
+            asyncio.start_server(self._relay, "127.0.0.1", self.port, ssl=front)
+        )
+        return self
+
+    def __exit__(self, *_):
+        async def close():
+            self._listener.close()
+            tasks = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+        self._run(close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def hold(self, request):
+        """Answers to matching request lines wait until `release`."""
+        self._hold = request
+
+    def release(self):
+        self._hold = None
+
+    def lose_next_answer(self, request):
+        self._lose = request
+
+    def silence_open_connections(self):
+        for connection in self._connections:
+            connection["silent"] = True
+
+    def cut_open_connections(self):
+        for connection in self._connections:
+            self._loop.call_soon_threadsafe(connection["client"].transport.abort)
+
+    def _run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _relay(self, from_client, to_client):
+        state = {"request": "", "silent": False, "client": to_client}
+        self._connections.append(state)
+        with contextlib.ExitStack() as stack, contextlib.suppress(OSError, asyncio.CancelledError):
+            stack.callback(to_client.transport.abort)
+            if self.refusing:
+                return
+            back = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            back.load_verify_locations(self.server.folder / "apiserver.crt")
+            from_server, to_server = await asyncio.open_connection(
+                "127.0.0.1", self.server.port, ssl=back
+            )
+            stack.callback(to_server.transport.abort)
+            answers = asyncio.create_task(self._answers(from_server, to_client, state))
+            stack.callback(answers.cancel)
+            while data := await from_client.read(65536):
+                if re.match(rb"[A-Z]+ /", data):
+                    state["request"] = data.partition(b"\r\n")[0].decode()
+                to_server.write(data)
+
+    async def _answers(self, from_server, to_client, state):
+        with contextlib.suppress(OSError):
+            while data := await from_server.read(65536):
+                while state["silent"] or (self._hold and re.search(self._hold, state["request"])):
+                    await asyncio.sleep(0.01)
+                if self._lose and re.search(self._lose, state["request"]):
+                    self._lose = None
+                    self.lost += 1
+                    break
+                to_client.write(data)
+        to_client.transport.abort()

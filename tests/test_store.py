@@ -1,0 +1,301 @@
+"""The scripts, driven directly on a real Redis."""
+
+import time
+
+import msgspec
+import pytest
+from rq import Queue
+
+from kubeshard import Controller, Fields, Key, Resource, by_label
+from kubeshard.errors import Fenced
+from kubeshard.key import scoped
+from kubeshard.resource import Head
+from kubeshard.store.feed import Feed, WatchLeases
+from kubeshard.store.queue import BACKGROUND, FRESH, INCOMPLETE, NO_DELAY, KeyQueue, Outcome, wake
+from kubeshard.store.scripts import LEASE, PREFIX, Store
+from kubeshard_cli.sandbox.waiting import wait_for
+from kubeshard_workers import jobs
+
+
+class Spec(Fields):
+    size: int = 0
+
+
+class Thing(Resource, api="example.com/v1"):
+    spec: Spec
+
+
+class Part(Resource, api="example.com/v1"):
+    spec: Spec
+
+
+CONTROLLER = Controller("things", Thing, watches={Part: by_label("thing")})
+THINGS, PARTS = CONTROLLER.views.values()
+
+
+def changes(view, **objects):
+    """Each object as (size, thing), or None for a deleted one."""
+
+    def entries(name, size, thing=""):
+        body = {"metadata": {"name": name, "labels": {"thing": thing}}, "spec": {"size": size}}
+        raw = msgspec.json.encode(body)
+        return [view.entry(msgspec.json.decode(raw, type=Head), raw)]
+
+    return {name: given and entries(name, *given) for name, given in objects.items()}
+
+
+class Rig:
+    def __init__(self, url):
+        self.store = Store(url, 1)
+        self.store.check(unused=True)
+        self.queue = KeyQueue(self.store, ["c", "d"], {"things": [THINGS.name, PARTS.name]})
+        self.watches = [scoped("c", str(view.source)) for view in (THINGS, PARTS)]
+        self.leases = WatchLeases(self.store, dict.fromkeys(self.watches, ()))
+        self.things, self.parts = self.feeds(self.leases)
+
+    def feeds(self, leases):
+        tokens = leases.renew()
+        feeds = [
+            Feed(self.store, "c", [view], tokens[watch])
+            for view, watch in zip((THINGS, PARTS), self.watches, strict=True)
+        ]
+        for feed in feeds:
+            feed.open("uid")
+        return feeds
+
+    def list(self, feed, objects, version):
+        feed.begin_listing()
+        feed.ingest(objects)
+        feed.finish_listing(version)
+
+    def claim(self, room=5000):
+        return self.queue.exchange(shards=[0], room=room).claims
+
+    def finish(self, claim, replies=None, delay=NO_DELAY, views=()):
+        outcome = Outcome(
+            claim.key.stored, claim.token, "done", FRESH, delay, 0, replies or {}, views
+        )
+        self.queue.exchange(outcomes=[outcome])
+
+    def run(self, room=5000):
+        claims = self.claim(room)
+        for claim in claims:
+            self.finish(claim)
+        return sorted(claim.key.name for claim in claims)
+
+    def write(self, version):
+        """Key `a` writes and is told `version`, or nothing if that is None. It is marked again."""
+        wake(self.store, [Key("c", "things", "a")])
+        [claim] = self.claim()
+        write = f"{self.watches[0]}\na"
+        self.queue.expect(claim, write)
+        self.finish(claim, {} if version is None else {write: version}, delay=0)
+
+
+@pytest.fixture
+def rig(sandbox):
+    rig = Rig(sandbox.redis(prepared=False).url)
+    rig.list(rig.things, {}, "1")
+    rig.list(rig.parts, {}, "1")
+    return rig
+
+
+def test_a_change_wakes_the_old_key_and_the_new_and_no_change_wakes_nobody(rig):
+    rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
+    assert rig.run() == ["a"]
+    rig.parts.ingest(changes(PARTS, p=(1, "a")), "3")
+    assert rig.run() == []
+    rig.parts.ingest(changes(PARTS, p=(1, "b")), "4")
+    assert rig.run() == ["a", "b"]
+    rig.parts.ingest(changes(PARTS, p=(1, "a")), "5")
+    rig.parts.ingest(changes(PARTS, p=None), "6")
+    assert rig.run() == ["a", "b"]
+    assert rig.store.client.keys(f"{PREFIX}re[cl]*") == []
+
+
+def test_a_relist_wakes_only_what_differs(rig):
+    rig.parts.ingest(changes(PARTS, same=(1, "a"), grown=(1, "b"), gone=(1, "c")), "2")
+    rig.run()
+    rig.list(rig.parts, changes(PARTS, same=(1, "a"), grown=(2, "b"), new=(1, "d")), "9")
+    assert rig.run() == ["b", "c", "d"]
+
+
+def test_a_key_that_met_an_incomplete_view_runs_when_it_is_complete(rig):
+    rig.parts.begin_listing()
+    rig.things.ingest(changes(THINGS, a=(1,)), "2")
+    [claim] = rig.claim()
+    view = scoped("c", PARTS.name)
+    assert claim.objects[1] == INCOMPLETE
+    assert rig.queue.read(view, "a") is None
+    rig.finish(claim, views=[view])
+    assert rig.run() == []
+    rig.parts.finish_listing("2")
+    assert rig.run() == ["a"]
+
+
+def test_listings_larger_than_a_script_takes_are_swept_and_released_whole(rig):
+    rig.things.begin_listing()
+    for start in range(0, 2500, 500):
+        rig.things.ingest(changes(THINGS, **{f"t{start + n}": (1,) for n in range(500)}))
+    rig.things.finish_listing("2")
+    assert sum(len(rig.run(500)) for _ in range(6)) == 2500
+    rig.list(rig.things, {}, "3")
+    assert sum(len(rig.run(500)) for _ in range(6)) == 2500
+    assert rig.store.client.keys(f"{PREFIX}re[cl]*") == []
+
+
+def test_a_producer_that_lost_its_watch_or_its_place_is_refused(rig):
+    rig.things.position = "0"
+    with pytest.raises(Fenced):
+        rig.things.ingest(changes(THINGS, a=(1,)), "2")
+    rig.leases.leave()
+    _, successor = rig.feeds(WatchLeases(rig.store, dict.fromkeys(rig.watches, ())))
+    with pytest.raises(Fenced):
+        rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
+    assert (successor.position, rig.run()) == ("1", [])
+
+
+def test_a_batch_that_failed_is_not_taken_for_noise_when_it_comes_again(rig):
+    batch = changes(PARTS, p=(1, "a"))
+    rig.store.client.config_set("maxmemory", 1)
+    with pytest.raises(Exception, match="memory"):
+        rig.parts.ingest(batch, "2")
+    rig.store.client.config_set("maxmemory", 0)
+    rig.parts.open("uid")
+    rig.parts.ingest(batch, "2")
+    assert rig.run() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("short", "enough"), [("9", "10"), (str(2**70), str(2**70 + 1)), ("opaque-z", "opaque-b")]
+)
+def test_a_key_waits_until_the_watch_reaches_its_write(rig, short, enough):
+    rig.write(enough)
+    assert rig.run() == []
+    rig.things.ingest({}, short)
+    assert rig.run() == []
+    rig.things.ingest({}, enough)
+    assert rig.run() == ["a"]
+    assert rig.store.client.keys(f"{PREFIX}[ae][wx]*") == []
+
+
+def test_a_write_that_the_watch_has_already_shown_holds_nothing(rig):
+    rig.things.ingest({}, "20")
+    rig.write("19")
+    assert rig.run() == ["a"]
+
+
+def test_a_listing_settles_writes_even_if_versions_went_backwards(rig):
+    rig.write("500")
+    assert rig.run() == []
+    rig.list(rig.things, {}, "7")
+    assert rig.run() == ["a"]
+
+
+def test_a_write_without_a_reply_comes_back_as_a_doubt(rig):
+    rig.write(None)
+    [claim] = rig.claim()
+    assert claim.doubts == [f"{rig.watches[0]}\na".encode()]
+
+
+def test_an_expectation_that_never_settles_expires(rig):
+    rig.write("500")
+    [record] = rig.store.client.keys(f"{PREFIX}expected:*")
+    [(field, value)] = rig.store.client.hgetall(record).items()
+    expires, version = value.split()
+    assert 299 < int(expires) / 1000 - time.time() <= 300
+    soon = b"%d" % (time.time() * 1000 + 300)
+    rig.store.client.hset(record, field, soon + b" " + version)
+    assert rig.run() == []
+    assert wait_for(rig.run, "the expiry") == ["a"]
+    assert rig.store.client.keys(f"{PREFIX}[ae][wx]*") == []
+
+
+def keys(cluster, prefix, count):
+    return [Key(cluster, "things", f"{prefix}{n}") for n in range(count)]
+
+
+def test_fresh_changes_go_first_without_starving_the_rest(rig):
+    wake(rig.store, keys("c", "listed", 50), BACKGROUND)
+    wake(rig.store, keys("c", "fresh", 50))
+    first = [rig.claim(1)[0].key.name.startswith("fresh") for _ in range(32)]
+    assert first.count(True) == 28
+
+
+def test_clusters_take_turns(rig):
+    wake(rig.store, keys("c", "noisy", 100))
+    rig.claim(1)
+    wake(rig.store, keys("d", "quiet", 3))
+    assert [rig.claim(1)[0].key.cluster for _ in range(6)] == list("dcdcdc")
+
+
+def test_the_earlier_of_two_delays_wins(rig):
+    for delay in (400, 3_600_000):
+        wake(rig.store, keys("c", "a", 1))
+        rig.finish(rig.claim()[0], delay=delay)
+    assert rig.run() == []
+    assert wait_for(rig.run, "the timer", timeout=5) == ["a0"]
+
+
+def test_jobs_follow_the_backlog_up_to_a_cap_and_stock_rq_reads_them(rig):
+    queue = Queue("shard-0", connection=rig.store.client, serializer=jobs.Serializer)
+    wake(rig.store, keys("c", "a", 10))
+    [job] = queue.jobs
+    assert (job.func, list(job.args), job.description) == (jobs.drain, [0], "drain shard 0")
+    assert abs(job.enqueued_at.timestamp() - time.time()) < 5
+    wake(rig.store, keys("c", "b", 100))
+    assert queue.count == 2
+    wake(rig.store, keys("c", "c", 500))
+    assert queue.count == 4
+
+
+def test_a_warm_shard_is_signalled_by_its_bell(rig):
+    wake(rig.store, keys("c", "a", 1))
+    rig.run()
+    rig.store.client.delete("rq:queue:shard-0")
+    wake(rig.store, keys("c", "b", 1))
+    assert rig.queue.wait_for_bell([0], 1) == 0
+    assert not rig.store.client.exists("rq:queue:shard-0")
+
+
+@pytest.mark.parametrize("loss", ["flush", "restart from a snapshot"])
+def test_after_a_loss_leases_are_void_views_unknown_and_claims_wait(sandbox, loss):
+    redis = sandbox.redis(prepared=False)
+    rig = Rig(redis.url)
+    rig.list(rig.things, changes(THINGS, a=(1,)), "1")
+    [claim] = rig.claim()
+    if loss == "flush":
+        redis.client.flushall()
+    else:
+        redis.client.save()
+        redis.stop()
+        redis.start()
+        rig.store.release_thread()
+    with pytest.raises(Fenced):
+        rig.queue.expect(claim, "watch\nobject")
+    with pytest.raises(Fenced):
+        rig.things.ingest({}, "2")
+    assert rig.queue.read(scoped("c", THINGS.name), "a") is None
+    wake(rig.store, keys("c", "b", 1))
+    exchange = rig.queue.exchange(shards=[0], room=9)
+    assert exchange.claims == []
+    assert LEASE - 2 < exchange.wait <= LEASE
+
+
+def test_a_name_that_points_at_another_cluster_starts_from_nothing(rig):
+    rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
+    assert rig.things.open("another uid") is False
+    assert rig.queue.read(scoped("c", PARTS.name), "a") is None
+    with pytest.raises(Fenced):
+        rig.parts.ingest(changes(PARTS, p=(2, "a")), "3")
+
+
+def test_a_watch_that_nobody_wants_any_more_is_removed(rig):
+    rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
+    rig.run()
+    rig.store.client.zadd(f"{PREFIX}wanted", {rig.watches[1]: 1})
+    successor = WatchLeases(rig.store, {rig.watches[0]: ()})
+    for _ in range(3):
+        successor.renew()
+    assert rig.queue.read(scoped("c", PARTS.name), "a") is None
+    assert rig.store.client.keys("*Part*") == []

@@ -1,0 +1,59 @@
+"""Runs only with `--upstream FOLDER`: the originals' CRDs and samples."""
+
+import pytest
+import yaml
+
+from kubeshard_cli.sandbox.sandbox import Sandbox
+from tests.support.installation import Installation, wait_for_log
+from tests.support.objects import WIDGET_CRD, Namespace, container
+from tests.support.servers import audited_server
+
+
+@pytest.fixture(scope="module")
+def upstream(pytestconfig):
+    return pytestconfig.getoption("upstream") / "scheduler-plugins"
+
+
+@pytest.fixture(scope="module")
+def on_their_crds(upstream):
+    with Sandbox() as sandbox:
+        server = audited_server(sandbox, "upstream")
+        server.install_crds("\n---\n".join(path.read_text() for path in upstream.glob("crds/*")))
+        server.install_crds(WIDGET_CRD)  # which a namespace clears as well
+        with Installation(server) as site:
+            site.start_all("podgroup,elasticquota")
+            yield site
+
+
+@pytest.mark.parametrize("installation", ["on_their_crds", "scheduling"])
+def test_their_samples_are_reconciled(request, upstream, installation):
+    server = request.getfixturevalue(installation).server
+    samples = [yaml.safe_load_all(path.read_text()) for path in upstream.glob("examples/*.yaml")]
+    seen = set()
+    for sample in (document for documents in samples for document in documents):
+        name, spec = sample["metadata"]["name"], sample["spec"]
+        seen.add(sample["kind"])
+        if sample["kind"] == "PodGroup":
+            with Namespace(server) as ns:
+                server.kubectl("apply", "-n", ns.name, "-f", "-", stdin=yaml.dump(sample))
+                ns.members(name, *["Running"] * spec["minMember"])
+                ns.expect_group(name, "Running", running=spec["minMember"])
+        elif sample["kind"] == "ElasticQuota":
+            with Namespace(server, sample["metadata"]["namespace"]) as ns:
+                server.kubectl("apply", "-f", "-", stdin=yaml.dump(sample))
+                ns.pod("p", phase="Running", containers=[container(cpu="1500m")])
+                ns.expect_used(name, dict.fromkeys(spec["max"], "0") | {"cpu": "1500m"})
+    assert {"PodGroup", "ElasticQuota"} <= seen
+
+
+def test_what_only_their_crds_admit_does_no_harm(on_their_crds):
+    ns = Namespace(on_their_crds.server)
+    ns.create("elasticquotas", "q", spec={"max": {"cpu": "1e1.5"}})
+    ns.set_status("elasticquotas", "q", used={"cpu": "1e1.5", "memory": "1e999999999"})
+    ns.expect_used("q", {"cpu": "0"})
+
+    ns.group("odd", 1)
+    ns.set_status("podgroups", "odd", scheduleStartTime="0000-01-01T00:00:00Z")
+    wait_for_log(on_their_crds.children[0], f"PodGroup {ns.name}/odd does not fit")
+    ns.group("plain", 1)
+    ns.expect_group("plain", "Pending")
