@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from uuid import uuid4
 
 from benchmarks import contenders
-from benchmarks.world import SCHEDULING, in_parallel, pod
+from benchmarks.world import LABEL, SCHEDULING, in_parallel, pod
 
 NAMESPACE = "load"
 GROUP_SIZE = 20
@@ -35,6 +35,7 @@ def beside_peers(world, report, groups):
     size = f"{pods:,} pods"
     cold = f"Cold start, {size} in {groups:,} groups"
     report.add(cold, ours.start, "s", "kopf", kopf.start, at_most=0.1)
+    report.add("The same", ours.start, "s", "the requests alone", _requests_alone(world))
     report.add("The same, where Go writes one status", ours.start, "s", "Go", go.start)
     report.add(f"Memory, {size}", ours.memory, "MB", "kopf", kopf.memory, at_most=1 / 3)
     report.add(f"Memory, {size}", ours.memory, "MB", "Go", go.memory, at_most=0.5)
@@ -55,11 +56,31 @@ def at_scale(world, report, groups):
     pods = groups * GROUP_SIZE
     world.clear_statuses("podgroups")
     with world.watching(GROUPS) as observer, contenders.kubeshard(world) as running:
+        running.redis.client.config_set("slowlog-log-slower-than", 5000)
         start = observer.until(groups, _is_running) - running.started_at
         memory = running.megabytes()
+        slowest = max(
+            (entry["duration"] for entry in running.redis.client.slowlog_get(128)), default=0
+        )
     with contenders.go_quota_controller(world, NAMESPACE, pods) as go:
         report.add(f"Cold start, {pods:,} pods", start, "s", "Go", go.ready_at - go.started_at)
         report.add(f"Memory, {pods:,} pods", memory, "MB", "Go", go.megabytes(), at_most=0.25)
+    report.add("Longest Redis command meanwhile", slowest / 1000, "ms")
+
+
+def _requests_alone(world):
+    """What any controller must ask of the API server, from a client that is already running."""
+    world.clear_statuses("podgroups")
+    groups = world.call("GET", GROUPS)["items"]
+    status = {"status": {"phase": "Running", "running": GROUP_SIZE}}
+    path = f"{SCHEDULING}/namespaces/{NAMESPACE}/podgroups/{{name}}/status"
+    started = time.perf_counter()
+    for _ in world.server.cluster.pages("/api/v1/pods", {"labelSelector": LABEL}):
+        pass
+    in_parallel(
+        lambda group: world.call("PATCH", path.format(**group["metadata"]), status), groups, 16
+    )
+    return time.perf_counter() - started
 
 
 def _is_running(status):

@@ -50,8 +50,12 @@ class Rig:
         self.store.check(unused=True)
         self.queue = KeyQueue(self.store, ["c", "d"], {"things": [THINGS.name, PARTS.name]})
         self.watches = [scoped("c", str(view.source)) for view in (THINGS, PARTS)]
-        self.leases = WatchLeases(self.store, dict.fromkeys(self.watches, ()))
+        self.leases = self.producer(THINGS, PARTS)
         self.things, self.parts = self.feeds(self.leases)
+
+    def producer(self, *views):
+        wanted = {scoped("c", str(view.source)): [scoped("c", view.name)] for view in views}
+        return WatchLeases(self.store, wanted)
 
     def feeds(self, leases):
         tokens = leases.renew()
@@ -149,7 +153,7 @@ def test_a_producer_that_lost_its_watch_or_its_place_is_refused(rig):
     with pytest.raises(Fenced):
         rig.things.ingest(changes(THINGS, a=(1,)), "2")
     rig.leases.leave()
-    _, successor = rig.feeds(WatchLeases(rig.store, dict.fromkeys(rig.watches, ())))
+    _, successor = rig.feeds(rig.producer(THINGS, PARTS))
     with pytest.raises(Fenced):
         rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
     assert (successor.position, rig.run()) == ("1", [])
@@ -223,6 +227,7 @@ def test_fresh_changes_go_first_without_starving_the_rest(rig):
 
 
 def test_clusters_take_turns(rig):
+    rig.queue = KeyQueue(rig.store, "cd", {"things": []})
     wake(rig.store, keys("c", "noisy", 100))
     rig.claim(1)
     wake(rig.store, keys("d", "quiet", 3))
@@ -294,8 +299,29 @@ def test_a_watch_that_nobody_wants_any_more_is_removed(rig):
     rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
     rig.run()
     rig.store.client.zadd(f"{PREFIX}wanted", {rig.watches[1]: 1})
-    successor = WatchLeases(rig.store, {rig.watches[0]: ()})
+    successor = rig.producer(THINGS)
     for _ in range(3):
         successor.renew()
     assert rig.queue.read(scoped("c", PARTS.name), "a") is None
     assert rig.store.client.keys("*Part*") == []
+
+
+@pytest.mark.parametrize("label", ["thing", "another"], ids=["same watch", "another watch"])
+def test_in_an_upgrade_old_workers_neither_read_frozen_views_nor_swallow_keys(rig, label):
+    class WiderPart(Part):
+        extra: int = 0
+
+    wider = Controller("things", Thing, watches={WiderPart: by_label(label)}).views[WiderPart]
+    rig.leases.leave()
+    upgraded = rig.producer(THINGS, wider)
+
+    def old_view_is_gone():
+        token = upgraded.renew()[scoped("c", str(wider.source))]
+        Feed(rig.store, "c", [wider], token).open("uid")
+        return rig.queue.read(scoped("c", PARTS.name), "a") is None
+
+    wait_for(old_view_is_gone, "the old view to be retired")
+    wake(rig.store, keys("c", "a", 1))
+    assert rig.run() == []
+    rig.queue = KeyQueue(rig.store, "c", {"things": [THINGS.name, wider.name]})
+    assert rig.run() == ["a0"]

@@ -4,9 +4,12 @@ import shutil
 import signal
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from kubeshard.kube.cluster import MERGE_PATCH
 from kubeshard.loading import crds_of
+from kubeshard.store.queue import backlog
 from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
@@ -64,7 +67,7 @@ def test_a_cluster_restored_from_a_backup_is_listed_again(sandbox):
 
 
 def test_a_silent_watch_is_noticed_and_resumed_without_a_list(site, ns, proxy):
-    producer = site.launch("producer", "podgroup", kubeconfig=site.through(proxy), watch_silence=1)
+    producer = site.launch("producer", "podgroup", kubeconfig=site.through(proxy), watch_silence=3)
     site.launch("worker", "podgroup")
     ns.group("g", 1)
     ns.pod("p", "g")
@@ -171,6 +174,17 @@ def test_an_object_that_does_not_fit_spoils_neither_its_page_nor_its_watch(site,
     ns.expect_widget("listed-badly", value=4)
 
 
+def test_json_nested_as_deep_as_kubernetes_allows_is_skipped_over(site, ns):
+    site.start_all(WIDGETS)
+    ns.widget("w", value=1)
+    nested = msgspec.Raw("[" * 3000 + "]" * 3000)
+    patch = {"spec": {"value": 2, "deep": nested}}
+    site.server.cluster.request("PATCH", ns.path("widgets", "w"), patch, content_type=MERGE_PATCH)
+    value = ("get", "widget", "w", "--namespace", ns.name, "--output=jsonpath={.status.value}")
+    becomes(lambda: site.server.kubectl(*value), "2")
+    site.server.cluster.request("DELETE", ns.path("widgets", "w"))
+
+
 def test_an_upgrade_that_changes_a_view_lists_again_and_frees_the_old_one(site, ns, tmp_path):
     ns.widget("w", value=1, extra=7)
     old = site.start_all(WIDGETS)
@@ -185,7 +199,7 @@ def test_an_upgrade_that_changes_a_view_lists_again_and_frees_the_old_one(site, 
     old[1].process.wait()
     producer, _ = site.start_all(upgraded)
     ns.patch("widgets", "w", spec={"value": 2})
-    wait_for(lambda: site.client.keys(f"{PREFIX}waiting:*"), "the key to wait for its view")
+    wait_for(lambda: backlog(site.store).total(), "the key to fall due")
     assert ns.status("widgets", "w") == {"value": 1}
     wait_for_log(producer, "held by a producer that does not feed")
     old[0].process.terminate()
@@ -199,7 +213,7 @@ def test_a_403_and_a_missing_crd_are_reported_once_and_mend_without_a_restart(sa
     with Installation(server) as site:
         producer, worker = site.start_all("podgroup")
         wait_for(lambda: len(audit.requests("get")) > 6, "several tries")
-        assert len(logged(producer, "403 Forbidden.*cannot get.*Grant")) == 2  # one for each watch
+        assert len(logged(producer, "403 Forbidden.*cannot get.*Grant")) == 1
         grant(server, "kubeshard")
         wait_for_log(producer, "does not serve PodGroup.*Install its CRD")
         ns = Namespace(server)
@@ -242,7 +256,7 @@ def test_several_contexts_are_served_apart_and_a_dead_one_holds_up_no_other(site
     twin.group("g", 1)
     twin.pod("p", "g", "Running")
     twin.expect_group("g", "Running", running=1)
-    assert len(logged(producer, "cluster prod-b does not answer")) == 2  # one for each watch
+    assert len(logged(producer, "cluster prod-b does not answer")) == 1
     assert ns.status("podgroups", "g") == {}
     proxy.refusing = False
     ns.expect_group("g", "Pending")

@@ -11,12 +11,15 @@ import pytest
 from rq import Queue, Worker
 from rq.job import Callback
 
+from kubeshard.loading import crds_of
 from kubeshard.store.queue import backlog
-from kubeshard.store.scripts import PREFIX
+from kubeshard.store.scripts import PREFIX, Store
+from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.jobs import Serializer, drain
 from tests.support.installation import WIDGETS, http, logged, metric, wait_for_log
-from tests.support.objects import becomes
+from tests.support.objects import Namespace, becomes
+from tests.support.servers import Audit, audited_server
 
 
 @pytest.fixture
@@ -124,9 +127,27 @@ def test_one_controller_cannot_take_every_thread(site, ns, gate):
         ns.expect_widget(f"w{index}", value=0)
 
 
+def test_a_hanging_cluster_leaves_threads_for_the_same_controller_elsewhere(site, ns, proxy):
+    other = audited_server(site, "other")
+    other.install_crds(crds_of(None))
+    for index in range(40):
+        ns.group(f"g{index}", 1)
+    proxy.hold("^PATCH")
+    audit = Audit(site.server)
+    kubeconfig = site.write_kubeconfig(
+        site.server.config(LIMITED, proxy.port), other.config(LIMITED)
+    )
+    site.start_all("podgroup,elasticquota", kubeconfig=kubeconfig, contexts="*")
+    becomes(lambda: len(audit.requests("patch")), 9)
+    elsewhere = Namespace(other)
+    elsewhere.group("g", 1)
+    elsewhere.expect_group("g", "Pending")
+    assert len(audit.requests("patch")) == 9
+
+
 def test_a_backlog_on_one_shard_draws_every_worker(site, ns, gate):
     site.client.flushall()
-    type(site.store)(site.redis_server.url, 1).check(unused=True)
+    Store(site.redis_server.url, 1).check(unused=True)
     _, *workers = site.start_all(WIDGETS, workers=3, concurrency=2, shard_count=1)
     for index in range(8):
         ns.widget(f"w{index}", blockedBy=str(gate))

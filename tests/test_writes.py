@@ -30,7 +30,8 @@ def test_a_status_computed_for_a_deleted_group_never_lands_on_its_namesake(site,
     audit = Audit(site.server)
     ns.set_status("pods", "p", phase="Succeeded")  # which finishes the old group
     wait_for(lambda: codes(audit), "the late write")
-    assert set(codes(audit)) == {409}
+    wait_for(lambda: audit.requests("get", resource="podgroups"), "the key to wait for the cache")
+    assert codes(audit) == [409]
     assert ns.status("podgroups", "g") == {}
     proxy.release()
     ns.expect_group("g", "Pending", succeeded=1)

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-KUBESHARD = (sys.executable, "-m", "kubeshard_cli")
+# -P, or a user's `queue.py` in the working folder would replace the standard one.
+KUBESHARD = (sys.executable, "-P", "-m", "kubeshard_cli")
 
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import redis
 import rq.serializers
 from flask import Flask, abort, request
+from jinja2 import FunctionLoader
 from rq_dashboard import web
 from rq_dashboard.cli import make_flask_app
 from waitress.server import create_server
@@ -43,6 +44,11 @@ def _application(redis_url: str) -> Flask:
     app: Flask = make_flask_app(None, None, None, "")
     app.config["RQ_DASHBOARD_REDIS_URL"] = address
     web.setup_rq_connection(app)
+    stock, templates = app.create_global_jinja_loader(), app.jinja_env
+    # Its pages paste tracebacks in as markup, and those can quote any text of an object.
+    templates.loader = FunctionLoader(
+        lambda name: stock.get_source(templates, name)[0].replace("<%= d.", "<%- d.")
+    )
 
     @app.before_request
     def refuse_other_sites() -> None:

@@ -1,6 +1,7 @@
 """One watch: list if there is no usable checkpoint, then follow from it; on any error, again."""
 
 import contextlib
+import math
 import random
 import threading
 import time
@@ -11,7 +12,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from kubeshard.errors import ApiError, Fenced, KubeshardError, RedisUnavailable
+from kubeshard.errors import ApiError, ClusterUnavailable, Fenced, KubeshardError, RedisUnavailable
 from kubeshard.kube.cluster import JSON, Cluster, Page
 from kubeshard.kube.discovery import Served
 from kubeshard.kube.refusals import EXPIRED, TOO_NEW, refusal
@@ -23,7 +24,7 @@ from kubeshard_producer.metrics import EVENTS, LISTS, UP
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
-_SERVER_TIMEOUT = (300, 600)
+_LONGEST_WATCH = 600
 # A wake-up costs far more than an event, so a dense stream is read in gulps. A change on a quiet
 # stream is never kept waiting.
 _DENSE = 0.01
@@ -52,6 +53,9 @@ class Watch(threading.Thread):
         self._stream: Connection | None = None
         self._expired = False
         self._lost_contact = False
+        self._opened = False
+        self._lasted = False
+        self._gets_bookmarks = False
         self._retry = _FIRST_RETRY
         self.starting = True
 
@@ -69,6 +73,8 @@ class Watch(threading.Thread):
             asked_to_wait = 0.0
             try:
                 self._follow()
+                if self._lasted:
+                    continue
             except (Fenced, RedisUnavailable):
                 # The heartbeat reports an outage, and stops this thread if the lease is gone.
                 self._retry = min(self._retry, 0.5)
@@ -91,10 +97,15 @@ class Watch(threading.Thread):
         if not isinstance(error, KubeshardError):
             error = KubeshardError(f"cannot follow {self.name} ({error!r}).")
         self._lost_contact, self.starting = True, False
-        self._troubles.report(self, error, **self._labels)
+        if isinstance(error, ClusterUnavailable) or not self._opened:  # all its watches meet this
+            self._troubles.report(self._cluster, error, cluster=self._cluster.name)
+        else:
+            self._troubles.report(self, error, **self._labels)
 
     def _follow(self) -> None:
+        self._opened = False
         resumable = self._feed.open(self._cluster.identity())
+        self._opened = True
         try:
             served = self._cluster.discovery.find(*self._source[:2])
             if resumable and not self._expired and not self._server_went_back(served):
@@ -142,12 +153,14 @@ class Watch(threading.Thread):
         LISTS.labels(**self._labels).inc()
 
     def _watch(self, served: Served) -> None:
+        # Without bookmarks, only the server's own timeout tells a quiet watch from a dead one.
+        longest = _LONGEST_WATCH if self._gets_bookmarks else self._silence * 0.8
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._feed.position,
             "labelSelector": self._source.selector,
-            "timeoutSeconds": random.randint(*_SERVER_TIMEOUT),
+            "timeoutSeconds": math.ceil(longest * random.uniform(0.5, 1)),
         }
         path = f"{served.collection()}?{urlencode(query)}"
         self._stream = self._cluster.stream(path, accept=self._accept(""), timeout=self._silence)
@@ -156,11 +169,13 @@ class Watch(threading.Thread):
         self.starting = False
         UP.labels(**self._labels).set(1)
         self._troubles.clear(self, **self._labels)
+        self._troubles.clear(self._cluster, cluster=self._cluster.name)
         try:
             with contextlib.closing(self._stream) as stream:
                 while not self._stopping.is_set() and (lines := stream.read_lines(self._silence)):
                     events = decode_events(lines)
                     changed = self._ingest(events, path)
+                    self._gets_bookmarks |= events[-1].type == "BOOKMARK"
                     counter.inc(len(events))
                     gather = _GATHER_BURST if changed else _GATHER_NOISE
                     dense = len(events) > 1 or (not changed and time.monotonic() - read_at < _DENSE)
@@ -168,13 +183,13 @@ class Watch(threading.Thread):
                         time.sleep(gather)
                     read_at = time.monotonic()
         except TimeoutError:
-            # Bookmarks are not promised, so this may be a quiet resource as well as a dead link.
-            self._lost_contact = True
+            self._lost_contact, self._gets_bookmarks = True, False
             log.info("the watch has gone silent; reconnecting", **self._labels)
         except OSError as error:
             raise self._cluster.unavailable(error) from None
         finally:
-            if time.monotonic() - opened_at > 1:
+            self._lasted = time.monotonic() - opened_at > 1
+            if self._lasted:
                 self._retry = _FIRST_RETRY
 
     def _ingest(self, events: list[WatchEvent], path: str) -> int:

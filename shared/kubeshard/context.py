@@ -153,8 +153,9 @@ class Context:
                 timeout=time_left,
             )
         except ApiError as error:
-            # After a 5xx, as after a timeout, the write stays in doubt until a live read.
-            if error.code < 500:
+            # After a 5xx, as after a timeout, the write stays in doubt until a live read. So does
+            # a conflict, which makes the key wait for the cache instead of trying again and again.
+            if error.code < 500 and error.reason != "Conflict":
                 self._ledger.replies[write] = earlier
             if error.code == 404:
                 return None

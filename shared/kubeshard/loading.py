@@ -53,6 +53,7 @@ def _load(name: str) -> list[Controller[Any]]:
     try:
         if installed := entry_points(group=ENTRY_POINTS, name=name):
             return [point.load() for point in installed]
+        sys.path.append(str(Path.cwd()))
         module = _import_file(Path(name)) if name.endswith(".py") else importlib.import_module(name)
     except SetupError:
         raise

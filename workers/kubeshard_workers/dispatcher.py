@@ -85,8 +85,7 @@ class Dispatcher:
                 renew=renew,
                 shards=self._draining,
                 room=state.room if claiming else 0,
-                full_clusters=state.full_clusters,
-                full_controllers=state.full_controllers,
+                full=state.full,
             )
         except RedisUnavailable as outage:
             self._service.pulse(outage)

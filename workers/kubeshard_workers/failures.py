@@ -10,12 +10,14 @@ from rq.job import JobStatus
 from rq.results import Result
 
 from kubeshard.errors import KubeshardError, RedisUnavailable
+from kubeshard.key import Key
 from kubeshard.process.logs import Troubles, log
 from kubeshard.store.queue import Claim
 from kubeshard.store.scripts import Store
 from kubeshard_workers.jobs import SafeJob, Serializer, queue_name, retry
 
 _LISTED_FROM = 5  # failures in a row; fewer are ordinary bad luck
+_REMEMBERED = 10_000
 _LISTED_FOR = 24 * 3600  # renewed at each failure, and ended by the first success
 
 
@@ -23,6 +25,7 @@ class Failures:
     def __init__(self, store: Store, troubles: Troubles) -> None:
         self._redis = store.client
         self._troubles = troubles
+        self._logged: dict[Key, str] = {}
 
     def report(self, claim: Claim, error: BaseException, *, outage: bool) -> None:
         key = claim.key
@@ -32,7 +35,7 @@ class Failures:
         if outage and isinstance(error, KubeshardError):
             # It fails every key alike, so it is logged once for all of them.
             self._troubles.report(key[:2], error, **where)
-        elif claim.failures in (0, _LISTED_FROM - 1):
+        elif self._is_news(claim, error):
             log.error(
                 f"reconcile failed: {error}",
                 **where,
@@ -47,6 +50,12 @@ class Failures:
     def wrote(self, claim: Claim) -> None:
         key = claim.key
         self._troubles.clear(key[:2], cluster=key.cluster, controller=key.controller)
+
+    def _is_news(self, claim: Claim, error: BaseException) -> bool:
+        if len(self._logged) > _REMEMBERED:
+            self._logged.clear()
+        before, self._logged[claim.key] = self._logged.get(claim.key), repr(error)
+        return claim.failures == 0 or before != repr(error)
 
     def _list(self, claim: Claim, error: BaseException) -> None:
         # finish.lua removes the job, and derives the same id.

@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kubeshard.store.queue import Claim, Outcome
+from kubeshard.store.queue import Claim, Outcome, shares_of
 
 # Passes this short cost less than a trip to Redis, so their keys are claimed ahead of time.
 _QUICK = 0.001
@@ -16,8 +16,7 @@ _MOST_AHEAD = 256
 class PoolState(NamedTuple):
     outcomes: list[Outcome]
     room: int
-    full_clusters: list[str]
-    full_controllers: list[str]
+    full: set[str]
     busy: bool
 
 
@@ -36,16 +35,19 @@ class Pool:
         self._run_pass = run_pass
         self._on_outcome = on_outcome
         self._on_thread_end = on_thread_end
-        share = max(1, size - max(1, size // 4))
-        self._per_cluster = share if share_clusters else size
-        self._per_controller = share if share_controllers else size
+        per_cluster = _most_of(size) if share_clusters else size
+        # A lane stays below both, or one hung lane would use up its cluster and its controller.
+        self._limits = (
+            per_cluster,
+            _most_of(size) if share_controllers else size,
+            _most_of(per_cluster) if share_controllers else per_cluster,
+        )
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
         self._unstarted: deque[Claim] = deque()
         self._started: dict[Claim, float] = {}
         self._written_off: set[Claim] = set()
-        self._clusters: Counter[str] = Counter()
-        self._controllers: Counter[str] = Counter()
+        self._running: defaultdict[str, int] = defaultdict(int)
         self._outcomes: list[Outcome] = []
         self._quick = 0
         self._closed = False
@@ -70,28 +72,19 @@ class Pool:
         with self._lock:
             outcomes, self._outcomes = self._outcomes, []
             ahead, self._quick = min(_MOST_AHEAD, 2 * self._quick), 0
-            clusters, controllers = dict(self._clusters), dict(self._controllers)
+            held, full = self._running.copy(), set()
             occupied = len(self._started) - len(self._written_off)
             for claim in self._unstarted:
-                cluster, controller, _ = claim.key
-                clusters[cluster] = clusters.get(cluster, 0) + 1
-                controllers[controller] = controllers.get(controller, 0) + 1
                 # One that waits for its own lane's threads takes no room from other lanes.
-                occupied += (
-                    clusters[cluster] <= self._per_cluster + ahead
-                    and controllers[controller] <= self._per_controller + ahead
-                )
-            return PoolState(
-                outcomes,
-                max(0, self._size + ahead - occupied),
-                [name for name, held in clusters.items() if held >= self._per_cluster + ahead],
-                [
-                    name
-                    for name, held in controllers.items()
-                    if held >= self._per_controller + ahead
-                ],
-                bool(self._started or self._unstarted),
-            )
+                occupied += self._fits(claim, held, ahead)
+                for share in shares_of(*claim.key[:2]):
+                    held[share] += 1
+            for lane in {claim.key[:2] for claim in (*self._started, *self._unstarted)}:
+                for share, limit in zip(shares_of(*lane), self._limits, strict=True):
+                    if held[share] >= limit + ahead:
+                        full.add(share)
+            room = max(0, self._size + ahead - occupied)
+            return PoolState(outcomes, room, full, bool(self._started or self._unstarted))
 
     def withdraw(self, claimed_before: float) -> list[Claim]:
         with self._lock:
@@ -136,10 +129,7 @@ class Pool:
         with self._lock:
             while not self._closed:
                 for index, claim in enumerate(self._unstarted):
-                    if (
-                        self._clusters[claim.key.cluster] < self._per_cluster
-                        and self._controllers[claim.key.controller] < self._per_controller
-                    ):
+                    if self._fits(claim, self._running):
                         del self._unstarted[index]
                         self._started[claim] = time.monotonic()
                         self._count(claim, 1)
@@ -149,6 +139,19 @@ class Pool:
                 self._work.wait()
         return None
 
+    def _fits(self, claim: Claim, held: defaultdict[str, int], ahead: int = 0) -> bool:
+        cluster, controller, lane = shares_of(*claim.key[:2])
+        per_cluster, per_controller, per_lane = self._limits
+        return (
+            held[cluster] < per_cluster + ahead
+            and held[controller] < per_controller + ahead
+            and held[lane] < per_lane + ahead
+        )
+
     def _count(self, claim: Claim, change: int) -> None:
-        self._clusters[claim.key.cluster] += change
-        self._controllers[claim.key.controller] += change
+        for share in shares_of(*claim.key[:2]):
+            self._running[share] += change
+
+
+def _most_of(threads: int) -> int:
+    return max(1, threads - max(1, threads // 4))

@@ -1,5 +1,6 @@
 """`/metrics`, `/healthz` and `/readyz`."""
 
+import socket
 import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -36,8 +37,11 @@ def serve_health(host: str, port: int, checks: dict[str, Check]) -> ThreadingHTT
         def log_message(self, format: str, *args: object) -> None:
             """Probes come every few seconds and would drown the log."""
 
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
     try:
-        server = ThreadingHTTPServer((host, port), Handler)
+        server = Server((host, port), Handler)
     except OSError as error:
         raise SetupError(
             f"cannot listen on {host}:{port} ({error.strerror}): "

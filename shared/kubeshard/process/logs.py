@@ -62,7 +62,3 @@ class Troubles:
     def forget(self, subject: Hashable) -> bool:
         with self._lock:
             return self._open.pop(subject, None) is not None
-
-    def messages(self) -> list[str]:
-        with self._lock:
-            return [message for _, message in self._open.values()]

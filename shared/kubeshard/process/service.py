@@ -1,5 +1,6 @@
 """The life of a producer or worker: check the settings, wait for Redis, work, stop."""
 
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -33,6 +34,8 @@ class Service(ABC):
 
     def run(self) -> None:
         """Returns after `stop`."""
+        # Kubernetes admits JSON 10,000 levels deep, and even skipping over it counts as recursion.
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 11_000))
         server = None
         if self.settings.http_port is not None:
             checks = {"/healthz": self.unhealthy, "/readyz": self.unready}

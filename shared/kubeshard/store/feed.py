@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from kubeshard.errors import ClusterUnavailable
+from kubeshard.errors import KubeshardError
 from kubeshard.key import SEPARATOR, scoped
 from kubeshard.store.mirror import Mirror
 from kubeshard.store.scripts import Store
@@ -86,7 +86,7 @@ class Feed:
             **self._holder,
         )
         if answer == b"duplicate":
-            raise ClusterUnavailable(
+            raise KubeshardError(
                 f"cluster {self._cluster} is the same cluster as {detail.decode()} and is not "
                 "served twice. Remove one of them from KUBESHARD_CONTEXTS."
             )

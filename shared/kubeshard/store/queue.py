@@ -5,9 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NamedTuple
 
-from kubeshard.key import SEPARATOR, Key
+from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.scripts import PREFIX, Store
 
 FRESH, BACKGROUND = b"0", b"1"
@@ -35,6 +36,12 @@ class Claim:
 
     def hand_back(self) -> "Outcome":
         return Outcome(self.key.stored, self.token, "postponed", self.priority, 0, 0, {}, ())
+
+
+@cache
+def shares_of(cluster: str, controller: str) -> tuple[str, str, str]:
+    """Names for a cluster, a controller, and the lane in which the two meet."""
+    return scoped(cluster, ""), scoped("", controller), scoped(cluster, controller)
 
 
 class Outcome(NamedTuple):
@@ -77,10 +84,12 @@ class KeyQueue:
         renew: Iterable[Claim] = (),
         shards: Iterable[int] = (),
         room: int = 0,
-        full_clusters: Iterable[str] = (),
-        full_controllers: Iterable[str] = (),
+        full: Iterable[str] = (),
     ) -> Exchange:
-        """Outcomes may be sent again after an error: a token finishes its key only once."""
+        """Outcomes may be sent again after an error: a token finishes its key only once.
+
+        Nothing is claimed for the `shares_of` a key that are named in `full`.
+        """
         self._turn += 1
         token = f"{self._worker}/{self._turn}"
         sent_at = time.monotonic()
@@ -94,9 +103,9 @@ class KeyQueue:
             shards=list(shards),
             survey=survey,
             room=room,
-            clusters=self._clusters | dict.fromkeys(full_clusters, False),
+            clusters=self._clusters,
             controllers=self._controllers,
-            full=dict.fromkeys(full_controllers, True),
+            full=dict.fromkeys(full, True),
             background_first=self._turn % _BACKGROUND_FIRST_EVERY == 0,
         )
         return Exchange(

@@ -20,6 +20,8 @@ PREFIX = "kubeshard:1:"
 LEASE = 5.0
 """Seconds that a key or a watch stays with a process that has stopped renewing it."""
 
+_CHECK_IDLE_AFTER = 1.5
+
 
 @cache
 def _script(name: str) -> tuple[str, str]:
@@ -112,8 +114,12 @@ class Store:
 
     def _send(self, commands: list[tuple[object, ...]]) -> list[Any]:
         # Below redis-py's command layer, which costs more than most of these scripts do.
-        if (connection := getattr(self._local, "connection", None)) is None:
-            connection = self._local.connection = self.client.connection_pool.get_connection()
+        local, pool, now = self._local, self.client.connection_pool, time.monotonic()
+        if not hasattr(local, "connection") or now - local.used_at > _CHECK_IDLE_AFTER:
+            if idle := local.__dict__.pop("connection", None):
+                pool.release(idle)
+            local.connection = pool.get_connection()  # which replaces one that the server closed
+        connection, local.used_at = local.connection, now
         if len(commands) == 1:
             connection.send_command(*commands[0])
             return [connection.read_response()]

@@ -30,6 +30,7 @@ local fed, resumable = {}, true
 for _, view in ipairs(args.views) do
   fed[view] = true
   call('SADD', views_set(args.watch), view)
+  call('SADD', FED, view)
   call('SREM', RETIRED, view)
   resumable = resumable and call('SISMEMBER', COMPLETE, view) == 1
 end

@@ -1,13 +1,12 @@
--- uses: epoch marks expectations cache
+-- uses: epoch marks expectations cache clear_up
 -- A producer's heartbeat: renews its lease, takes its share of the watches, and clears up.
 -- A producer is named 'group.id', where producers of one group want the same views.
-local WANTED = P .. 'wanted' -- watch -> when a producer last wanted it
 local CLUSTERS_SEEN = P .. 'clusters_seen'
-local ABANDONED_AFTER = 600000
 
 if args.leaving then return call('ZREM', PRODUCERS, args.producer) end
 call('ZREMRANGEBYSCORE', PRODUCERS, 0, now)
 call('ZADD', PRODUCERS, now + LEASE, args.producer)
+clear_up()
 
 local alive, peers, first = {}, 0, args.producer
 local group = string.match(args.producer, '^[^.]*')
@@ -19,7 +18,6 @@ end
 
 local share, mine, free, unfed, held = math.ceil(#args.watches / peers), {}, {}, {}, 0
 for i, watch in ipairs(args.watches) do
-  call('ZADD', WANTED, now, watch)
   local token = call('HGET', FEEDERS, watch)
   local holder = token and string.match(token, '^[^/]*')
   if holder == args.producer and held < share then
@@ -41,25 +39,5 @@ for i = 1, math.min(#free, share - held) do
   mine[#mine + 1] = { free[i], token }
 end
 for _, cluster in ipairs(args.clusters) do call('ZADD', CLUSTERS_SEEN, now, cluster) end
-
-local abandoned = call('ZRANGE', WANTED, 0, now - ABANDONED_AFTER, 'BYSCORE', 'LIMIT', 0, 1)[1]
-if abandoned and not settle(abandoned) then
-  for _, view in ipairs(call('SMEMBERS', views_set(abandoned))) do retire(abandoned, view) end
-  call('HDEL', FEEDERS, abandoned)
-  call('HDEL', POSITIONS, abandoned)
-  call('ZREM', WANTED, abandoned)
-end
-
-local view = call('SRANDMEMBER', RETIRED)
-if view then
-  local records = call('HRANDFIELD', records_hash(view), 2 * STEP, 'WITHVALUES')
-  for i = 1, #records, 2 do drop_object(view, records[i], records[i + 1]) end
-  if #records == 0 then
-    -- Keys that waited for this view run under whichever view has replaced it.
-    local waiting = call('ZPOPMIN', waiting_set(view), STEP)
-    for i = 1, #waiting, 2 do mark(waiting[i], BACKGROUND) end
-    if #waiting == 0 then call('SREM', RETIRED, view) end
-  end
-end
 signal()
 return { mine, unfed, first == args.producer and 1 or 0 }

@@ -19,6 +19,7 @@ end
 local function retire(watch, view)
   call('SREM', COMPLETE, view)
   call('SREM', LISTED, view)
+  call('SREM', FED, view)
   call('SMOVE', views_set(watch), RETIRED, view)
 end
 

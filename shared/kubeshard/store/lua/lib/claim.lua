@@ -5,32 +5,32 @@ local WARM_FOR, HELP_AFTER = 5000, 50
 
 local claims, room, objects_left, looks_left = {}, args.room, 8192, 2 * STEP
 
-local served_lanes = {}
-
--- False unless the worker has this lane's cluster and controller.
-local function served(lane)
-  if served_lanes[lane] == nil then
-    local cluster, controller = string.match(lane, '^([^\t]*)\t(.*)')
-    local names = args.clusters[cluster] ~= nil and args.controllers[controller]
-    served_lanes[lane] = names and {
-      names = names,
-      cluster = cluster,
-      open = args.clusters[cluster] and not args.full[controller],
-    } or false
+-- The lane's views, the controller's own first, with false for one that is incomplete. Nil unless
+-- the worker has its cluster and controller, in the version whose views the producers feed: in an
+-- upgrade, the keys are left to the workers that can read them.
+local function look_up_views(lane)
+  local cluster, controller = string.match(lane, '^([^\t]*)\t(.*)')
+  if not (args.clusters[cluster] and args.controllers[controller]) then return end
+  local views = {}
+  for i, name in ipairs(args.controllers[controller]) do
+    local view = cluster .. '\t' .. name
+    views[i] = call('SISMEMBER', COMPLETE, view) == 1 and view
+    if not views[i] and call('SISMEMBER', FED, view) == 0 then return end
   end
-  return served_lanes[lane]
+  return views
 end
 
--- The lane's views, the controller's own first; false for one that is incomplete.
-local function readable_views(lane)
-  if not lane.views then
-    lane.views = {}
-    for i, name in ipairs(lane.names) do
-      local view = lane.cluster .. '\t' .. name
-      lane.views[i] = call('SISMEMBER', COMPLETE, view) == 1 and view
-    end
-  end
-  return lane.views
+local known_views = {}
+
+local function served(lane)
+  if known_views[lane] == nil then known_views[lane] = look_up_views(lane) or false end
+  return known_views[lane]
+end
+
+-- Whether the lane, its cluster or its controller already has its share of the worker's threads.
+local function is_full(lane)
+  local cluster, controller = string.match(lane, '^([^\t]*\t)(.*)')
+  return args.full[lane] or args.full[cluster] or args.full['\t' .. controller]
 end
 
 local function objects_for(views, name)
@@ -61,7 +61,7 @@ local function take_turn(priority, shard, lane, most)
     if doubts then
       call('ZADD', LEASES, now + LEASE, key)
       call('HSET', HOLDERS, key, args.token)
-      local objects = objects_for(readable_views(served(lane)), string.sub(key, #lane + 2))
+      local objects = objects_for(served(lane), string.sub(key, #lane + 2))
       local failures = tonumber(call('HGET', FAILURES, key)) or 0
       claims[#claims + 1] = { key, shard, priority, now - popped[i + 1], failures, doubts, objects }
       room = room - 1
@@ -79,7 +79,8 @@ end
 local function claim_from(priority, shard)
   local lanes = {}
   for _, lane in ipairs(call('ZRANGE', lane_set(priority, shard), 0, -1)) do
-    if served(lane) and served(lane).open then lanes[#lanes + 1] = lane end
+    if not is_full(lane) and served(lane) then lanes[#lanes + 1] = lane end
+    if #lanes == room then break end
   end
   if #lanes > 0 then call('HSET', WARM, shard, now + WARM_FOR) end
   while #lanes > 0 do

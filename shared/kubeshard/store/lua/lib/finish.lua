@@ -36,7 +36,7 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
   end
   if resync > 0 then call('ZADD', TIMERS, now + resync, RESYNC .. key) end
   for _, view in ipairs(awaited_views) do
-    if call('SISMEMBER', COMPLETE, view) == 1 then
+    if call('SISMEMBER', COMPLETE, view) == 1 or call('SISMEMBER', FED, view) == 0 then
       mark(key, priority)
     else
       call('ZADD', waiting_set(view), 'LT', priority, key)
