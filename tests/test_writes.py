@@ -8,7 +8,7 @@ from kubeshard.store.scripts import PREFIX
 from kubeshard.testing import FakeRecorder
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.worker import Worker
-from tests.support.installation import WIDGETS, logged, metric, wait_for_log
+from tests.support.installation import WIDGETS, logged, wait_for_log
 from tests.support.objects import becomes
 from tests.support.servers import Audit
 
@@ -39,18 +39,17 @@ def test_a_status_computed_for_a_deleted_group_never_lands_on_its_namesake(site,
 
 def test_a_new_group_is_not_failed_by_the_cached_pods_of_its_predecessor(site, ns, proxy):
     site.launch("producer", "podgroup", kubeconfig=site.through(proxy))
-    worker = site.launch("worker", "podgroup")
+    site.launch("worker", "podgroup")
     ns.group("g", 1)
     ns.pod("p", "g", "Failed")
     ns.expect_group("g", "Failed", failed=1)
     proxy.hold("/pods")
+    audit = Audit(site.server)
     ns.delete("pods", "p")
     ns.delete("podgroups", "g")
     ns.group("g", 1)
-    wait_for(
-        lambda: metric(worker, "controller_runtime_reconcile_total", result="requeue_after"),
-        "a pass on the stale pods",
-    )
+    wait_for(lambda: audit.requests("get", resource="pods"), "a pass on the stale pods")
+    site.wait_until_idle()
     assert ns.status("podgroups", "g") == {}
     proxy.release()
     ns.expect_group("g", "Pending")

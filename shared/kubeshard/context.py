@@ -2,16 +2,14 @@
 
 import math
 import time
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import msgspec
-
-from kubeshard.errors import ApiError, Fenced, Incomplete, Misfit
+from kubeshard.errors import ApiError, Fenced, Incomplete
 from kubeshard.key import Key, scoped
 from kubeshard.kube.cluster import MERGE_PATCH, Cluster
 from kubeshard.process.logs import log
 from kubeshard.recorder import Event, Recorder
-from kubeshard.resource import Head, Resource
+from kubeshard.resource import Resource
 from kubeshard.status_patch import status_patch
 from kubeshard.store.queue import INCOMPLETE, Claim, KeyQueue
 from kubeshard.view import View
@@ -65,20 +63,12 @@ class Context:
         key = self.key
         return log.bind(cluster=key.cluster, controller=key.controller, key=key.name)
 
-    def related(self, resource: type[R], *, from_server: bool = False) -> list[R]:
-        """The objects of a declared view that belong to this key, in no particular order.
+    def related(self, resource: type[R]) -> list[R]:
+        """The cached objects of a declared view that belong to this key, in no particular order.
 
-        Raises `Incomplete` while the view is being listed, and `Misfit` if one of them does not
-        fit it. `from_server` asks the API server's own cache instead of ours, which costs a
-        request and skips the lag between one watch and another.
+        Raises `Incomplete` while the view is being listed, and `Misfit` if one does not fit it.
         """
-        if (view := self._controller.views.get(resource)) is None:
-            raise TypeError(
-                f"controller {self.key.controller} does not watch {resource.__name__}: "
-                "add it to `watches`"
-            )
-        if from_server:
-            return self._list_related(view)
+        view = self._view(resource)
         sent = self._sent[resource]
         if isinstance(sent, int):
             name = scoped(self.key.cluster, view.name)
@@ -91,6 +81,12 @@ class Context:
         if self._written and view.written:
             return [self._written.get(obj.metadata.uid, obj) for obj in objects]
         return objects
+
+    def fetch(self, resource: type[R], name: str) -> R | None:
+        """Reads `namespace/name` of a declared view from the API server. None if it is absent."""
+        view = self._view(resource)
+        body = self._cluster.read(view.source.api, view.source.kind, name)
+        return None if body is None else cast(R, view.from_json(body))
 
     def patch_status(self, obj: Resource, /, **fields: object) -> bool:
         """Sets status fields on the controller's own resource; None removes one.
@@ -128,6 +124,14 @@ class Context:
         """Runs this key again after that long, changed or not. The earliest request wins."""
         self._ledger.delay = min(self._ledger.delay, max(0, seconds), _LONGEST_DELAY)
 
+    def _view(self, resource: type[Resource]) -> View:
+        if (view := self._controller.views.get(resource)) is None:
+            raise TypeError(
+                f"controller {self.key.controller} does not watch {resource.__name__}: "
+                "add it to `watches`"
+            )
+        return view
+
     def _write_status(self, view: View, name: str, body: object) -> Resource | None:
         api, kind, _ = view.source
         served = self._cluster.discovery.find(api, kind)
@@ -163,22 +167,6 @@ class Context:
         written = view.from_json(answer)
         self._ledger.replies[write] = written.metadata.resource_version
         return written
-
-    def _list_related(self, view: View) -> list[Any]:
-        namespace, selector = view.mapping.scope(self.key.name)
-        collection = self._cluster.discovery.find(*view.source[:2]).collection(namespace)
-        found = []
-        # Version 0 is answered from memory; without it, older servers scan the namespace in etcd.
-        for page in self._cluster.pages(
-            collection, {"labelSelector": selector, "resourceVersion": "0"}
-        ):
-            for raw in page.items or ():
-                entry = view.entry(msgspec.json.decode(raw, type=Head), raw)
-                if self.key.name in (entry.keys or ()):
-                    if entry.problem:
-                        raise Misfit(entry.problem)
-                    found.append(entry.body)
-        return view.load(found)
 
 
 def write_name(cluster: str, view: View, name: str) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from kubeshard.errors import SetupError
 from kubeshard.resource import Head
@@ -17,13 +17,6 @@ _LABEL_KEY = re.compile(
 )
 
 
-class Scope(NamedTuple):
-    """Where the API server finds one key's objects. Empty means everywhere."""
-
-    namespace: str = ""
-    selector: str = ""
-
-
 @dataclass(frozen=True, slots=True)
 class Mapping:
     identity: str
@@ -32,14 +25,13 @@ class Mapping:
     keys: Callable[[Head, Any], list[str] | None]
     """Called with None for an object that does not fit its view. None keeps its former keys."""
 
-    scope: Callable[[str], Scope] = lambda key: Scope()
     selector: str = ""
     """Narrows the watch, so that the API server does not even send unrelated objects."""
 
 
 def by_name() -> Mapping:
     """Each object is its own key."""
-    return Mapping("name", lambda head, _: [head.metadata.full_name], _namespace_of)
+    return Mapping("name", lambda head, _: [head.metadata.full_name])
 
 
 def by_namespace(*, where: Callable[[Any], bool] | None = None) -> Mapping:
@@ -49,7 +41,7 @@ def by_namespace(*, where: Callable[[Any], bool] | None = None) -> Mapping:
         wanted = where is None or obj is None or where(obj)
         return [head.metadata.namespace] if wanted and head.metadata.namespace else []
 
-    return Mapping(f"namespace {_describe(where)}", keys, Scope)
+    return Mapping(f"namespace {_describe(where)}", keys)
 
 
 def by_label(label: str) -> Mapping:
@@ -63,11 +55,7 @@ def by_label(label: str) -> Mapping:
             return []
         return [f"{metadata.namespace}/{value}" if metadata.namespace else value]
 
-    def scope(key: str) -> Scope:
-        namespace, _, name = key.rpartition("/")
-        return Scope(namespace, f"{label}={name}")
-
-    return Mapping(f"label {label}", keys, scope, selector=label)
+    return Mapping(f"label {label}", keys, selector=label)
 
 
 def by_function(function: KeyFunction) -> Mapping:
@@ -80,10 +68,6 @@ def by_function(function: KeyFunction) -> Mapping:
         return sorted({str(name) for name in ([names] if isinstance(names, str) else names)})
 
     return Mapping(_describe(function), keys)
-
-
-def _namespace_of(key: str) -> Scope:
-    return Scope(key.rpartition("/")[0])
 
 
 def _describe(value: object) -> str:

@@ -95,15 +95,11 @@ class Passes:
         }
         for write in map(bytes.decode, claim.doubts):
             watch, _, name = write.partition("\n")
-            version = ""
-            try:
-                if source := sources.get(watch):
-                    live = cluster.get(cluster.discovery.find(source.api, source.kind).item(name))
-                    version = msgspec.json.decode(live, type=Head).metadata.resource_version
-            except ApiError as error:
-                if error.code != 404:
-                    raise
-            ledger.replies[write] = version
+            source = sources.get(watch)
+            live = source and cluster.read(source.api, source.kind, name)
+            ledger.replies[write] = (
+                msgspec.json.decode(live, type=Head).metadata.resource_version if live else ""
+            )
         ledger.delay = 0
 
 

@@ -65,6 +65,15 @@ class Cluster:
         """The caller reads the lines, and closes the connection."""
         return self._send("GET", path, f"Accept: {accept}\r\n", b"", timeout, stream=True)[0]
 
+    def read(self, api: str, kind: str, full_name: str) -> bytes | None:
+        """The object as it is now, or None if there is none."""
+        try:
+            return self.get(self.discovery.find(api, kind).item(full_name))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return None
+
     def pages(self, collection: str, query: dict[str, str], accept: str = JSON) -> Iterator[Page]:
         """One snapshot. If it expires halfway this raises, and the caller starts over."""
         query = {**query, "limit": str(PAGE_SIZE)}
@@ -74,7 +83,6 @@ class Cluster:
             yield page
             if not page.metadata.next_page:
                 return
-            query.pop("resourceVersion", None)
             query["continue"] = page.metadata.next_page
 
     def identity(self) -> str:

@@ -26,6 +26,8 @@ class Served(NamedTuple):
 
     def item(self, full_name: str) -> str:
         namespace, _, name = full_name.rpartition("/")
+        if not name:  # the path would be that of the whole collection
+            raise ValueError(f"{full_name!r} names no {self.plural}")
         return f"{self.collection(namespace)}/{quote(name, safe='')}"
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kubeshard import Context, Controller, by_label
-from kubeshard_workers.controllers.podgroup.phases import FINAL, has_timed_out, next_status
+from kubeshard_workers.controllers.podgroup.phases import FINAL, has_timed_out, next_status, witness
 from kubeshard_workers.controllers.podgroup.views import Pod, PodGroup
 
 podgroups = Controller(
@@ -22,14 +22,14 @@ def report_phase(group: PodGroup, ctx: Context) -> None:
     if has_timed_out(group):
         ctx.event(group, "Timeout", "schedule time longer than 48 hours", warning=True)
         return
-    status = next_status(group, ctx.related(Pod))
+    members = ctx.related(Pod)
+    status = next_status(group, members)
     if status.phase in FINAL:
-        # It cannot be taken back, and the cached pods may belong to an earlier namesake.
-        confirmed = next_status(group, ctx.related(Pod, from_server=True))
-        if confirmed.phase != status.phase:
-            ctx.again_after(1)
-            return
-        status = confirmed
+        # It cannot be taken back, and the cached pods may be those of an earlier namesake.
+        cached = witness(status.phase, members).metadata
+        live = ctx.fetch(Pod, cached.full_name)
+        if live is None or live.metadata.uid != cached.uid:
+            return  # the pod watch is behind, and wakes this key when it catches up
     ctx.patch_status(
         group,
         phase=status.phase,

@@ -44,6 +44,12 @@ def next_status(group: PodGroup, members: Sequence[Pod]) -> GroupStatus:
     )
 
 
+def witness(final_phase: str, members: Sequence[Pod]) -> Pod:
+    """A member on which that phase rests."""
+    wanted = "Succeeded" if final_phase == "Finished" else "Failed"
+    return next(pod for pod in members if pod.status.phase == wanted)
+
+
 def _owners(members: Sequence[Pod]) -> str:
     owned = [pod.metadata for pod in members if pod.metadata.owner_references]
     if not owned:
