@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SLURM_PACKAGES := slurmctld slurmd slurm-client munge iproute2
 
-.PHONY: install demo test lint bench clean
+.PHONY: install demo test test-slurm lint bench clean
 
 install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-dev
 
@@ -10,6 +11,12 @@ demo: .venv/.with-sandbox .venv/.with-dashboard
 
 test: lint
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+# Needs root on Debian or Ubuntu: it installs Slurm, and makes network namespaces.
+test-slurm: install
+	dpkg --status $(SLURM_PACKAGES) >/dev/null 2>&1 || \
+	  { apt-get update && apt-get install --yes --no-install-recommends $(SLURM_PACKAGES); }
+	$(BIN)/pytest --real-slurm tests/real_slurm
 
 lint: install
 	$(BIN)/ruff check .

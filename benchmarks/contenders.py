@@ -69,25 +69,20 @@ def kopf(world):
     )
 
 
+def go(world, controller):
+    return _running(lambda: [world.sandbox.controller_manager(world.server, controller)])
+
+
 @contextmanager
 def go_quota_controller(world, namespace, pods):
     """kube-controller-manager with only `resourcequota`, once it has counted every pod."""
     quotas = f"/api/v1/namespaces/{namespace}/resourcequotas"
     hard = {"pods": "1M", "requests.cpu": "1M"}
     world.call("POST", quotas, {"metadata": {"name": "all"}, "spec": {"hard": hard}})
-    command = (
-        world.sandbox.programs / "kube-controller-manager",
-        f"--kubeconfig={world.server.kubeconfig}",
-        "--controllers=resourcequota",
-        "--leader-elect=false",
-        "--secure-port=0",
-        "--kube-api-qps=100000",
-        "--kube-api-burst=100000",
-    )
     counted = (str(pods), f"{pods // 1000}k")
     with (
         world.watching(quotas) as observer,
-        _running(lambda: [world.sandbox.start("go", *command)]) as running,
+        go(world, "resourcequota") as running,
     ):
         running.ready_at = observer.until(1, lambda s: s.get("used", {}).get("pods") in counted)
         yield running

@@ -4,6 +4,7 @@ import signal
 import statistics
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -59,7 +60,7 @@ def status_writes(world, report, count):
     def raw_send(path):
         world.server.cluster.request("PATCH", path, body, content_type=MERGE_PATCH)
 
-    pool_send = _library_sender(world, body)
+    pool_send = partial(library_sender(world, "PATCH", MERGE_PATCH), body=msgspec.json.encode(body))
     rounds = [(ours(), bare(pool_send), bare(raw_send)) for _ in range(ROUNDS)]
     mine, pool, raw = map(statistics.median, zip(*rounds, strict=True))
     work = f"Status writes in bulk, {count:,} groups"
@@ -67,16 +68,15 @@ def status_writes(world, report, count):
     report.add(work, mine, "/s", "kubeshard's own bare client", raw)
 
 
-def _library_sender(world, body):
+def library_sender(world, method, content_type):
     loaded = client.Configuration()
     config.load_kube_config(str(world.server.kubeconfig), client_configuration=loaded)
     loaded.connection_pool_maxsize = Settings.concurrency
     pool = client.ApiClient(loaded).rest_client.pool_manager.connection_from_url(loaded.host)
-    headers = {"Authorization": loaded.api_key["BearerToken"], "Content-Type": MERGE_PATCH}
-    payload = msgspec.json.encode(body)
+    headers = {"Authorization": loaded.api_key["BearerToken"], "Content-Type": content_type}
 
-    def send(path):
-        assert pool.urlopen("PATCH", path, payload, headers).status == 200
+    def send(path, body):
+        assert pool.urlopen(method, path, body, headers).status < 300
 
     return send
 

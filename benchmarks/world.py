@@ -35,7 +35,7 @@ class World:
     def __init__(self, sandbox):
         self.sandbox = sandbox
         self.server = sandbox.api_server()
-        self.server.install_crds(crds_of(["podgroup", "elasticquota"]))
+        self.server.install_crds(crds_of(None))
         self.call = self.server.call
 
     def add_namespace(self, name):
@@ -100,6 +100,16 @@ class Observer:
         self._stream = stream
         self._decode = msgspec.json.Decoder(_Event).decode_lines
         self.first_seen_at = None
+
+    def count(self, events):
+        """The time at which that many events have arrived."""
+        while events > 0:
+            lines = self._stream.read_lines(120)
+            assert lines, "the observer's watch has ended"
+            events -= lines.count(b"\n") + 1
+            if events > 50:
+                time.sleep(0.01)
+        return time.perf_counter()
 
     def until(self, count, is_right):
         """The time at which `count` objects have a status for which `is_right` holds."""

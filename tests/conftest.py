@@ -23,11 +23,14 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--real-slurm", action="store_true", help="Also the tests that need root.")
     parser.addoption("--upstream", type=Path, help="A folder with the originals' CRDs and samples.")
 
 
 def pytest_ignore_collect(collection_path, config):
     if collection_path.name == "test_upstream.py" and not config.getoption("upstream"):
+        return True
+    if collection_path.name == "real_slurm" and not config.getoption("real_slurm"):
         return True
     return None
 

@@ -19,7 +19,7 @@ def refusal(site, role="worker", controllers="podgroup", **settings):
 @pytest.mark.parametrize("role", ["producer", "worker", "run"])
 def test_an_unknown_controller(site, role):
     line = refusal(site, role, "podgroup,podgrop")
-    assert "unknown controller 'podgrop': choose elasticquota, podgroup" in line
+    assert "unknown controller 'podgrop': choose elasticquota, kubecluster, podgroup" in line
 
 
 @pytest.mark.parametrize(

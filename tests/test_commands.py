@@ -40,7 +40,10 @@ def all_ended(processes):
 
 @pytest.mark.parametrize(
     ("arguments", "kinds"),
-    [([], ["ElasticQuota", "PodGroup"]), (["--controllers", "podgroup"], ["PodGroup"])],
+    [
+        ([], ["ElasticQuota", "KubeCluster", "PodGroup"]),
+        (["--controllers", "podgroup"], ["PodGroup"]),
+    ],
 )
 def test_crds_prints_those_of_the_chosen_controllers(arguments, kinds):
     printed = subprocess.check_output([*KUBESHARD, "crds", *arguments], env=environment())

@@ -6,7 +6,7 @@ import pytest
 from kubeshard import Controller, Fields, Metadata, Resource, by_label, by_namespace, field
 from kubeshard.errors import SetupError
 from kubeshard.loading import installed_names, load_controllers
-from kubeshard.status_patch import status_patch
+from kubeshard.merge_patch import status_patch
 from kubeshard.view import field_paths
 from tests.support.installation import wait_for_log
 from tests.support.objects import becomes
@@ -35,12 +35,15 @@ def unknown_fields(server, resource):
             schema = schemas[reference.rpartition("/")[2]]
         if not path:
             return True
+        if schema.get("x-kubernetes-preserve-unknown-fields"):
+            return True
         any_item = schema.get("items") or schema.get("additionalProperties")
-        inner = any_item if path[0] == "*" else schema.get("properties", {}).get(path[0])
+        inner = any_item if path[0] == "*" else schema.get("properties", {}).get(path[0], any_item)
+        if path[0] == "*" and inner is None:  # a struct that the view reads as a plain map
+            return "properties" in schema
         return inner is not None and exists(inner, path[1:])
 
     paths = dict(field_paths(msgspec.inspect.type_info(resource)))
-    # The None of an optional field shows as a path that stops early.
     return [".".join(path) for path in paths if not exists(root, path)]
 
 

@@ -61,7 +61,7 @@ class Queue(RuleBasedStateMachine):
     )
     def finish(self, pick, verdict, delay):
         claim = self._take(pick)
-        self.workers[0].expect(claim, "watch\nobject")
+        self.workers[0].expect(claim, {"watch\nobject": "?update"})
         self._finish(claim, verdict, delay)
         before = self.failures[claim.key]
         self.failures[claim.key] = {"done": 0, "failed": before + 1, "postponed": before}[verdict]
@@ -85,7 +85,7 @@ class Queue(RuleBasedStateMachine):
         self._finish(claim, "failed", 0)
         assert self.store.client.zrange(f"{PREFIX}leases", 0, -1, withscores=True) == leases
         try:
-            self.workers[0].expect(claim, "watch\nobject")
+            self.workers[0].expect(claim, {"watch\nobject": "?update"})
         except Fenced:
             return
         raise AssertionError("a former holder was allowed to write")

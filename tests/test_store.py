@@ -92,7 +92,7 @@ class Rig:
         wake(self.store, [Key("c", "things", "a")])
         [claim] = self.claim()
         write = f"{self.watches[0]}\na"
-        self.queue.expect(claim, write)
+        self.queue.expect(claim, {write: "?update"})
         self.finish(claim, {} if version is None else {write: version}, delay=0)
 
 
@@ -199,7 +199,7 @@ def test_a_listing_settles_writes_even_if_versions_went_backwards(rig):
 def test_a_write_without_a_reply_comes_back_as_a_doubt(rig):
     rig.write(None)
     [claim] = rig.claim()
-    assert claim.doubts == [f"{rig.watches[0]}\na".encode()]
+    assert [doubt[:2] for doubt in claim.doubts] == [[f"{rig.watches[0]}\na".encode(), b"?update"]]
 
 
 def test_an_expectation_that_never_settles_expires(rig):
@@ -277,7 +277,7 @@ def test_after_a_loss_leases_are_void_views_unknown_and_claims_wait(sandbox, los
         redis.start()
         rig.store.release_thread()
     with pytest.raises(Fenced):
-        rig.queue.expect(claim, "watch\nobject")
+        rig.queue.expect(claim, {"watch\nobject": "?update"})
     with pytest.raises(Fenced):
         rig.things.ingest({}, "2")
     assert rig.queue.read(scoped("c", THINGS.name), "a") is None

@@ -5,7 +5,8 @@ import yaml
 
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from tests.support.installation import Installation, wait_for_log
-from tests.support.objects import WIDGET_CRD, Namespace, container
+from tests.support.kubeclusters import check_scripts, expect_names, state
+from tests.support.objects import WIDGET_CRD, Namespace, becomes, container
 from tests.support.servers import audited_server
 
 
@@ -18,7 +19,11 @@ def upstream(pytestconfig):
 def on_their_crds(upstream):
     with Sandbox() as sandbox:
         server = audited_server(sandbox, "upstream")
-        server.install_crds("\n---\n".join(path.read_text() for path in upstream.glob("crds/*")))
+        theirs = [
+            *upstream.glob("crds/*"),
+            *upstream.parent.glob("kubecluster/*_kubeclusters.yaml"),
+        ]
+        server.install_crds("\n---\n".join(path.read_text() for path in theirs))
         server.install_crds(WIDGET_CRD)  # which a namespace clears as well
         with Installation(server) as site:
             site.start_all("podgroup,elasticquota")
@@ -57,3 +62,27 @@ def test_what_only_their_crds_admit_does_no_harm(on_their_crds):
     wait_for_log(on_their_crds.children[0], f"PodGroup {ns.name}/odd does not fit")
     ns.group("plain", 1)
     ns.expect_group("plain", "Pending")
+
+
+@pytest.mark.parametrize("installation", ["on_their_crds", "scheduling"])
+def test_their_kubecluster_samples_run_unchanged(request, upstream, installation):
+    server = request.getfixturevalue(installation).server
+    samples = sorted(upstream.parent.glob("kubecluster/*-*.yaml"))
+    assert len(samples) == 6
+    with Installation(server) as site:
+        site.start_all("kubecluster")
+        for path in samples:
+            sample = yaml.safe_load(path.read_text())
+            name, kinds = sample["metadata"]["name"], sample["spec"]["clusterReplicaSpec"]
+            pods = [f"{name}-{kind.lower()}-0" for kind in kinds]
+            with Namespace(server) as ns:
+                server.kubectl("apply", "--namespace", ns.name, "--filename", str(path))
+                expect_names(ns, "pods", pods)
+                expect_names(ns, "services", pods)
+                files = ns.get("configmaps", name)["data"]
+                check_scripts(files, ns.items("pods"))
+                if name == "slurm-centos-sample":
+                    assert "CPUs=2 RealMemory=2000 Gres=gpu:0" in files["slurm.conf"]
+                for pod in pods:
+                    ns.set_status("pods", pod, phase="Running")
+                becomes(lambda name=name, ns=ns: state(ns, name), "Running")

@@ -47,7 +47,7 @@ def main() -> None:
     """Kubernetes controllers in Python that scale sideways."""
 
 
-@main.command()
+@main.command(cls=given.WithControllerFlags)
 @options(*given.SERVICE, *given.PRODUCER)
 def producer(**values: Any) -> None:
     """Watch the clusters, and mark keys due in Redis."""
@@ -58,7 +58,7 @@ def producer(**values: Any) -> None:
     _serve(service)
 
 
-@main.command()
+@main.command(cls=given.WithControllerFlags)
 @options(*given.SERVICE, *given.WORKER, given.SHARDS)
 def worker(**values: Any) -> None:
     """Reconcile the keys that are due."""
@@ -69,7 +69,7 @@ def worker(**values: Any) -> None:
     _serve(service)
 
 
-@main.command()
+@main.command(cls=given.WithControllerFlags)
 @options(*given.SERVICE, *given.PRODUCER, *given.WORKER)
 @setting("--workers", "Worker processes. Default: 1.", type=click.IntRange(1, 256), default=1)
 def run(workers: int, **values: Any) -> None:

@@ -1,6 +1,7 @@
 """Every setting, as a flag and as a variable. The defaults are those of `Settings`."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,6 +32,31 @@ def setting(flag: str, help: str, **details: Any) -> Option:
     return click.option(flag, help=help, show_envvar=True, **{"envvar": variable, **details})
 
 
+class WithControllerFlags(click.Command):
+    """Also takes `--name value` for each setting that a chosen controller declares."""
+
+    ignore_unknown_options = allow_extra_args = True
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if ctx.args:
+            from kubeshard.controller_settings import declared, variable_of
+            from kubeshard.loading import load_controllers
+
+            given: dict[str, list[str]] = {}
+            words = iter(ctx.args)
+            for word in words:
+                flag, equals, value = word.partition("=")
+                given.setdefault(flag, []).append(value if equals else next(words, ""))
+            os.environ.update({variable_of(flag): ",".join(given[flag]) for flag in given})
+            load_controllers(ctx.params["controllers"] or ())
+            for flag in given:
+                if not (flag.startswith("--") and variable_of(flag) in declared):
+                    raise click.ClickException(
+                        f"no such option: {flag}. See --help, and the chosen controllers' settings."
+                    )
+        return super().invoke(ctx)
+
+
 def options(*chosen: Option) -> Callable[[F], F]:
     def decorate(command: F) -> F:
         for option in reversed(chosen):
@@ -56,7 +82,7 @@ def _shards(context: object, option: object, text: str | None) -> tuple[int, ...
 
 CONTROLLERS = setting(
     "--controllers",
-    "Comma-separated: podgroup, elasticquota, or a module or .py file of your own.",
+    "Comma-separated: podgroup, elasticquota, kubecluster, or a module or .py file of your own.",
     callback=_names,
     metavar="NAMES",
 )

@@ -1,6 +1,7 @@
 """`kubeshard run`: a producer and workers under one command."""
 
 import contextlib
+import os
 import shutil
 import tempfile
 import time
@@ -39,7 +40,7 @@ def run_together(settings: Settings, workers: int, *, private_redis: bool) -> in
         stack.callback(stop_all, children)
         for index, role in enumerate(["producer", *["worker"] * workers]):
             own = replace(settings, http_port=settings.http_port and settings.http_port + index)
-            children.append(Child([*KUBESHARD, role], env=environment(**asdict(own))))
+            children.append(Child([*KUBESHARD, role], env=os.environ | environment(**asdict(own))))
             watched[children[-1]] = role
         while not (ended := [role for child, role in watched.items() if not child.running]):
             time.sleep(0.2)

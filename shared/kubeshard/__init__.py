@@ -4,7 +4,8 @@ from msgspec import field
 
 from kubeshard.context import Context
 from kubeshard.controller import Controller
-from kubeshard.errors import ApiError, Incomplete, Misfit
+from kubeshard.controller_settings import read_settings
+from kubeshard.errors import ApiError, Incomplete, Misfit, SetupError
 from kubeshard.key import Key
 from kubeshard.mapping import by_label, by_namespace
 from kubeshard.quantity import Quantity
@@ -21,7 +22,9 @@ __all__ = [
     "Misfit",
     "Quantity",
     "Resource",
+    "SetupError",
     "by_label",
     "by_namespace",
     "field",
+    "read_settings",
 ]

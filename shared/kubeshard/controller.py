@@ -2,13 +2,13 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from kubeshard.errors import SetupError
 from kubeshard.key import Key
-from kubeshard.mapping import KeyFunction, Mapping, by_function, by_name
+from kubeshard.mapping import KeyFunction, Mapping, by_function, by_name, by_owner
 from kubeshard.resource import Resource
 from kubeshard.view import View
 
@@ -26,6 +26,9 @@ class Controller(Generic[R]):
         name: Lower-case letters, digits and dashes; unique in the installation.
         resource: The kind whose status this controller writes.
         watches: Other kinds that it reads, each with the keys that an object belongs to.
+        owns: Kinds that it creates. Each object wakes the `resource` that controls it.
+        labels: Put on all that it creates, and only objects with them are watched as owned.
+            Default: `app.kubernetes.io/managed-by` set to `name`.
         key: The keys of `resource`. Default: each object is its own.
         resync: Seconds after which a key runs again with no change. Default: never.
         component: The source of its Kubernetes Events. Default: `name`.
@@ -38,6 +41,8 @@ class Controller(Generic[R]):
         resource: type[R],
         *,
         watches: dict[type[Resource], Mapping | KeyFunction] | None = None,
+        owns: Sequence[type[Resource]] = (),
+        labels: dict[str, str] | None = None,
         key: Mapping | KeyFunction | None = None,
         resync: float | None = None,
         component: str | None = None,
@@ -49,10 +54,12 @@ class Controller(Generic[R]):
             )
         if resync is not None and not resync > 0:
             raise SetupError(f"controller {name}: resync must be a positive number of seconds")
-        if resource in (watches or {}):
+        declared = [resource, *(watches or ()), *owns]
+        if len(set(declared)) < len(declared):
+            raise SetupError(f"controller {name} uses one view class twice: declare another one")
+        if owns and key:
             raise SetupError(
-                f"controller {name} watches its own {resource.__name__} a second time: "
-                "declare another view class for that"
+                f"controller {name} owns objects, so each of its own is a key: drop `key`"
             )
         self.name = name
         self.resource = resource
@@ -62,7 +69,10 @@ class Controller(Generic[R]):
         self.own_view = View(name, resource, _as_mapping(key or by_name()), written=True)
         self.views: dict[type[Resource], View] = {resource: self.own_view}
         for watched, mapping in (watches or {}).items():
-            self.views[watched] = View(name, watched, _as_mapping(mapping), written=False)
+            self.views[watched] = View(name, watched, _as_mapping(mapping))
+        self.labels = labels or {"app.kubernetes.io/managed-by": name}
+        for owned in owns:
+            self.views[owned] = View(name, owned, by_owner(resource, self.labels), owned=True)
         self.run: KeyReconciler | None = None
 
     def reconcile(self, function: Callable[[R, "Context"], None]) -> Callable[[R, "Context"], None]:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from kubeshard.errors import SetupError
-from kubeshard.resource import Head
+from kubeshard.resource import Head, Resource
 
 KeyFunction = Callable[[Any], str | Iterable[str] | None]
 
@@ -46,8 +46,7 @@ def by_namespace(*, where: Callable[[Any], bool] | None = None) -> Mapping:
 
 def by_label(label: str) -> Mapping:
     """An object belongs to the one in its own namespace that this label's value names."""
-    if not _LABEL_KEY.fullmatch(label):
-        raise SetupError(f"{label!r} is not a label key: give one such as example.com/team")
+    _check_label(label)
 
     def keys(head: Head, _: object) -> list[str]:
         metadata = head.metadata
@@ -56,6 +55,31 @@ def by_label(label: str) -> Mapping:
         return [f"{metadata.namespace}/{value}" if metadata.namespace else value]
 
     return Mapping(f"label {label}", keys, selector=label)
+
+
+def by_owner(owner: type[Resource], labels: dict[str, str]) -> Mapping:
+    """The filter for dependents of any kind: created, changed or deleted, they wake their owner.
+
+    That is the object that controls them, if it is of this kind. When it changes, both wake.
+    """
+    group, kind = owner.__api__.rpartition("/")[0], owner.__kind__
+    for label, value in labels.items():
+        _check_label(label)
+        if "/" in value or not _LABEL_KEY.fullmatch(value):
+            raise SetupError(f"{value!r} is not a label value: use letters, digits and -_.")
+
+    def keys(head: Head, _: object) -> list[str]:
+        metadata = head.metadata
+        if not (
+            (reference := metadata.controller)
+            and (reference.api_version.rpartition("/")[0], reference.kind) == (group, kind)
+            and labels.items() <= (metadata.labels or {}).items()
+        ):
+            return []
+        return [f"{metadata.namespace}/{reference.name}" if metadata.namespace else reference.name]
+
+    selector = ",".join(f"{label}={value}" for label, value in sorted(labels.items()))
+    return Mapping(f"owner {group} {kind}", keys, selector=selector)
 
 
 def by_function(function: KeyFunction) -> Mapping:
@@ -68,6 +92,11 @@ def by_function(function: KeyFunction) -> Mapping:
         return sorted({str(name) for name in ([names] if isinstance(names, str) else names)})
 
     return Mapping(_describe(function), keys)
+
+
+def _check_label(label: str) -> None:
+    if not _LABEL_KEY.fullmatch(label):
+        raise SetupError(f"{label!r} is not a label key: give one such as example.com/team")
 
 
 def _describe(value: object) -> str:

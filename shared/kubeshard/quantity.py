@@ -29,7 +29,7 @@ class Quantity:
 
     @staticmethod
     @lru_cache(maxsize=4096)
-    def parse(text: str | int) -> "Quantity":
+    def parse(text: str | float) -> "Quantity":
         """Anything finer than 10⁻⁹ rounds away from zero, as it does in Kubernetes."""
         text = str(text)
         if len(text) > _MAX_LENGTH:

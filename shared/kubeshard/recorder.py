@@ -12,6 +12,8 @@ class Event(NamedTuple):
     type: str
     reason: str
     message: str
+    once: bool = False
+    """Repeats are dropped rather than counted."""
 
 
 class Recorder(Protocol):

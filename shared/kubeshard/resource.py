@@ -52,11 +52,29 @@ class Resource(Fields):
     metadata: Metadata
 
 
-class _Labelled(Metadata):
+class _OwnerReference(Fields):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class _Routing(Metadata):
     labels: dict[str, str | None] | None = None
+    owner_references: list[_OwnerReference] | None = None
+    deletion_timestamp: str | None = None
+
+    @property
+    def controller(self) -> _OwnerReference | None:
+        return next((owner for owner in self.owner_references or () if owner.controller), None)
+
+    @property
+    def terminating(self) -> bool:
+        return self.deletion_timestamp is not None
 
 
 class Head(Fields):
     """Enough of any object to route it, even when it does not fit its view."""
 
-    metadata: _Labelled
+    metadata: _Routing

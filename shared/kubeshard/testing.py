@@ -4,7 +4,7 @@ import threading
 
 from kubeshard.recorder import Event
 
-__all__ = ["FakeRecorder"]
+__all__ = ["FakeRecorder", "FakeWorkQueue"]
 
 
 class FakeRecorder:
@@ -25,3 +25,31 @@ class FakeRecorder:
                 self.events.append(f"{event.type} {event.reason} {event.message}")
             else:
                 self.dropped += 1
+
+
+class FakeWorkQueue:
+    """Stands in for a client-go style work queue: it takes everything and keeps nothing."""
+
+    shutting_down = True
+
+    def add(self, key: object) -> None:
+        pass
+
+    def add_after(self, key: object, seconds: float) -> None:
+        pass
+
+    def shut_down(self) -> None:
+        pass
+
+    add_rate_limited = done = forget = add
+    shut_down_with_drain = shut_down
+
+    def get(self) -> tuple[None, bool]:
+        """No item, and not shut down."""
+        return None, False
+
+    def num_requeues(self, key: object) -> int:
+        return 0
+
+    def __len__(self) -> int:
+        return 0

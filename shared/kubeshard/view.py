@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import inspect as types
@@ -11,6 +11,8 @@ from msgspec.structs import force_setattr
 from kubeshard.errors import Misfit, SetupError
 from kubeshard.mapping import Mapping
 from kubeshard.resource import Head, Resource
+
+R = TypeVar("R", bound=Resource)
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
@@ -37,9 +39,23 @@ class Entry(NamedTuple):
     """Why the object does not fit. The body then holds this text, so reading it raises."""
 
 
+class Dependent(msgspec.Struct, Generic[R], array_like=True, gc=False):
+    """How an owned object is cached, whatever its view declares."""
+
+    owner_uid: str
+    terminating: bool
+    obj: R
+
+
 class View:
     def __init__(
-        self, controller: str, resource: type[Resource], mapping: Mapping, *, written: bool
+        self,
+        controller: str,
+        resource: type[Resource],
+        mapping: Mapping,
+        *,
+        written: bool = False,
+        owned: bool = False,
     ) -> None:
         if not hasattr(resource, "__api__"):
             name = resource.__name__
@@ -48,24 +64,33 @@ class View:
         self.resource = resource
         self.mapping = mapping
         self.written = written
+        """The controller's own resource, whose versions are kept current."""
+        self.owned = owned
         self.source = Source(resource.__api__, resource.__kind__, mapping.selector)
         fields = dict(field_paths(types.type_info(resource)))
         self.metadata_only = all(path[0] == "metadata" for path in fields)
         self._is_secret = self.source[:2] == ("v1", "Secret")
         if self._is_secret:
             _refuse_secret_values(resource, fields)
-        shape = repr((self.source, written, mapping.identity, sorted(fields.items())))
+        shape = repr((self.source, written, owned, mapping.identity, sorted(fields.items())))
         fingerprint = blake2b(shape.encode(), digest_size=6).hexdigest()
         self.name = f"{controller}/{resource.__kind__}/{fingerprint}"
         self.from_json = msgspec.json.Decoder(resource).decode
-        self._from_cache = msgspec.msgpack.Decoder(resource).decode
+        stored: Any = Dependent[resource] if owned else resource  # type: ignore[valid-type]
+        self._from_cache = msgspec.msgpack.Decoder(stored).decode
 
     def entry(self, head: Head, raw: msgspec.Raw) -> Entry:
         try:
             obj = self.from_json(raw)
             keys = self.mapping.keys(head, obj)
             force_setattr(obj.metadata, "resource_version", "")
-            body = _encode(obj)
+            if self.owned:
+                owner = head.metadata.controller
+                body = _encode(
+                    Dependent(owner.uid if owner else "", head.metadata.terminating, obj)
+                )
+            else:
+                body = _encode(obj)
         except Exception as error:  # the author's key function may raise anything
             cause = type(error).__name__ if self._is_secret else error
             problem = (

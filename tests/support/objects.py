@@ -10,6 +10,10 @@ KINDS = {
     "pods": ("v1", "Pod"),
     "events": ("v1", "Event"),
     "secrets": ("v1", "Secret"),
+    "services": ("v1", "Service"),
+    "configmaps": ("v1", "ConfigMap"),
+    "resourcequotas": ("v1", "ResourceQuota"),
+    "kubeclusters": ("kubecluster.org/v1alpha1", "KubeCluster"),
     "podgroups": ("scheduling.x-k8s.io/v1alpha1", "PodGroup"),
     "elasticquotas": ("scheduling.x-k8s.io/v1alpha1", "ElasticQuota"),
     "widgets": ("test.kubeshard.dev/v1", "Widget"),
@@ -54,8 +58,8 @@ class Namespace:
         return self
 
     def __exit__(self, *_):
-        for plural in ("widgets", "podgroups", "elasticquotas", "pods", "secrets"):
-            self.server.call("DELETE", self.path(plural))
+        for plural in sorted(KINDS.keys() - {"events"}, key=lambda name: name != "kubeclusters"):
+            self.server.call("DELETE", self.path(plural), {"gracePeriodSeconds": 0})
 
     def path(self, plural, *rest):
         api = KINDS[plural][0]

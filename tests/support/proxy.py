@@ -14,8 +14,8 @@ class Proxy:
         self.server = server
         self.port = free_port()
         self.refusing = False
-        self.lost = 0
-        self._hold = self._lose = None
+        self.lost = self.swallowed = 0
+        self._hold = self._lose = self._swallow = None
         self._connections = []
 
     def __enter__(self):
@@ -53,19 +53,19 @@ class Proxy:
     def lose_next_answer(self, request):
         self._lose = request
 
+    def swallow(self, request):
+        """Matching requests never reach the server, and get no answer."""
+        self._swallow = request
+
     def silence_open_connections(self):
         for connection in self._connections:
             connection["silent"] = True
-
-    def cut_open_connections(self):
-        for connection in self._connections:
-            self._loop.call_soon_threadsafe(connection["client"].transport.abort)
 
     def _run(self, coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _relay(self, from_client, to_client):
-        state = {"request": "", "silent": False, "client": to_client}
+        state = {"request": "", "silent": False}
         self._connections.append(state)
         with contextlib.ExitStack() as stack, contextlib.suppress(OSError, asyncio.CancelledError):
             stack.callback(to_client.transport.abort)
@@ -82,7 +82,10 @@ class Proxy:
             while data := await from_client.read(65536):
                 if re.match(rb"[A-Z]+ /", data):
                     state["request"] = data.partition(b"\r\n")[0].decode()
-                to_server.write(data)
+                if self._swallow and re.search(self._swallow, state["request"]):
+                    self.swallowed += 1
+                else:
+                    to_server.write(data)
 
     async def _answers(self, from_server, to_client, state):
         with contextlib.suppress(OSError):

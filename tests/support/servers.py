@@ -31,11 +31,10 @@ def audited_server(sandbox, name, *, permitted=True):
             "resources": ["*"],
             "verbs": ["get", "list", "watch", "patch"],
         },
-        {"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch"]},
     ]
-    server.kubectl("apply", f"--filename={ROOT / 'examples/rbac.yaml'}")
+    server.kubectl("apply", *(f"--filename={path}" for path in ROOT.glob("examples/rbac*.yaml")))
     server.call("POST", f"{RBAC}/clusterroles", {"metadata": {"name": "tests"}, "rules": rules})
-    for role in ("kubeshard", "tests") if permitted else ():
+    for role in ("kubeshard", "kubeshard-kubecluster", "tests") if permitted else ():
         grant(server, role)
     return server
 

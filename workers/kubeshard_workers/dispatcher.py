@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from kubeshard.errors import RedisUnavailable
+from kubeshard.key import SEPARATOR
 from kubeshard.process.logs import log
 from kubeshard.process.service import Service
 from kubeshard.store.queue import SURVEY_EVERY, Claim, KeyQueue, Outcome
@@ -13,6 +14,7 @@ from kubeshard_workers.metrics import HUNG
 from kubeshard_workers.pool import Pool
 
 _TICK = 1.0
+_UNFED_TICKS = 5  # a producer that is only starting is not worth a warning
 _RETRY_REDIS = 0.25
 _SHUTDOWN_GRACE = 25  # inside Kubernetes' 30 s
 
@@ -34,6 +36,7 @@ class Dispatcher:
         self._draining: dict[int, threading.Event | None] = {}
         self._outcomes: list[Outcome] = []
         self._next_tick = 0.0
+        self._unfed_ticks = 0
         self.pool = Pool(
             service.settings.concurrency,
             run_pass,
@@ -80,7 +83,7 @@ class Dispatcher:
         state = self.pool.collect()
         self._outcomes += state.outcomes
         try:
-            claims, drained, due_in = self._queue.exchange(
+            claims, drained, due_in, unfed = self._queue.exchange(
                 outcomes=self._outcomes,
                 renew=renew,
                 shards=self._draining,
@@ -97,6 +100,7 @@ class Dispatcher:
         self._service.pulse()
         if ticking:
             self._next_tick = now + _TICK
+            self._note_unfed(unfed)
         self._take_turns(claims, drained)
         if not (claiming or state.busy):
             return False
@@ -119,6 +123,16 @@ class Dispatcher:
         for shard in drained:
             if job := self._draining.pop(shard):
                 job.set()
+
+    def _note_unfed(self, view: str) -> None:
+        self._unfed_ticks = self._unfed_ticks + 1 if view else 0
+        if self._unfed_ticks == _UNFED_TICKS:
+            cluster, name = view.split(SEPARATOR)
+            log.warning(
+                f"keys are left waiting, as no producer feeds the view {name}. That ends with an "
+                "upgrade; otherwise give producers and workers the same controllers and settings.",
+                cluster=cluster,
+            )
 
     def _write_off_hung(self) -> None:
         timeout = self._service.settings.pass_timeout

@@ -21,6 +21,7 @@ _MOST_SENDING = _THREADS - 1  # for each cluster, so that a hanging one holds up
 _LONGEST_MESSAGE = 1024
 _TIMEOUT = 10
 _FLUSH_FOR = 2
+_REMEMBER_FOR = 60
 
 
 class _Counted(msgspec.Struct):
@@ -32,6 +33,8 @@ class EventSender:
         self._clusters = clusters
         self._store = store
         self._troubles = troubles
+        self._told: set[int] = set()
+        self._forget_at = 0.0
         self._changed = threading.Condition()
         self._waiting: dict[str, deque[Event]] = {}
         # One at a time for an object, or a repeat could overtake the Event that it counts on.
@@ -43,6 +46,8 @@ class EventSender:
 
     def record(self, event: Event) -> None:
         with self._changed:
+            if event.once and self._is_repeat(event):
+                return
             waiting = self._waiting.setdefault(event.cluster, deque())
             if len(waiting) < _MOST_WAITING:
                 waiting.append(event)
@@ -54,6 +59,14 @@ class EventSender:
         give_up_at = time.monotonic() + _FLUSH_FOR
         while (self._waiting or any(self._sending.values())) and time.monotonic() < give_up_at:
             time.sleep(0.01)
+
+    def _is_repeat(self, event: Event) -> bool:
+        """Spares Redis the question for a state that every pass reports."""
+        if time.monotonic() > self._forget_at or len(self._told) > _MOST_WAITING:
+            self._told, self._forget_at = set(), time.monotonic() + _REMEMBER_FOR
+        known = len(self._told)
+        self._told.add(hash((event.about.metadata.uid, event.reason, event.message)))
+        return len(self._told) == known
 
     def _serve(self) -> None:
         while True:
@@ -90,9 +103,15 @@ class EventSender:
         digest = blake2b(repr(what).encode(), digest_size=8).hexdigest()
 
         def counted(occurrences: int) -> int:
-            source = f"{about.uid}:{event.component}"
+            source = f"{about.uid}:{event.component}:{event.reason}"
             return int(
-                self._store.run("count_event", object=source, event=digest, occurrences=occurrences)
+                self._store.run(
+                    "count_event",
+                    object=source,
+                    event=digest,
+                    occurrences=occurrences,
+                    once=event.once,
+                )
             )
 
         if not (count := counted(1)):
@@ -118,6 +137,8 @@ class EventSender:
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
+            if event.once:
+                return
             # Redis has lost the count, so it carries on from the Event's.
             stored = msgspec.json.decode(patch(lastTimestamp=now), type=_Counted).count
             patch(count=max(counted(stored) if count == 1 else count, stored + 1))

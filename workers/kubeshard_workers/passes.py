@@ -3,22 +3,19 @@
 import math
 import random
 import time
-from typing import Any, Literal
+from typing import Literal
 
-import msgspec
-
-from kubeshard.context import Context, Ledger
-from kubeshard.controller import Controller
+from kubeshard.attempt import Attempt
+from kubeshard.context import Context
 from kubeshard.errors import (
     ApiError,
     ClusterUnavailable,
     Incomplete,
     RedisUnavailable,
 )
-from kubeshard.key import scoped
+from kubeshard.expectations import satisfied
 from kubeshard.process.service import Service
 from kubeshard.recorder import Recorder
-from kubeshard.resource import Head
 from kubeshard.store.queue import FRESH, NO_DELAY, Claim, KeyQueue, Outcome
 from kubeshard_workers.failures import Failures
 from kubeshard_workers.metrics import ControllerMetrics
@@ -44,29 +41,31 @@ class Passes:
         """Never raises."""
         key = claim.key
         controller, metrics = self._controllers[key.controller]
-        ledger, started = Ledger(), time.monotonic()
+        started = time.monotonic()
+        attempt = Attempt(
+            controller,
+            claim,
+            self._clusters[key.cluster],
+            self._queue,
+            self._recorder,
+            started + self._timeout,
+        )
         verdict: Literal["done", "failed", "postponed"] = "postponed"
         priority, result, resync = claim.priority, None, 0.0
         try:
-            if claim.doubts:
-                self._settle_doubts(controller, claim, ledger)
-            else:
+            if satisfied(attempt):
                 assert controller.run
-                cluster, deadline = self._clusters[key.cluster], started + self._timeout
-                ctx = Context(
-                    controller, claim, cluster, self._queue, self._recorder, ledger, deadline
-                )
-                controller.run(key, ctx)
+                controller.run(key, Context(attempt))
                 verdict = "done"
-                result = "success" if ledger.delay == math.inf else "requeue_after"
+                result = "success" if attempt.delay == math.inf else "requeue_after"
                 if controller.resync and claim.objects[0] != []:
                     resync = controller.resync * random.uniform(1, 1.1)
-                if ledger.replies:
+                if attempt.replies:
                     self._failures.wrote(claim)
         except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
-            if not (isinstance(error, Incomplete) and ledger.awaited_views):
+            if not (isinstance(error, Incomplete) and attempt.awaited_views):
                 verdict, priority = "failed", FRESH
-                ledger.delay = min(ledger.delay, _backoff(claim.failures, error))
+                attempt.again_after(_backoff(claim.failures, error))
                 if isinstance(error, ApiError) and error.reason == "Conflict":
                     result = "requeue"  # the cache was a moment behind
                 else:
@@ -80,27 +79,11 @@ class Passes:
             claim.token,
             verdict,
             priority,
-            NO_DELAY if ledger.delay == math.inf else math.ceil(ledger.delay * 1000),
+            NO_DELAY if attempt.delay == math.inf else math.ceil(attempt.delay * 1000),
             math.ceil(resync * 1000),
-            ledger.replies,
-            ledger.awaited_views,
+            attempt.replies,
+            attempt.awaited_views,
         )
-
-    def _settle_doubts(self, controller: Controller[Any], claim: Claim, ledger: Ledger) -> None:
-        """Whether or not a write landed, the cache shows the truth once it reaches a live read."""
-        cluster = self._clusters[claim.key.cluster]
-        sources = {
-            scoped(cluster.name, str(view.source)): view.source
-            for view in controller.views.values()
-        }
-        for write in map(bytes.decode, claim.doubts):
-            watch, _, name = write.partition("\n")
-            source = sources.get(watch)
-            live = source and cluster.read(source.api, source.kind, name)
-            ledger.replies[write] = (
-                msgspec.json.decode(live, type=Head).metadata.resource_version if live else ""
-            )
-        ledger.delay = 0
 
 
 def _is_outage(error: BaseException) -> bool:
@@ -110,7 +93,8 @@ def _is_outage(error: BaseException) -> bool:
 
 
 def _backoff(earlier_failures: int, error: BaseException) -> float:
-    longest = _LONGEST_OUTAGE_BACKOFF if _is_outage(error) else _LONGEST_BACKOFF
+    name_is_taken = isinstance(error, ApiError) and error.reason == "AlreadyExists"
+    longest = _LONGEST_OUTAGE_BACKOFF if _is_outage(error) or name_is_taken else _LONGEST_BACKOFF
     delay: float = min(longest, _FIRST_BACKOFF * 2 ** min(earlier_failures, 20))
     if isinstance(error, ApiError) and error.retry_after:
         return max(delay, error.retry_after * random.uniform(1, 1.2))

@@ -20,8 +20,7 @@ from kubeshard_cli.sandbox.api_server import ApiServer
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from kubeshard_cli.sandbox.waiting import free_port, wait_for, wait_until_listening
 
-_CONTROLLERS = ("podgroup", "elasticquota")
-_SCHEDULING = f"/apis/scheduling.x-k8s.io/v1alpha1/namespaces/{NAMESPACE}"
+_CONTROLLERS = ("podgroup", "elasticquota", "kubecluster")
 _COLOURS = {"Running": "green", "Finished": "blue", "Failed": "red", "Scheduling": "yellow"}
 _READING_TIME = 2.5
 
@@ -79,13 +78,16 @@ def _play(server: ApiServer, children: list[Child], reached: Callable[[Step], No
 def _shows(server: ApiServer, step: Step) -> bool:
     phases = {name: status.get("phase") for name, _, status in _read(server, "podgroups")}
     used = [status.get("used") for _, _, status in _read(server, "elasticquotas")]
-    return phases == step.groups and used == [step.used]
+    states = [_state(status) for _, _, status in _read(server, "kubeclusters")]
+    return (phases, used, states) == (step.groups, [step.used], [step.slurm])
 
 
 def _show_live(console: Console, server: ApiServer, dashboard: str, children: list[Child]) -> None:
     kubectl = shlex.join([*server.kubectl_command(), "--namespace", NAMESPACE])
     console.print(f"\nDashboard:  {dashboard}")
-    console.print(f"In another terminal, try:\n  {kubectl} get podgroups,elasticquotas\n")
+    console.print(
+        f"In another terminal, try:\n  {kubectl} get podgroups,elasticquotas,kubeclusters,pods\n"
+    )
     with Live(console=console, auto_refresh=False) as live:
 
         def draw(caption: str) -> None:
@@ -97,7 +99,7 @@ def _show_live(console: Console, server: ApiServer, dashboard: str, children: li
 
         _play(server, children, linger)
         while True:
-            draw("Your turn: try `delete pod training-0` with that kubectl. Ctrl-C stops it all.")
+            draw("Your turn: try `delete pod slurm-cpu-0` with that kubectl. Ctrl-C stops it all.")
             time.sleep(0.25)
 
 
@@ -111,7 +113,18 @@ def _tables(server: ApiServer) -> Group:
     quotas = Table("ElasticQuota", "Used", "Max")
     for name, spec, status in _read(server, "elasticquotas"):
         quotas.add_row(name, _amounts(status.get("used", {})), _amounts(spec.get("max", {})))
-    return Group(groups, quotas)
+    clusters = Table("KubeCluster", "Type", "State", "Active pods")
+    for name, spec, status in _read(server, "kubeclusters"):
+        state, replicas = _state(status), status.get("replicaStatuses", {})
+        active = _amounts({kind: counts.get("active", 0) for kind, counts in replicas.items()})
+        clusters.add_row(
+            name, Text(spec["clusterType"]), Text(state, _COLOURS.get(state, "")), active
+        )
+    return Group(groups, quotas, clusters)
+
+
+def _state(status: Any) -> str:
+    return str(status["conditions"][-1]["type"]) if status.get("conditions") else ""
 
 
 def _amounts(amounts: dict[str, object]) -> Text:
@@ -119,7 +132,9 @@ def _amounts(amounts: dict[str, object]) -> Text:
 
 
 def _read(server: ApiServer, plural: str) -> list[tuple[str, Any, Any]]:
+    group = "kubecluster.org" if plural == "kubeclusters" else "scheduling.x-k8s.io"
+    path = f"/apis/{group}/v1alpha1/namespaces/{NAMESPACE}/{plural}"
     return [
         (item["metadata"]["name"], item.get("spec", {}), item.get("status", {}))
-        for item in server.call("GET", f"{_SCHEDULING}/{plural}")["items"]
+        for item in server.call("GET", path)["items"]
     ]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 NAMESPACE = "demo"
-EXAMPLES = ("namespace.yaml", "podgroup.yaml", "elasticquota.yaml")
+EXAMPLES = ("namespace.yaml", "podgroup.yaml", "elasticquota.yaml", "slurm.yaml")
 
 
 class Step(NamedTuple):
@@ -11,6 +11,7 @@ class Step(NamedTuple):
     pod_phases: dict[str, str]
     groups: dict[str, str]
     used: dict[str, str]
+    slurm: str = "Created"
 
 
 STORY = (
@@ -37,5 +38,12 @@ STORY = (
         {"render-0": "Succeeded", "render-1": "Succeeded"},
         {"training": "Running", "render": "Finished", "search": "Pending"},
         {"cpu": "1500m", "memory": "3Gi"},
+    ),
+    Step(
+        "The three pods that were created for the Slurm cluster start",
+        {"slurm-controller-0": "Running", "slurm-cpu-0": "Running", "slurm-cpu-1": "Running"},
+        {"training": "Running", "render": "Finished", "search": "Pending"},
+        {"cpu": "4", "memory": "6Gi"},
+        slurm="Running",
     ),
 )

@@ -117,7 +117,9 @@ class ApiServer:
         return result.stdout
 
     def install_crds(self, manifests: str) -> None:
-        names = self.kubectl("apply", "--filename=-", "--output=name", stdin=manifests).split()
+        names = self.kubectl(
+            "apply", "--server-side", "--filename=-", "--output=name", stdin=manifests
+        ).split()
         self.kubectl("wait", "--for=condition=Established", *names)
 
     def set_pod_phase(self, namespace: str, name: str, phase: str) -> None:

@@ -52,5 +52,18 @@ class Sandbox(ExitStack):
         """Runs a command with these settings, and with none from the user's environment."""
         return self.start(arguments[0], *KUBESHARD, *arguments, **settings)
 
+    def controller_manager(self, server: ApiServer, *controllers: str) -> Child:
+        """The real kube-controller-manager with only these controllers, and no rate limit."""
+        return self.start(
+            "kube-controller-manager",
+            self.programs / "kube-controller-manager",
+            f"--kubeconfig={server.kubeconfig}",
+            f"--controllers={','.join(controllers)}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=100000",
+            "--kube-api-burst=100000",
+        )
+
     def _subfolder(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.folder))

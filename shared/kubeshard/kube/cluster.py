@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import msgspec
@@ -19,6 +20,7 @@ MERGE_PATCH = "application/merge-patch+json"
 PAGE_SIZE = 500
 
 _TIMEOUT = 65  # just past the server's own limit
+_SENDERS = 16
 _RENEW_AT_MOST_EVERY = 1
 _REQUESTS = Counter(
     "rest_client_requests", "Requests to API servers.", ["code", "host", "method", "cluster"]
@@ -39,6 +41,8 @@ class Cluster:
     def __init__(self, name: str, load_endpoint: Callable[[], Endpoint]) -> None:
         self.name = name
         self.discovery = Discovery(name, self.get)
+        self.senders = ThreadPoolExecutor(_SENDERS, f"send to {name}")
+        """For writes in bulk. Its own, so that a hanging cluster holds up no other."""
         self._load_endpoint = load_endpoint
         self._endpoint: Endpoint | None = None
         self._loaded_at = 0.0

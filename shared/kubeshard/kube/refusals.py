@@ -44,6 +44,8 @@ def refusal(
     # A validation message about a Secret can quote its values.
     detail = "" if _SECRETS.match(path) or not status.message else f": {status.message}"
     message = f"cluster {cluster} answered {code} {reason}".rstrip()
-    message += f" to {method} {path}{detail}. {_REMEDIES.get(code, '')}"
+    # Quotas and admission policies answer 403 as well, and their own message is the remedy.
+    remedy = _REMEDIES.get(code, "") if code != 403 or " cannot " in status.message else ""
+    message += f" to {method} {path}{detail}. {remedy}"
     wait = int(retry_after) if retry_after.isdigit() else status.details.retry_after_seconds
     return ApiError(message.rstrip(), code, reason, wait)

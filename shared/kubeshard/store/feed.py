@@ -73,6 +73,8 @@ class Feed:
         self._stamp = bytes(4)
         self._mirror = Mirror()
         self._read_only = not any(view.written for view in views)
+        # An expectation may be waiting for any version, so their watches' checkpoints never lag.
+        self._lag = 0 if any(view.owned for view in views) else _CHECKPOINT_NOISE_EVERY
         self._advanced_at = 0.0
         self.position = ""
 
@@ -120,7 +122,7 @@ class Feed:
             news = {name: each for name, each in changes.items() if self._mirror.note(name, each)}
             if version:
                 changes = news
-                if not news and time.monotonic() - self._advanced_at < _CHECKPOINT_NOISE_EVERY:
+                if not news and time.monotonic() - self._advanced_at < self._lag:
                     return 0
         batches = []
         for index, view in enumerate(self._views if changes else ()):

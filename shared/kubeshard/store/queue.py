@@ -29,8 +29,8 @@ class Claim:
     priority: bytes
     waited_ms: int
     failures: int
-    doubts: list[bytes]
-    """Earlier writes whose reply never came."""
+    doubts: list[tuple[bytes, bytes, int]]
+    """Earlier writes that have no version to wait for: expectation key, state, and age in ms."""
     objects: list[list[bytes] | int]
     """For each of the controller's views: the key's objects, INCOMPLETE or NOT_SENT."""
 
@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
     delay_ms: int
     resync_ms: int
     replies: Mapping[str, str]
-    """For each recorded write: the version that the cache must reach, or "" for none."""
+    """For each recorded write: the version that the cache must reach, a new state, or ""."""
     awaited_views: Sequence[str]
 
 
@@ -63,6 +63,8 @@ class Exchange(NamedTuple):
     """Shards found to hold nothing more for this worker."""
     wait: float | None
     """Seconds until something falls due by itself."""
+    unfed: str
+    """A view of this worker that no producer feeds, if due keys are left for that reason."""
 
 
 class KeyQueue:
@@ -95,7 +97,7 @@ class KeyQueue:
         sent_at = time.monotonic()
         if survey := sent_at - self._surveyed_at >= SURVEY_EVERY:
             self._surveyed_at = sent_at
-        claims, drained, wait = self._store.run(
+        claims, drained, wait, unfed = self._store.run(
             "exchange",
             token=token,
             outcomes=outcomes,
@@ -112,6 +114,7 @@ class KeyQueue:
             [Claim(Key.parse(key.decode()), token, sent_at, *rest) for key, *rest in claims],
             drained,
             None if wait < 0 else wait / 1000,
+            unfed.decode(),
         )
 
     def wait_for_bell(self, shards: Iterable[int], timeout: float) -> int | None:
@@ -126,9 +129,9 @@ class KeyQueue:
         complete, bodies = self._store.run_with("is_complete", {"view": view}, related)
         return bodies if complete else None
 
-    def expect(self, claim: Claim, write: str) -> None:
-        """Records a write that is about to be sent, or raises `Fenced`."""
-        self._store.run("expect", key=claim.key.stored, token=claim.token, field=write)
+    def expect(self, claim: Claim, writes: Mapping[str, str]) -> None:
+        """Records the states of writes that are about to be sent, or raises `Fenced`."""
+        self._store.run("expect", key=claim.key.stored, token=claim.token, writes=writes)
 
 
 def wake(store: Store, keys: Iterable[Key], priority: bytes = FRESH) -> None:

@@ -1,9 +1,10 @@
 -- uses: epoch
 -- Counts an occurrence of a Kubernetes Event for all workers. Returns the count so far, or 0 if
--- its object has used up its allowance: 25 at once, then one every five minutes, as in client-go.
+-- it is not to be sent. For each reason an object gets 25 at once, then one every five minutes.
 local BURST, REFILL, REMEMBERED = 25, 300000, 3600000
 local hash = P .. 'events:' .. args.object
 local state = call('HMGET', hash, 'full_at', args.event)
+if args.once and state[2] then return 0 end
 local full_at = math.max(tonumber(state[1]) or 0, now)
 if full_at - now > (BURST - 1) * REFILL then
   -- Only events that have been sent are counted on, so that the hash stays small.

@@ -25,4 +25,4 @@ else
   if looks_left <= 0 then wait = 0 elseif timer then wait = math.max(0, timer - now) end
 end
 signal()
-return { claims, drained, wait }
+return { claims, drained, wait, unfed }

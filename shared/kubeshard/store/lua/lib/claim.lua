@@ -4,6 +4,7 @@ local MOST_PER_KEY = 256 -- larger sets are read outside Lua, and only if the pa
 local WARM_FOR, HELP_AFTER = 5000, 50
 
 local claims, room, objects_left, looks_left = {}, args.room, 8192, 2 * STEP
+local unfed = ''
 
 -- The lane's views, the controller's own first, with false for one that is incomplete. Nil unless
 -- the worker has its cluster and controller, in the version whose views the producers feed: in an
@@ -15,7 +16,10 @@ local function look_up_views(lane)
   for i, name in ipairs(args.controllers[controller]) do
     local view = cluster .. '\t' .. name
     views[i] = call('SISMEMBER', COMPLETE, view) == 1 and view
-    if not views[i] and call('SISMEMBER', FED, view) == 0 then return end
+    if not views[i] and call('SISMEMBER', FED, view) == 0 then
+      unfed = view
+      return
+    end
   end
   return views
 end

@@ -1,5 +1,6 @@
 -- A key does not run again until the cache shows its writes. Each is a field 'watch \n object' of
--- the key's hash, holding when it expires and, once known, the version that the watch must reach.
+-- the key's hash, holding when it expires, and either the version that the watch must reach or a
+-- state that begins with '?', which is for expectations.py to settle.
 local EXPIRY = 300000
 
 local function expected_hash(key) return P .. 'expected:' .. key end
@@ -22,10 +23,12 @@ local function reached(position, version)
     and have > want)
 end
 
--- The reply to a write: the object's version, or '' if nothing is to be waited for.
+-- The reply to a write: the object's version, a new state, or '' if nothing is to be waited for.
 local function confirm(key, field, version)
   local hash, watch = expected_hash(key), string.match(field, '^[^\n]*')
-  if version == '' or reached(call('HGET', POSITIONS, watch), version) then
+  if string.sub(version, 1, 1) == '?' then
+    call('HSET', hash, field, (now + EXPIRY) .. ' ' .. version)
+  elseif version == '' or reached(call('HGET', POSITIONS, watch), version) then
     call('HDEL', hash, field)
   else
     call('HSET', hash, field, (now + EXPIRY) .. ' ' .. rank(version))
@@ -53,7 +56,7 @@ local function settle(watch, version)
 end
 
 -- Nil if the key must wait; it is marked again when a write settles or expires. Otherwise the
--- writes whose reply never came, which a live read has to settle before the key is reconciled.
+-- writes without a version, which the worker has to settle before the key is reconciled.
 local function doubts_or_hold(key)
   local hash, doubts, held = expected_hash(key), {}, false
   local records = call('HGETALL', hash)
@@ -64,8 +67,8 @@ local function doubts_or_hold(key)
       local watch = string.match(field, '^[^\n]*')
       call('ZREM', awaited_set(watch), ranked .. '\n' .. field .. '\n' .. key)
       call('HDEL', hash, field)
-    elseif ranked == '' then
-      doubts[#doubts + 1] = field
+    elseif string.sub(ranked, 1, 1) == '?' then
+      doubts[#doubts + 1] = { field, ranked, now + EXPIRY - expires }
     else
       call('ZADD', TIMERS, 'LT', expires, HELD .. key)
       held = true

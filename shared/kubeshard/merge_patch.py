@@ -1,4 +1,4 @@
-"""The smallest JSON merge patch that gives a status the wanted fields."""
+"""The smallest JSON merge patch that gives part of an object the wanted fields."""
 
 from functools import cache
 from typing import Any, get_args, get_type_hints
@@ -8,19 +8,27 @@ import msgspec
 from kubeshard.resource import Resource
 
 
-def status_patch(obj: Resource, wanted: dict[str, object]) -> dict[str, Any]:
+def object_patch(obj: Resource, wanted: dict[str, object]) -> dict[str, Any]:
     """Empty if nothing differs. None removes a field, unless it already reads as its default."""
-    declared = _status_fields(type(obj))
-    status = getattr(obj, "status", None)
+    return _patch(type(obj), obj, wanted)
+
+
+def status_patch(obj: Resource, wanted: dict[str, object]) -> dict[str, Any]:
+    """The same, for the fields within `status`."""
+    return _patch(_status_type(type(obj)), getattr(obj, "status", None), wanted)
+
+
+def _patch(shape: type, current: object, wanted: dict[str, object]) -> dict[str, Any]:
+    declared = _fields(shape)
     patch = {}
     for name, value in wanted.items():
         if name not in declared:
             raise TypeError(
-                f"{type(obj).__name__}.status declares no field {name!r}: "
+                f"{shape.__name__} declares no field {name!r}: "
                 f"add it to the view, or use one of {sorted(declared)}"
             )
         json_name, default = declared[name]
-        old = None if status is None else getattr(status, name)
+        old = None if current is None else getattr(current, name)
         if value is None and old in (None, default):
             continue
         if old != value:
@@ -40,16 +48,20 @@ def _difference(old: object, new: object) -> object:
 
 
 @cache
-def _status_fields(resource: type[Resource]) -> dict[str, tuple[str, object]]:
+def _status_type(resource: type[Resource]) -> type:
     hint = get_type_hints(resource).get("status")
     for member in get_args(hint) or (hint,):
         if isinstance(member, type) and issubclass(member, msgspec.Struct):
-            return {
-                field.name: (field.encode_name, _default(field))
-                for field in msgspec.structs.fields(member)
-            }
+            return member
     raise TypeError(f"{resource.__name__} declares no status: add a `status` made of Fields")
 
 
-def _default(field: msgspec.structs.FieldInfo) -> object:
-    return field.default_factory() if callable(field.default_factory) else field.default
+@cache
+def _fields(shape: type[msgspec.Struct]) -> dict[str, tuple[str, object]]:
+    return {
+        field.name: (
+            field.encode_name,
+            field.default_factory() if callable(field.default_factory) else field.default,
+        )
+        for field in msgspec.structs.fields(shape)
+    }

@@ -1,0 +1,24 @@
+# The init container brings Slurm into a stock image. `Controller` is the head; it does not compute.
+apiVersion: kubecluster.org/v1alpha1
+kind: KubeCluster
+metadata: {name: slurm, namespace: demo}
+spec:
+  clusterType: slurm
+  clusterReplicaSpec:
+    Controller:
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: kubenode
+              image: rockylinux:8
+              resources: {requests: {cpu: 500m, memory: 1Gi}}
+    Cpu:
+      replicas: 2
+      restartPolicy: OnFailure
+      template:
+        spec:
+          containers:
+            - name: kubenode
+              image: rockylinux:8
+              resources: {requests: {cpu: 1, memory: 1Gi}}

@@ -1,0 +1,232 @@
+"""Creating and deleting what a controller owns, with an Event on the owner for each outcome."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from kubeshard.attempt import Attempt
+from kubeshard.errors import ApiError, ClusterUnavailable
+from kubeshard.expectations import (
+    CREATING,
+    DELETED,
+    DELETING,
+    SETTLED,
+    expectation_key,
+    identity,
+)
+from kubeshard.kube.cluster import MERGE_PATCH
+from kubeshard.resource import Head, Resource
+from kubeshard.view import View
+from kubeshard.writes import STRICT, Write, send_all
+
+MOST_WRITES = 500
+"""In one call. The key then runs again for the rest, so that no pass or script grows long."""
+
+# A successor waits this long for a dead worker's create. It doubles with each failure, up to the
+# server's own limit, for the sake of slow admission webhooks.
+_FIRST_CREATE_TIMEOUT, _LONGEST_CREATE_TIMEOUT = 8, 60
+_NAMED_ONE_BY_ONE = 5
+_decode_head = msgspec.json.Decoder(Head).decode
+
+
+class Dependents:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._cluster = attempt.cluster
+        self._owner_is_current = False
+
+    def create(self, view: View, manifests: Iterable[dict[str, Any]]) -> bool:
+        attempt, kind = self._attempt, view.source.kind
+        if (owner := attempt.owner()) is None:
+            raise TypeError(f"{attempt.claim.key} has no object that could own a {kind}")
+        # A namesake's leftovers are watched under this key, so their going wakes it.
+        held = {
+            each.obj.metadata.name
+            for each in attempt.cached(view)
+            if each.owner_uid != owner.metadata.uid
+        }
+        blocked: list[str] = []
+
+        def free() -> Iterator[dict[str, Any]]:
+            for manifest in manifests:
+                if not (name := manifest.get("metadata", {}).get("name")):
+                    raise TypeError(f"a {kind} needs a fixed metadata.name, to be created once")
+                if name in held:
+                    blocked.append(name)
+                else:
+                    yield self._adopted(view, manifest, owner)
+
+        bodies = list(islice(free(), MOST_WRITES + 1))
+        if blocked:
+            message = f"{kind} {blocked[0]} still belongs to an earlier {owner.__kind__}"
+            attempt.event(owner, "ErrResourceExists", message, warning=True, once=True)
+        timeout = min(
+            _LONGEST_CREATE_TIMEOUT, _FIRST_CREATE_TIMEOUT << min(attempt.claim.failures, 3)
+        )
+        with self._reporting("Create", view, len(bodies)) as created:
+            writes = [
+                Write(
+                    "{namespace}/{name}".format(**body["metadata"]).removeprefix("/"),
+                    f"{CREATING} {timeout}",
+                    partial(self._send_create, view, body, created),
+                )
+                for body in bodies[:MOST_WRITES]
+            ]
+            send_all(attempt, view, writes, timeout)
+        return not blocked and len(created) == len(bodies)
+
+    def delete(self, view: View, objects: list[Resource]) -> None:
+        attempt = self._attempt
+        if view.owned:
+            owner = attempt.owner()
+            ours = {
+                each.obj.metadata.uid: each
+                for each in attempt.cached(view)
+                if owner and each.owner_uid == owner.metadata.uid
+            }
+            if foreign := [obj for obj in objects if obj.metadata.uid not in ours]:
+                name = foreign[0].metadata.full_name
+                raise TypeError(f"{attempt.claim.key} does not own {view.source.kind} {name}")
+            found = (ours[obj.metadata.uid] for obj in objects)
+            objects = [each.obj for each in found if not each.terminating]
+        else:
+            objects = list(map(attempt.latest, objects))
+        with self._reporting("Delete", view, len(objects)) as deleted:
+            writes = [
+                Write(
+                    obj.metadata.full_name,
+                    f"{DELETING} {identity(obj)}",
+                    partial(self._send_delete, view, obj, deleted),
+                )
+                for obj in objects[:MOST_WRITES]
+            ]
+            send_all(attempt, view, writes, math.inf)
+
+    def _adopted(self, view: View, manifest: dict[str, Any], owner: Resource) -> dict[str, Any]:
+        given = manifest["metadata"]
+        reference = {
+            "apiVersion": owner.__api__,
+            "kind": owner.__kind__,
+            "name": owner.metadata.name,
+            "uid": owner.metadata.uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
+        metadata = given | {
+            "namespace": owner.metadata.namespace or given.get("namespace", ""),
+            "labels": given.get("labels", {}) | self._attempt.controller.labels,
+            "ownerReferences": [reference],
+        }
+        return manifest | {
+            "apiVersion": view.source.api,
+            "kind": view.source.kind,
+            "metadata": metadata,
+        }
+
+    def _send_create(
+        self, view: View, body: dict[str, Any], created: list[str], timeout: float
+    ) -> str:
+        metadata = body["metadata"]
+        collection = self._cluster.discovery.find(*view.source[:2]).collection(
+            metadata["namespace"]
+        )
+        try:
+            answer = self._cluster.request(
+                "POST", f"{collection}?{STRICT}&timeout={timeout:.3f}s", body, timeout=timeout
+            )
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+            return self._meet_namesake(view, metadata)
+        created.append(metadata["name"])
+        return _decode_head(answer).metadata.resource_version
+
+    def _meet_namesake(self, view: View, wanted: dict[str, Any]) -> str:
+        api, kind, _ = view.source
+        name = f"{wanted['namespace']}/{wanted['name']}"
+        if (body := self._cluster.read(api, kind, name)) is None:
+            self._attempt.again_after(0)
+            return SETTLED
+        live = _decode_head(body).metadata
+        if not (live.controller and live.controller.uid == wanted["ownerReferences"][0]["uid"]):
+            raise ApiError(
+                f"{kind} {name} in cluster {self._cluster.name} exists and is not owned by "
+                f"{self._attempt.claim.key.name}. Remove it, or choose another name.",
+                409,
+                "AlreadyExists",
+            )
+        # It is ours, but has lost or never had the labels that bring it into the cache.
+        answer = self._cluster.request(
+            "PATCH",
+            f"{self._cluster.discovery.find(api, kind).item(name)}?{STRICT}",
+            {"metadata": {"uid": live.uid, "labels": wanted["labels"]}},
+            content_type=MERGE_PATCH,
+        )
+        return _decode_head(answer).metadata.resource_version
+
+    def _send_delete(self, view: View, obj: Resource, deleted: list[str], timeout: float) -> str:
+        metadata = obj.metadata
+        options = {
+            "preconditions": {
+                "uid": metadata.uid,
+                "resourceVersion": metadata.resource_version or None,
+            },
+            "propagationPolicy": "Background",
+        }
+        path = self._cluster.discovery.find(*view.source[:2]).item(metadata.full_name)
+        try:
+            self._cluster.request("DELETE", path, options, timeout=timeout)
+            deleted.append(metadata.name)
+        except ApiError as error:
+            if error.code not in (404, 409):  # gone or replaced, which the cache will show as well
+                raise
+        return f"{DELETED} {identity(obj)}"
+
+    @contextmanager
+    def _reporting(self, verb: str, view: View, count: int) -> Iterator[list[str]]:
+        attempt, kind = self._attempt, view.source.kind
+        owner = attempt.owner()
+        names: list[str] = []
+        if not count or owner is None:
+            yield names
+            return
+        if view.owned:
+            self._check_owner(owner)
+        try:
+            yield names
+        except (ApiError, ClusterUnavailable) as error:
+            taken = isinstance(error, ApiError) and error.reason == "AlreadyExists"
+            reason = "ErrResourceExists" if taken else f"Failed{verb}{kind}"
+            attempt.event(owner, reason, str(error), warning=True)
+            raise
+        finally:
+            for message in _summary(f"{verb}d {kind}", names) if view.owned else ():
+                attempt.event(owner, f"Successful{verb}{kind}", message, warning=False)
+        if count > MOST_WRITES:
+            attempt.again_after(0)
+
+    def _check_owner(self, owner: Resource) -> None:
+        """Watches lag one another: a dependent's going may show before its owner's does."""
+        if self._owner_is_current:
+            return
+        attempt, name = self._attempt, owner.metadata.full_name
+        body = self._cluster.read(owner.__api__, owner.__kind__, name)
+        version = body and _decode_head(body).metadata.resource_version
+        if version != owner.metadata.resource_version:
+            key = expectation_key(self._cluster.name, attempt.controller.own_view, name)
+            attempt.replies[key] = version or f"{DELETED} {identity(owner)}"
+            raise ApiError(f"{owner.__kind__} {name} has changed meanwhile", 409, "Conflict")
+        self._owner_is_current = True
+
+
+def _summary(action: str, names: list[str]) -> list[str]:
+    if len(names) <= _NAMED_ONE_BY_ONE:
+        return [f"{action} {name}" for name in names]
+    return [
+        f"{action} {', '.join(names[:_NAMED_ONE_BY_ONE])} and {len(names) - _NAMED_ONE_BY_ONE} more"
+    ]

@@ -1,0 +1,91 @@
+"""Writes that the cache does not show yet. While a key has any, it is not reconciled.
+
+A write is recorded in one of the states below before it is sent. Most replies replace that with a
+version for the watch to reach, which expectations.lua waits for. The rest is settled here.
+"""
+
+import msgspec
+
+from kubeshard.attempt import Attempt
+from kubeshard.key import scoped
+from kubeshard.resource import Head, Resource
+from kubeshard.view import View
+
+UPDATING = "?update"
+CREATING = "?create"  # followed by the request's timeout, in seconds
+DELETING = "?delete"  # followed by the object's `identity`
+DELETED = "?deleted"  # likewise; a delete's reply often has no version
+SETTLED = ""
+
+_EXPIRY = 300
+_LATE_ARRIVAL = 1
+
+
+def expectation_key(cluster: str, view: View, name: str) -> str:
+    """The watch that will show a write, and the object. No other kind's event can settle it."""
+    return f"{scoped(cluster, str(view.source))}\n{name}"
+
+
+def identity(obj: Resource) -> str:
+    """What leaves the cache when a delete shows. Only the controller's own view has versions."""
+    return f"{obj.metadata.uid}@{obj.metadata.resource_version}"
+
+
+def satisfied(attempt: Attempt) -> bool:
+    """False if the pass must not run now; the key is then woken when there is news."""
+    if not attempt.claim.doubts:
+        return True
+    views = {
+        expectation_key(attempt.cluster.name, view, ""): view
+        for view in attempt.controller.views.values()
+        if view.written or view.owned
+    }
+    standing: dict[View, set[str]] = {}
+    ready = True
+    for stored_key, stored_state, age_ms in attempt.claim.doubts:
+        key, age = stored_key.decode(), age_ms / 1000
+        state, _, detail = stored_state.decode().partition(" ")
+        name = key.partition("\n")[2]
+        if (view := views.get(key.removesuffix(name))) is None:  # from before an upgrade
+            attempt.replies[key] = SETTLED
+        elif state != DELETED:
+            ready = False
+            _settle_by_reading(attempt, view, key, state, detail, age)
+        else:
+            if view not in standing:
+                standing[view] = _standing(attempt, view)
+            if detail in standing[view]:  # the event that removes it also wakes the key
+                ready = False
+                attempt.again_after(_EXPIRY - age)
+            else:
+                attempt.replies[key] = SETTLED
+    return ready
+
+
+def _standing(attempt: Attempt, view: View) -> set[str]:
+    cached = attempt.cached(view)
+    if view.owned:
+        return {identity(each.obj) for each in cached if not each.terminating}
+    return set(map(identity, cached))
+
+
+def _settle_by_reading(
+    attempt: Attempt, view: View, key: str, state: str, detail: str, age: float
+) -> None:
+    """Whether or not the write landed, the cache shows the truth once it reaches a live read."""
+    body = attempt.cluster.read(view.source.api, view.source.kind, key.partition("\n")[2])
+    live = msgspec.json.decode(body, type=Head) if body else None
+    if state == DELETING:
+        stands = live and detail.startswith(live.metadata.uid) and not live.metadata.terminating
+        reply = SETTLED if stands else f"{DELETED} {detail}"
+    elif live is None:
+        if state == CREATING and (wait := float(detail) + _LATE_ARRIVAL - age) > 0:
+            attempt.again_after(wait)  # the request may still be on its way
+            return
+        reply = SETTLED
+    else:
+        # Somebody else's object of that name is not watched, so there would be nothing to wait for.
+        watched = not view.owned or view.mapping.keys(live, None)
+        reply = live.metadata.resource_version if watched else SETTLED
+    attempt.replies[key] = reply
+    attempt.again_after(0)

@@ -1,0 +1,98 @@
+"""Sends writes: each is fenced by the key's lease and recorded first, and its reply noted after."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from kubeshard.attempt import Attempt
+from kubeshard.errors import ApiError, Fenced
+from kubeshard.expectations import SETTLED, UPDATING, expectation_key
+from kubeshard.kube.cluster import MERGE_PATCH
+from kubeshard.resource import Resource
+from kubeshard.view import View
+
+STRICT = "fieldManager=kubeshard&fieldValidation=Strict"
+
+_LARGEST_BATCH = 32
+
+
+class Write(NamedTuple):
+    name: str
+    state: str
+    send: Callable[[float], str]
+    """Takes a timeout, and returns the reply for the expectation."""
+
+
+def send_all(attempt: Attempt, view: View, writes: Sequence[Write], timeout: float) -> None:
+    """One, then two, then four at a time: if all would be refused, only one is sent."""
+    sent, size = 0, 1
+    while batch := writes[sent : sent + size]:
+        _send_batch(attempt, view, batch, timeout)
+        sent, size = sent + size, min(2 * size, _LARGEST_BATCH)
+
+
+def _send_batch(attempt: Attempt, view: View, batch: Sequence[Write], timeout: float) -> None:
+    if (now := time.monotonic()) >= attempt.deadline:
+        raise Fenced("the pass has outlasted KUBESHARD_PASS_TIMEOUT and may write no more")
+    deadline = min(attempt.deadline, now + timeout)
+    keyed = {expectation_key(attempt.cluster.name, view, write.name): write for write in batch}
+    attempt.queue.expect(attempt.claim, {key: write.state for key, write in keyed.items()})
+
+    def send(key: str) -> Exception | None:
+        earlier = attempt.replies.pop(key, SETTLED)
+        try:
+            if (time_left := deadline - time.monotonic()) <= 0:
+                attempt.replies[key] = earlier
+                raise attempt.cluster.unavailable(TimeoutError("earlier writes still wait"))
+            attempt.replies[key] = keyed[key].send(time_left)
+        except Exception as error:
+            # After a 5xx, as after a timeout, the write stays in doubt until a live read. So does
+            # a conflict, which makes the key wait for the cache instead of trying again and again.
+            if isinstance(error, ApiError) and error.code < 500 and error.reason != "Conflict":
+                attempt.replies[key] = earlier
+            return error
+        return None
+
+    errors = list(attempt.cluster.senders.map(send, keyed) if len(keyed) > 1 else map(send, keyed))
+    if error := next(filter(None, errors), None):
+        raise error
+
+
+def update(
+    attempt: Attempt, view: View, obj: Resource, patch: dict[str, Any], *, status: bool = False
+) -> bool:
+    """Sends a merge patch that can land only on this very object. False if that is gone."""
+    api, kind, _ = view.source
+    served, metadata = attempt.cluster.discovery.find(api, kind), obj.metadata
+    if status and not served.has_status:
+        attempt.cluster.discovery.forget(api)
+        raise ApiError(
+            f"{kind} has no status subresource in cluster {attempt.cluster.name}. "
+            "Add `subresources: {status: {}}` to its CRD.",
+            404,
+            "NotServed",
+        )
+    # `/status` ignores the UID; the version also keeps a write off a later object of that name.
+    guard = (
+        {"resourceVersion": metadata.resource_version} if view.written else {"uid": metadata.uid}
+    )
+    if not all(guard.values()):
+        raise TypeError("only an object that this context has read can be patched")
+    body = patch | {"metadata": patch.get("metadata", {}) | guard}
+    path = f"{served.item(metadata.full_name)}{'/status' if status else ''}?{STRICT}"
+
+    def send(timeout: float) -> str:
+        answer = attempt.cluster.request(
+            "PATCH", path, body, content_type=MERGE_PATCH, timeout=timeout
+        )
+        written = view.from_json(answer)
+        attempt.written[metadata.uid] = written
+        return written.metadata.resource_version
+
+    try:
+        send_all(attempt, view, [Write(metadata.full_name, UPDATING, send)], timeout=float("inf"))
+    except ApiError as error:
+        if error.code != 404:
+            raise
+        return False
+    return True

@@ -1,0 +1,43 @@
+"""Runs Slurm and PBS clusters in which each pod plays one machine."""
+
+from pathlib import Path
+
+from kubeshard import Context, Controller
+from kubeshard_workers.controllers.kubecluster.gang import gang_for
+from kubeshard_workers.controllers.kubecluster.layout import Invalid, lay_out
+from kubeshard_workers.controllers.kubecluster.manifests import CONTROLLER_LABELS
+from kubeshard_workers.controllers.kubecluster.options import OPTIONS
+from kubeshard_workers.controllers.kubecluster.reconcile import Pass
+from kubeshard_workers.controllers.kubecluster.schemas import SCHEMAS
+from kubeshard_workers.controllers.kubecluster.views import (
+    ConfigMap,
+    KubeCluster,
+    Pod,
+    Secret,
+    Service,
+)
+
+_GANG = gang_for(OPTIONS.gang_scheduler_name)
+_HEADS = {name: schema.head_type for name, schema in SCHEMAS.items()}
+
+kubeclusters = Controller(
+    "kubecluster",
+    KubeCluster,
+    owns=[Pod, Service, ConfigMap, Secret, *([_GANG.resource] if _GANG else [])],
+    labels=CONTROLLER_LABELS,
+    component="kubecluster-controller",
+    crds=Path(__file__).with_name("crd.yaml"),
+)
+
+
+@kubeclusters.reconcile
+def run_cluster(cluster: KubeCluster, ctx: Context) -> None:
+    if cluster.metadata.deletion_timestamp:
+        return
+    try:
+        layout = lay_out(cluster, _HEADS)
+        SCHEMAS[layout.schema].check(layout)
+    except Invalid as error:
+        ctx.event(cluster, "KubeClusterFailedValidation", str(error), warning=True, once=True)
+        return
+    Pass(cluster, layout, SCHEMAS[layout.schema], _GANG, ctx).run()

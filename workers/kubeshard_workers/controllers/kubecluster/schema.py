@@ -1,0 +1,47 @@
+"""What a kind of cluster has to supply. slurm.py and pbspro.py are the two that exist."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from kubeshard_workers.controllers.kubecluster.init_container import InitContainer
+from kubeshard_workers.controllers.kubecluster.layout import Group, Layout
+
+Ports = dict[str, int]
+
+CONFIG, SHARED, KEY = "config", "shared", "key"
+
+
+class Mount(NamedTuple):
+    volume: str
+    """CONFIG, SHARED or KEY."""
+    path: str
+    file: str = ""
+    read_only: bool = False
+
+
+class Parts(NamedTuple):
+    """What a schema adds to one group's pods."""
+
+    command: str
+    env: Mapping[str, str]
+    main_env: Mapping[str, str]
+    init_mounts: Sequence[Mount]
+    main_mounts: Sequence[Mount]
+
+
+class Schema(Protocol):
+    head_type: str
+    shared_volume: str
+    has_munge_key: bool
+    init: InitContainer
+
+    def check(self, layout: Layout) -> None:
+        """Raises `Invalid`."""
+
+    def ports(self, layout: Layout, files: Mapping[str, str], in_use: Ports) -> Ports | None:
+        """Those that the stored files, running pods or the spec settle; None if any will do."""
+
+    def files(self, layout: Layout, ports: Ports, hosts: Mapping[str, str]) -> dict[str, str]:
+        """The ConfigMap's data. `hosts` gives the node of each pod that is bound."""
+
+    def parts(self, layout: Layout, group: Group, ports: Ports) -> Parts: ...

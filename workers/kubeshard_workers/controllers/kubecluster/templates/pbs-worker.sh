@@ -1,0 +1,3 @@
+#!/bin/bash
+{{.Start}}
+exec sleep infinity

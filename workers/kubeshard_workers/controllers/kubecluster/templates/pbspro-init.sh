@@ -1,0 +1,2 @@
+set -e
+cp -R /opt/pbs /opt/postgres /mnt/share/
