@@ -65,12 +65,11 @@ def many_clusters(fresh_world, report, clusters):
         with contenders.kubeshard(world, "kubecluster") as running:
             running.wait_until_idle()
             bodies = [_cluster(f"c{n}", SIZE) for n in range(clusters)]
-            seconds = _seconds_until(
+            return _seconds_until(
                 world,
                 both,
                 lambda: in_parallel(lambda body: world.call("POST", CLUSTERS, body), bodies),
             )
-        return seconds
 
     def bare(world):
         send = library_sender(world, "POST", JSON)

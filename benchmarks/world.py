@@ -76,14 +76,14 @@ class World:
     @contextmanager
     def watching(self, collection):
         version = self.call("GET", f"{collection}?limit=1")["metadata"]["resourceVersion"]
-        path = f"{collection}?watch=true&resourceVersion={version}"
-        with closing(self.server.cluster.stream(path, accept=JSON, timeout=60)) as stream:
-            yield Observer(stream)
+        with closing(Observer(self.server.cluster, collection, version)) as observer:
+            yield observer
 
 
-class _Name(msgspec.Struct):
+class _Name(msgspec.Struct, rename="camel"):
     name: str
     namespace: str
+    resource_version: str
 
 
 class _Object(msgspec.Struct):
@@ -96,16 +96,33 @@ class _Event(msgspec.Struct):
 
 
 class Observer:
-    def __init__(self, stream):
-        self._stream = stream
+    def __init__(self, cluster, collection, version):
+        self._cluster = cluster
+        self._collection = collection
+        self._version = version
         self._decode = msgspec.json.Decoder(_Event).decode_lines
         self.first_seen_at = None
+        self._open()
+
+    def close(self):
+        self._stream.close()
+
+    def _open(self):
+        path = f"{self._collection}?watch=true&resourceVersion={self._version}"
+        self._stream = self._cluster.stream(path, accept=JSON, timeout=60)
+
+    def _read(self):
+        while not (lines := self._stream.read_lines(120)):  # a busy server drops slow watchers
+            self.close()
+            self._open()
+        [last] = self._decode(lines.rpartition(b"\n")[2])
+        self._version = last.object.metadata.resource_version
+        return lines
 
     def count(self, events):
         """The time at which that many events have arrived."""
         while events > 0:
-            lines = self._stream.read_lines(120)
-            assert lines, "the observer's watch has ended"
+            lines = self._read()
             events -= lines.count(b"\n") + 1
             if events > 50:
                 time.sleep(0.01)
@@ -116,8 +133,7 @@ class Observer:
         right = set()
         self.first_seen_at = None
         while len(right) < count:
-            lines = self._stream.read_lines(120)
-            assert lines, "the observer's watch has ended"
+            lines = self._read()
             self.first_seen_at = self.first_seen_at or time.perf_counter()
             for event in self._decode(lines):
                 name = event.object.metadata.namespace, event.object.metadata.name

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -24,8 +24,10 @@ from kubeshard.resource import Head, Resource
 from kubeshard.view import View
 from kubeshard.writes import STRICT, Write, send_all
 
+T = TypeVar("T")
+
 MOST_WRITES = 500
-"""In one call. The key then runs again for the rest, so that no pass or script grows long."""
+"""Of one kind in one pass. The key then runs again for the rest, so that no pass or script grows long."""
 
 # A successor waits this long for a dead worker's create. It doubles with each failure, up to the
 # server's own limit, for the sake of slow admission webhooks.
@@ -39,11 +41,18 @@ class Dependents:
         self._attempt = attempt
         self._cluster = attempt.cluster
         self._owner_is_current = False
+        self._sent: dict[View, int] = {}
 
     def create(self, view: View, manifests: Iterable[dict[str, Any]]) -> bool:
         attempt, kind = self._attempt, view.source.kind
         if (owner := attempt.owner()) is None:
             raise TypeError(f"{attempt.claim.key} has no object that could own a {kind}")
+        if self._cluster.discovery.find(*view.source[:2]).namespaced != bool(
+            owner.metadata.namespace
+        ):
+            raise TypeError(
+                f"{owner.__kind__} can own {kind} only if both or neither are namespaced"
+            )
         # A namesake's leftovers are watched under this key, so their going wakes it.
         held = {
             each.obj.metadata.name
@@ -75,7 +84,7 @@ class Dependents:
                     f"{CREATING} {timeout}",
                     partial(self._send_create, view, body, created),
                 )
-                for body in bodies[:MOST_WRITES]
+                for body in self._within_allowance(view, bodies)
             ]
             send_all(attempt, view, writes, timeout)
         return not blocked and len(created) == len(bodies)
@@ -103,9 +112,16 @@ class Dependents:
                     f"{DELETING} {identity(obj)}",
                     partial(self._send_delete, view, obj, deleted),
                 )
-                for obj in objects[:MOST_WRITES]
+                for obj in self._within_allowance(view, objects)
             ]
             send_all(attempt, view, writes, math.inf)
+
+    def _within_allowance(self, view: View, wanted: list[T]) -> list[T]:
+        allowed = wanted[: MOST_WRITES - self._sent.get(view, 0)]
+        self._sent[view] = self._sent.get(view, 0) + len(allowed)
+        if len(allowed) < len(wanted):
+            self._attempt.again_after(0)
+        return allowed
 
     def _adopted(self, view: View, manifest: dict[str, Any], owner: Resource) -> dict[str, Any]:
         given = manifest["metadata"]
@@ -118,7 +134,7 @@ class Dependents:
             "blockOwnerDeletion": True,
         }
         metadata = given | {
-            "namespace": owner.metadata.namespace or given.get("namespace", ""),
+            "namespace": owner.metadata.namespace,
             "labels": given.get("labels", {}) | self._attempt.controller.labels,
             "ownerReferences": [reference],
         }
@@ -207,8 +223,6 @@ class Dependents:
         finally:
             for message in _summary(f"{verb}d {kind}", names) if view.owned else ():
                 attempt.event(owner, f"Successful{verb}{kind}", message, warning=False)
-        if count > MOST_WRITES:
-            attempt.again_after(0)
 
     def _check_owner(self, owner: Resource) -> None:
         """Watches lag one another: a dependent's going may show before its owner's does."""

@@ -16,12 +16,14 @@ def ip(*arguments):
 
 
 class Hosts:
-    def __init__(self, sandbox, ns):
+    def __init__(self, sandbox, ns, absent=()):
+        """`absent` names hosts that resolve, and are not started."""
         self._sandbox = sandbox
         self._ns = ns
         self._prefix = f"kubeshard-{uuid4().hex[:6]}"
         self._pods = {pod["metadata"]["name"]: pod for pod in ns.items("pods")}
         self._addresses = {name: f"192.0.2.{n}" for n, name in enumerate(self._pods, 1)}
+        self._addresses |= dict.fromkeys(absent, "127.0.0.1")
         self._switch = self._network("switch")
         ip("-n", self._switch, "link", "add", "br0", "up", "type", "bridge")
         self.children = {}

@@ -27,7 +27,7 @@ def test_the_ranges_of_a_large_cluster_are_understood(site, ns):
     refused = kc.replicas(2500, main=SMALL, priorityClassName="absent")  # only the files matter
     kc.create(ns, wait=False, Cpu=refused)
     kc.expect_names(ns, "pods", [HEAD])
-    hosts = Hosts(site, ns)
+    hosts = Hosts(site, ns, absent=[f"c-cpu-{index}" for index in range(2500)])
     hosts.start(HEAD, INIT_FILES)
     site.children += hosts.children.values()
     becomes(lambda: hosts.run(HEAD, "sinfo", "-ho", "%D %N"), "2500 c-cpu-[0-2499]\n", timeout=90)
