@@ -11,7 +11,7 @@ from tests.support.objects import becomes, container
 from tests.support.servers import Audit
 
 
-def test_flushall_under_load_heals_with_no_wrong_status(site, ns):
+def test_flushall_under_load_heals_with_no_wrong_status(site, ns, proxy):
     # Seen whole, a group always runs. Seen in part, it would be Pending, Failed or Scheduling.
     groups = [f"g{index}" for index in range(20)]
     for group in groups:
@@ -22,7 +22,10 @@ def test_flushall_under_load_heals_with_no_wrong_status(site, ns):
         ns.group(group, 2)
     ns.create("elasticquotas", "q")
     audit = Audit(site.server)
-    children = site.start_all("podgroup,elasticquota", workers=2)
+    children = [
+        site.launch("producer", "podgroup,elasticquota", kubeconfig=site.through(proxy)),
+        *(site.launch("worker", "podgroup,elasticquota") for _ in range(2)),
+    ]
     done = threading.Event()
 
     def churn():
@@ -36,6 +39,9 @@ def test_flushall_under_load_heals_with_no_wrong_status(site, ns):
     def written(resource):
         return audit.statuses_written(namespace=ns.name, resource=resource)
 
+    def parked():
+        return sum(map(site.client.zcard, site.client.keys(f"{PREFIX}waiting:*/Pod/*")))
+
     load = threading.Thread(target=churn)
     load.start()
     try:
@@ -44,7 +50,11 @@ def test_flushall_under_load_heals_with_no_wrong_status(site, ns):
             wait_for(lambda before=before: len(written("podgroups")) > before + 60, "writes")
             site.client.flushall()
             wait_for(lambda: site.client.keys(f"{PREFIX}records:*"), "the next listing")
+            # The workers resume while the groups are known and their pods are not.
+            proxy.hold("/pods")
             site.client.flushall()
+            becomes(parked, len(groups) + 1)
+            proxy.release()
     finally:
         done.set()
         load.join()

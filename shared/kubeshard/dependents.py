@@ -27,7 +27,7 @@ from kubeshard.writes import STRICT, Write, send_all
 T = TypeVar("T")
 
 MOST_WRITES = 500
-"""Of one kind in one pass. The key then runs again for the rest, so that no pass or script grows long."""
+"""Of one kind in one pass. The key runs again for the rest, so that no script grows long."""
 
 # A successor waits this long for a dead worker's create. It doubles with each failure, up to the
 # server's own limit, for the sake of slow admission webhooks.
