@@ -1,3 +1,3 @@
-producer: kubeshard producer
-worker: kubeshard worker
-dashboard: kubeshard dashboard
+producer: PATH="$PATH:.venv/bin" exec kubeshard producer
+worker: PATH="$PATH:.venv/bin" exec kubeshard worker ${KUBESHARD_HTTP_PORT:+--http-port=$((KUBESHARD_HTTP_PORT + 1 + PORT % 100))}
+dashboard: PATH="$PATH:.venv/bin" exec kubeshard dashboard

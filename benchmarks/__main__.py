@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 import click
 
-from benchmarks import elasticquota, kubecluster, podgroup, throughput
+from benchmarks import elasticquota, kubecluster, podgroup, throughput, workloads
 from benchmarks.report import Report
 from benchmarks.world import World
 from kubeshard_cli.sandbox.sandbox import Sandbox
 
-PARTS = ("podgroup", "noop", "quota", "large", "writes", "namespaces", "kubecluster")
+PARTS = ("podgroup", "noop", "quota", "large", "writes", "namespaces", "kubecluster", "workloads")
 
 
 @contextmanager
@@ -50,6 +50,9 @@ def main(parts, groups):
         kubecluster.many_clusters(fresh_world, report, max(1, groups // 25))
         with fresh_world() as world:
             kubecluster.one_large_cluster(world, report, 2 * groups)
+    if "workloads" in parts:
+        with fresh_world() as world:
+            workloads.roll_up(world, report, 2 * groups)
     click.echo(report)
     sys.exit(bool(report.missed))
 

@@ -40,6 +40,7 @@ def test_an_unknown_controller(site, role):
         ({"shards": "3-1"}, "not a shard or a range"),
         ({"shards": "16"}, "no shard 16: choose --shards from 0-15"),
         ({"shard_count": 8}, "holds 16 shards, not 8: .*FLUSHDB"),
+        ({"owner_lifetime": 60}, "raise --owner-lifetime above --owner-refresh"),
         ({"concurrency": 0}, "--concurrency.*range"),
         ({"pass_timeout": "nan"}, "--pass-timeout"),
     ],

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from socket import create_server
 from urllib.request import Request
 
 import psutil
@@ -106,6 +107,17 @@ def test_run_starts_a_private_redis_and_leaves_nothing(site, ns, ending):
     all_ended(children)
 
 
+def two_free_ports():
+    for port in range(20_000, 30_000, 2):  # below those that outgoing connections take
+        with (
+            contextlib.suppress(OSError),
+            create_server(("127.0.0.1", port)),
+            create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
+    raise AssertionError("no two ports in a row are free")
+
+
 def test_honcho_runs_the_procfile(site, ns, monkeypatch):
     programs, port = Path(sys.executable).parent, free_port()
     monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
@@ -116,11 +128,14 @@ def test_honcho_runs_the_procfile(site, ns, monkeypatch):
         kubeconfig=site.kubeconfig,
         redis_url=site.redis_server.url,
         dashboard_port=port,
+        http_host="127.0.0.1",
+        http_port=(health := two_free_ports()),
     )
     try:
         ns.group("g", 1)
         ns.expect_group("g", "Pending")
         becomes(lambda: http(port, "/")[0], 200)
+        assert [http(each, "/healthz")[0] for each in (health, health + 1)] == [200, 200]
         children = psutil.Process(honcho.process.pid).children(recursive=True)
     finally:
         honcho.process.send_signal(signal.SIGINT)

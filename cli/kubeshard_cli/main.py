@@ -14,6 +14,7 @@ from kubeshard_cli import options as given
 from kubeshard_cli.options import options, setting
 
 if TYPE_CHECKING:
+    from kubeshard.kube.cluster import Cluster
     from kubeshard.process.service import Service
     from kubeshard.settings import Settings
 
@@ -103,6 +104,56 @@ def crds(controllers: tuple[str, ...] | None) -> None:
 
 
 @main.command()
+@click.argument("target", metavar="KIND/NAME")
+@options(*given.VIEW, *given.CLUSTERS)
+def owner(
+    target: str, cluster: str | None, namespace: str | None, as_json: bool, **values: Any
+) -> None:
+    """Show which workload an object belongs to. This needs no Redis.
+
+    Exits with 0 for an answer, 3 for none, and 1 for an error.
+    """
+    from kubeshard_cli.owner import show_owner
+
+    sys.exit(show_owner(_clusters(values, cluster), target, namespace, as_json=as_json))
+
+
+@main.command()
+@options(*given.VIEW)
+@click.option(
+    "--kind", help="A top owner's kind; or unowned, static or unresolved.", metavar="KIND"
+)
+@click.option(
+    "--sort",
+    type=click.Choice(["name", "pods", "ready", "restarts", "cpu", "memory"]),
+    default="name",
+    help="Figures sort largest first; cpu and memory are the requests.",
+)
+@click.option("--vpa", is_flag=True, help="Audit VerticalPodAutoscalers' targets instead.")
+@options(given.REDIS_URL, *given.CLUSTERS)
+def workloads(
+    cluster: str | None,
+    namespace: str | None,
+    as_json: bool,
+    kind: str | None,
+    sort: str,
+    vpa: bool,
+    **values: Any,
+) -> None:
+    """Show the pods of each workload in all clusters, from Redis."""
+    if vpa:
+        from kubeshard_cli.vpa_audit import audit_vpas
+
+        if kind or sort != "name":
+            raise click.ClickException("--kind and --sort do not apply to --vpa: leave them out")
+        sys.exit(audit_vpas(_clusters(values, cluster), namespace, as_json=as_json))
+    from kubeshard_cli.workloads import show_workloads
+
+    url = _settings(values).redis_url
+    show_workloads(url, cluster=cluster, namespace=namespace, kind=kind, sort=sort, as_json=as_json)
+
+
+@main.command()
 @click.option("--check", is_flag=True, help="Verify the results and exit, as without a terminal.")
 def demo(check: bool) -> None:
     """Run everything against a private API server and Redis."""
@@ -118,6 +169,13 @@ def _settings(values: dict[str, Any]) -> "Settings":
     settings = Settings(**{name: value for name, value in values.items() if value is not None})
     configure_logs(settings.log_level, settings.log_format)
     return settings
+
+
+def _clusters(values: dict[str, Any], only: str | None) -> dict[str, "Cluster"]:
+    from kubeshard.kube.kubeconfig import find_clusters
+
+    settings = _settings(values)
+    return find_clusters(settings.kubeconfig, [only] if only else settings.contexts)
 
 
 @contextmanager

@@ -15,16 +15,16 @@ MOST_SHARDS = 256
 PORT = click.IntRange(1, 65535)
 
 
-class _Seconds(click.FloatRange):
-    name = "seconds"
+class _Number(click.FloatRange):
+    name = "number"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(seconds := super().convert(value, param, ctx)):
-            self.fail("it is not a number of seconds", param, ctx)
-        return seconds
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail("it is not a number", param, ctx)
+        return number
 
 
-_SECONDS = _Seconds(0, 86400, min_open=True)
+_SECONDS = _Number(0, 86400, min_open=True)
 
 
 def setting(flag: str, help: str, **details: Any) -> Option:
@@ -82,7 +82,7 @@ def _shards(context: object, option: object, text: str | None) -> tuple[int, ...
 
 CONTROLLERS = setting(
     "--controllers",
-    "Comma-separated: podgroup, elasticquota, kubecluster, or a module or .py file of your own.",
+    "Comma-separated: podgroup, elasticquota, kubecluster, workloads, a module or a .py file.",
     callback=_names,
     metavar="NAMES",
 )
@@ -91,9 +91,7 @@ REDIS_URL = setting(
     "redis://, rediss://, unix:// or redis+sentinel://. Default: redis://localhost:6379/0.",
     metavar="URL",
 )
-SERVICE = (
-    CONTROLLERS,
-    REDIS_URL,
+CLUSTERS = (
     setting(
         "--kubeconfig",
         "Default: ~/.kube/config, else the pod's service account.",
@@ -106,6 +104,11 @@ SERVICE = (
         callback=_names,
         metavar="NAMES",
     ),
+)
+SERVICE = (
+    CONTROLLERS,
+    REDIS_URL,
+    *CLUSTERS,
     setting(
         "--shard-count",
         "The same in every process. Default: 16.",
@@ -142,6 +145,26 @@ WORKER = (
         "Seconds after which a reconcile may write no more. Default: 60.",
         type=_SECONDS,
     ),
+    setting(
+        "--owner-refresh",
+        "Seconds until a cached scale reply is read again. Default: 600.",
+        type=_SECONDS,
+    ),
+    setting(
+        "--owner-lifetime",
+        "Seconds that it is kept after its last use. Default: 3600.",
+        type=_SECONDS,
+    ),
+    setting(
+        "--owner-jitter",
+        "The most that is added to a refresh period, as a share of it. Default: 1.",
+        type=_Number(max=100),
+    ),
+)
+VIEW = (
+    click.option("--cluster", help="A cluster's name, which is its context's.", metavar="NAME"),
+    click.option("--namespace", "-n", metavar="NAME"),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON."),
 )
 SHARDS = setting(
     "--shards", "The shards to serve, as 0-3,7. Default: all.", callback=_shards, metavar="LIST"

@@ -19,9 +19,11 @@ class Producer(Service):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         by_source: dict[Source, list[View]] = defaultdict(list)
-        for controller in self.controllers:
-            for view in controller.views.values():
-                by_source[view.source].append(view)
+        declared = (
+            view for each in self.controllers for view in (*each.views.values(), *each.shares)
+        )
+        for view in dict.fromkeys(declared):
+            by_source[view.source].append(view)
         self._wanted: dict[str, tuple[Cluster, list[View]]] = {
             scoped(cluster.name, str(source)): (cluster, views)
             for cluster in self.clusters.values()

@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from kubeshard.errors import ApiError, ClusterUnavailable, Fenced, KubeshardError, RedisUnavailable
-from kubeshard.kube.cluster import JSON, Cluster, Page
+from kubeshard.kube.cluster import JSON, Cluster, Page, metadata_only
 from kubeshard.kube.discovery import Served
 from kubeshard.kube.refusals import EXPIRED, TOO_NEW, refusal
 from kubeshard.kube.transport import Connection
@@ -203,6 +203,4 @@ class Watch(threading.Thread):
         return changed
 
     def _accept(self, suffix: str) -> str:
-        if not self._metadata_only:
-            return JSON
-        return f"{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1,{JSON}"
+        return metadata_only(suffix) if self._metadata_only else JSON

@@ -1,6 +1,7 @@
 """One pass over one key, as its reads, its writes and the worker share it."""
 
 import math
+import time
 from typing import TYPE_CHECKING, Any
 
 from kubeshard.errors import Incomplete
@@ -8,6 +9,7 @@ from kubeshard.key import scoped
 from kubeshard.kube.cluster import Cluster
 from kubeshard.recorder import Event, Recorder
 from kubeshard.resource import Resource
+from kubeshard.settings import Settings
 from kubeshard.store.queue import INCOMPLETE, Claim, KeyQueue
 from kubeshard.view import View
 
@@ -25,13 +27,14 @@ class Attempt:
         cluster: Cluster,
         queue: KeyQueue,
         recorder: Recorder,
-        deadline: float,
+        settings: Settings,
     ) -> None:
         self.controller = controller
         self.claim = claim
         self.cluster = cluster
         self.queue = queue
-        self.deadline = deadline
+        self.settings = settings
+        self.deadline = time.monotonic() + settings.pass_timeout
         self._recorder = recorder
         self._sent = dict(zip(controller.views.values(), claim.objects, strict=True))
         self._loaded: dict[View, list[Any]] = {}
@@ -40,6 +43,7 @@ class Attempt:
         self.replies: dict[str, str] = {}
         """By expectation key, what has become of each write."""
         self.awaited_views: list[str] = []
+        self.result: tuple[str, bytes] | tuple[()] = ()
         self.delay = math.inf
 
     def cached(self, view: View) -> list[Any]:

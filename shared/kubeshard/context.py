@@ -7,10 +7,10 @@ import msgspec
 
 from kubeshard.attempt import Attempt
 from kubeshard.dependents import Dependents
-from kubeshard.key import Key
+from kubeshard.key import Key, scoped
 from kubeshard.merge_patch import object_patch, status_patch
 from kubeshard.process.logs import log
-from kubeshard.resource import Resource
+from kubeshard.resource import Fields, Resource
 from kubeshard.view import View
 from kubeshard.writes import update
 
@@ -102,6 +102,17 @@ class Context:
         Repeats are counted on one Event or, with `once`, ignored: that suits a lasting state.
         """
         self._attempt.event(obj, reason, message, warning=warning, once=once)
+
+    def put(self, result: Fields | None) -> None:
+        """Keeps a value for this key in Redis when the pass ends, or with None drops it.
+
+        It can be lost, and the key then runs again.
+        """
+        controller = self._attempt.controller
+        if result is not None and type(result) is not controller.result:
+            raise TypeError(f"give controller {controller.name} `result={type(result).__name__}`")
+        value = b"" if result is None else msgspec.msgpack.encode(result)
+        self._attempt.result = scoped(self.key.cluster, controller.own_view.name), value
 
     def again_after(self, seconds: float) -> None:
         """Runs this key again after that long, changed or not. The earliest request wins."""

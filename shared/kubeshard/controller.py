@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from kubeshard.errors import SetupError
 from kubeshard.key import Key
 from kubeshard.mapping import KeyFunction, Mapping, by_function, by_name, by_owner
-from kubeshard.resource import Resource
+from kubeshard.resource import Fields, Resource
 from kubeshard.view import View
 
 if TYPE_CHECKING:
@@ -30,6 +30,9 @@ class Controller(Generic[R]):
         labels: Put on all that it creates, and only objects with them are watched as owned.
             Default: `app.kubernetes.io/managed-by` set to `name`.
         key: The keys of `resource`. Default: each object is its own.
+        read_only: `resource` is never written, so its versions need not be kept. Default: no.
+        shares: Views that producers keep for any controller, such as `owners.CACHE`.
+        result: The type that `ctx.put` stores for a key. Default: none.
         resync: Seconds after which a key runs again with no change. Default: never.
         component: The source of its Kubernetes Events. Default: `name`.
         crds: A YAML file for `kubeshard crds` to print. Default: none.
@@ -44,6 +47,9 @@ class Controller(Generic[R]):
         owns: Sequence[type[Resource]] = (),
         labels: dict[str, str] | None = None,
         key: Mapping | KeyFunction | None = None,
+        read_only: bool = False,
+        shares: Sequence[View] = (),
+        result: type[Fields] | None = None,
         resync: float | None = None,
         component: str | None = None,
         crds: Path | None = None,
@@ -57,16 +63,20 @@ class Controller(Generic[R]):
         declared = [resource, *(watches or ()), *owns]
         if len(set(declared)) < len(declared):
             raise SetupError(f"controller {name} uses one view class twice: declare another one")
-        if owns and key:
+        if owns and (key or read_only):
             raise SetupError(
-                f"controller {name} owns objects, so each of its own is a key: drop `key`"
+                f"controller {name} owns objects, so it can have neither `key` nor `read_only`"
             )
         self.name = name
         self.resource = resource
+        self.shares = shares
+        self.result = result
         self.resync = resync
         self.component = component or name
         self.crds = crds
-        self.own_view = View(name, resource, _as_mapping(key or by_name()), written=True)
+        self.own_view = View(
+            name, resource, _as_mapping(key or by_name()), written=not read_only, result=result
+        )
         self.views: dict[type[Resource], View] = {resource: self.own_view}
         for watched, mapping in (watches or {}).items():
             self.views[watched] = View(name, watched, _as_mapping(mapping))

@@ -52,7 +52,7 @@ class Resource(Fields):
     metadata: Metadata
 
 
-class _OwnerReference(Fields):
+class OwnerReference(Fields):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -62,11 +62,11 @@ class _OwnerReference(Fields):
 
 class _Routing(Metadata):
     labels: dict[str, str | None] | None = None
-    owner_references: list[_OwnerReference] | None = None
+    owner_references: list[OwnerReference] | None = None
     deletion_timestamp: str | None = None
 
     @property
-    def controller(self) -> _OwnerReference | None:
+    def controller(self) -> OwnerReference | None:
         return next((owner for owner in self.owner_references or () if owner.controller), None)
 
     @property

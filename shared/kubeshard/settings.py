@@ -18,3 +18,6 @@ class Settings:
     concurrency: int = 16
     shards: tuple[int, ...] = ()
     pass_timeout: float = 60
+    owner_refresh: float = 600
+    owner_lifetime: float = 3600
+    owner_jitter: float = 1

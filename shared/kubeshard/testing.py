@@ -2,9 +2,11 @@
 
 import threading
 
+from kubeshard.owners import NodeInvalidOwner, OwnerKey
+from kubeshard.owners.errors import NODE_IS_NO_OWNER
 from kubeshard.recorder import Event
 
-__all__ = ["FakeRecorder", "FakeWorkQueue"]
+__all__ = ["FakeOwnerFetcher", "FakeRecorder", "FakeWorkQueue", "NilOwnerFetcher"]
 
 
 class FakeRecorder:
@@ -53,3 +55,19 @@ class FakeWorkQueue:
 
     def __len__(self) -> int:
         return 0
+
+
+class FakeOwnerFetcher:
+    """Everything but a Node is its own top owner."""
+
+    def top_owner(self, key: OwnerKey | None) -> OwnerKey | None:
+        if key and key.kind == "Node":
+            raise NodeInvalidOwner(NODE_IS_NO_OWNER)
+        return key
+
+
+class NilOwnerFetcher:
+    """Nothing has an owner."""
+
+    def top_owner(self, key: OwnerKey | None) -> OwnerKey | None:
+        return None

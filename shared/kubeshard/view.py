@@ -12,6 +12,9 @@ from kubeshard.errors import Misfit, SetupError
 from kubeshard.mapping import Mapping
 from kubeshard.resource import Head, Resource
 
+SHARED = "_shared"
+"""In place of a controller, for a view that any of them may read by name."""
+
 R = TypeVar("R", bound=Resource)
 
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
@@ -56,6 +59,7 @@ class View:
         *,
         written: bool = False,
         owned: bool = False,
+        result: type | None = None,
     ) -> None:
         if not hasattr(resource, "__api__"):
             name = resource.__name__
@@ -73,6 +77,8 @@ class View:
         if self._is_secret:
             _refuse_secret_values(resource, fields)
         shape = repr((self.source, written, owned, mapping.identity, sorted(fields.items())))
+        if result:  # results are stored with the view, so a new type starts them afresh
+            shape += repr(list(field_paths(types.type_info(result))))
         fingerprint = blake2b(shape.encode(), digest_size=6).hexdigest()
         self.name = f"{controller}/{resource.__kind__}/{fingerprint}"
         self.from_json = msgspec.json.Decoder(resource).decode
@@ -122,7 +128,9 @@ def field_paths(
     """Each declared value's JSON path (`*` for any item) with a description of its type."""
     if isinstance(info, types.Metadata):
         yield from field_paths(info.type, path, within)
-    elif isinstance(info, types.StructType | types.DataclassType | types.TypedDictType):
+    elif isinstance(
+        info, types.StructType | types.DataclassType | types.TypedDictType | types.NamedTupleType
+    ):
         for field in () if info.cls in within else info.fields:
             inner = (*path, field.encode_name)
             default = field.default if field.default_factory is msgspec.NODEFAULT else "factory"

@@ -14,8 +14,8 @@ class Proxy:
         self.server = server
         self.port = free_port()
         self.refusing = False
-        self.lost = self.swallowed = 0
-        self._hold = self._lose = self._swallow = None
+        self.lost = self.swallowed = self.failed = 0
+        self._hold = self._lose = self._swallow = self._fail = None
         self._connections = []
 
     def __enter__(self):
@@ -57,6 +57,10 @@ class Proxy:
         """Matching requests never reach the server, and get no answer."""
         self._swallow = request
 
+    def fail(self, request):
+        """Matching requests get a 503 from the proxy, as from a load balancer. None ends that."""
+        self._fail = request
+
     def silence_open_connections(self):
         for connection in self._connections:
             connection["silent"] = True
@@ -84,6 +88,9 @@ class Proxy:
                     state["request"] = data.partition(b"\r\n")[0].decode()
                 if self._swallow and re.search(self._swallow, state["request"]):
                     self.swallowed += 1
+                elif self._fail and re.search(self._fail, state["request"]):
+                    self.failed += 1
+                    to_client.write(b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\n\r\n")
                 else:
                     to_server.write(data)
 

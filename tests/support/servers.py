@@ -34,7 +34,9 @@ def audited_server(sandbox, name, *, permitted=True):
     ]
     server.kubectl("apply", *(f"--filename={path}" for path in ROOT.glob("examples/rbac*.yaml")))
     server.call("POST", f"{RBAC}/clusterroles", {"metadata": {"name": "tests"}, "rules": rules})
-    for role in ("kubeshard", "kubeshard-kubecluster", "tests") if permitted else ():
+    for role in (
+        ("kubeshard", "kubeshard-kubecluster", "kubeshard-workloads", "tests") if permitted else ()
+    ):
         grant(server, role)
     return server
 

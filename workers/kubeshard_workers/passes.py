@@ -29,7 +29,7 @@ _LONGEST_OUTAGE_BACKOFF = 30
 class Passes:
     def __init__(self, service: Service, queue: KeyQueue, recorder: Recorder) -> None:
         self._clusters = service.clusters
-        self._timeout = service.settings.pass_timeout
+        self._settings = service.settings
         self._queue = queue
         self._recorder = recorder
         self._failures = Failures(service.store, service.troubles)
@@ -48,7 +48,7 @@ class Passes:
             self._clusters[key.cluster],
             self._queue,
             self._recorder,
-            started + self._timeout,
+            self._settings,
         )
         verdict: Literal["done", "failed", "postponed"] = "postponed"
         priority, result, resync = claim.priority, None, 0.0
@@ -83,6 +83,7 @@ class Passes:
             math.ceil(resync * 1000),
             attempt.replies,
             attempt.awaited_views,
+            attempt.result,
         )
 
 

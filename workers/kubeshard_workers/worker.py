@@ -1,6 +1,9 @@
 """The worker process: RQ jobs and bells name shards, the dispatcher claims, the pool reconciles."""
 
+import contextlib
+
 from kubeshard.errors import RedisUnavailable, SetupError
+from kubeshard.owners.reply_cache import ReplyCache
 from kubeshard.process.service import Service
 from kubeshard.recorder import Recorder
 from kubeshard.settings import Settings
@@ -10,6 +13,7 @@ from kubeshard_workers.event_sender import EventSender
 from kubeshard_workers.passes import Passes
 from kubeshard_workers.rq_worker import supervise
 
+_OWNER_PAUSE = 7
 _BELL_TIMEOUT = 2  # under the connection's own timeout
 _STUCK_AFTER_TIMEOUTS = 5
 
@@ -23,6 +27,10 @@ class Worker(Service):
             raise SetupError(
                 f"there is no shard {max(self._shards)}: "
                 f"choose --shards from 0-{settings.shard_count - 1}"
+            )
+        if settings.owner_lifetime <= settings.owner_refresh:
+            raise SetupError(
+                "owners would expire unrefreshed: raise --owner-lifetime above --owner-refresh"
             )
         self._queue = KeyQueue(
             self.store,
@@ -40,6 +48,7 @@ class Worker(Service):
     def work(self) -> None:
         rq = self.start_thread("rq", lambda: supervise(self, self._shards, self._dispatcher))
         self.start_thread("bell", self._listen)
+        self.start_thread("owners", self._refresh_owners)
         self._events.start(self.start_thread)
         self._dispatcher.run()
         self._events.flush()
@@ -51,6 +60,13 @@ class Worker(Service):
         if stuck := self._dispatcher.pool.running_for(limit):
             return f"the reconcile of {stuck[0].key} has hung for over {limit:g} s"
         return super().unhealthy()
+
+    def _refresh_owners(self) -> None:
+        cache = ReplyCache(self.store, self.settings)
+        while not self.stopping.wait(min(_OWNER_PAUSE, self.settings.owner_refresh)):
+            with contextlib.suppress(RedisUnavailable):  # the dispatcher reports it
+                for cluster in self.clusters.values():
+                    cache.refresh_due(cluster)
 
     def _listen(self) -> None:
         while not self.stopping.is_set():

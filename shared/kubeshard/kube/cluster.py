@@ -27,6 +27,11 @@ _REQUESTS = Counter(
 )
 
 
+def metadata_only(suffix: str = "") -> str:
+    """What to accept when nothing but metadata is wanted. A list needs the suffix `List`."""
+    return f"{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1,{JSON}"
+
+
 class _ListMetadata(msgspec.Struct, rename="camel"):
     resource_version: str = ""
     next_page: str = msgspec.field(name="continue", default="")
@@ -38,8 +43,12 @@ class Page(msgspec.Struct):
 
 
 class Cluster:
-    def __init__(self, name: str, load_endpoint: Callable[[], Endpoint]) -> None:
+    def __init__(
+        self, name: str, load_endpoint: Callable[[], Endpoint], namespace: str = ""
+    ) -> None:
         self.name = name
+        self.namespace = namespace or "default"
+        """The one that commands use when none is given."""
         self.discovery = Discovery(name, self.get)
         self.senders = ThreadPoolExecutor(_SENDERS, f"send to {name}")
         """For writes in bulk. Its own, so that a hanging cluster holds up no other."""

@@ -60,6 +60,7 @@ class User(msgspec.Struct, rename="kebab", kw_only=True):
 class _Context(msgspec.Struct):
     cluster: str
     user: str = ""
+    namespace: str = ""
 
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -89,6 +90,9 @@ class Kubeconfig:
 
     def context_names(self) -> list[str]:
         return [name for kind, name in self._entries if kind == "context"]
+
+    def namespace_of(self, context: str) -> str:
+        return self._entry("context", context, _Context).namespace
 
     def context(self, name: str) -> tuple[Server, User]:
         """Only what this context uses has to be valid. Raises ValueError."""

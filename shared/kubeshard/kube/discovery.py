@@ -3,21 +3,32 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
 from kubeshard.errors import ApiError
 
+T = TypeVar("T")
+
 _REFRESH_AT_MOST_EVERY = 0.5
+_REFRESH_AT_LEAST_EVERY = 300
 
 
 class Served(NamedTuple):
+    api: str
+    kind: str
     root: str
     plural: str
+    other_names: tuple[str, ...]
     namespaced: bool
     has_status: bool
+    has_scale: bool
+
+    @property
+    def group(self) -> str:
+        return self.api.rpartition("/")[0]
 
     def collection(self, namespace: str = "") -> str:
         if namespace and self.namespaced:
@@ -26,63 +37,138 @@ class Served(NamedTuple):
 
     def item(self, full_name: str) -> str:
         namespace, _, name = full_name.rpartition("/")
-        if not name:  # the path would be that of the whole collection
+        if name in ("", ".", ".."):  # the path would be that of something else
             raise ValueError(f"{full_name!r} names no {self.plural}")
         return f"{self.collection(namespace)}/{quote(name, safe='')}"
 
 
-class _ApiResource(msgspec.Struct):
+class _ApiResource(msgspec.Struct, rename="camel"):
     name: str
     kind: str
     namespaced: bool
+    singular_name: str = ""
+    short_names: tuple[str, ...] = ()
 
 
 class _ApiResources(msgspec.Struct):
     resources: list[_ApiResource] | None = None
 
 
+class _Version(msgspec.Struct, rename="camel"):
+    group_version: str
+
+
+class _Group(msgspec.Struct, rename="camel"):
+    name: str = ""
+    versions: list[_Version] = []
+    preferred_version: _Version | None = None
+
+
+class _Groups(msgspec.Struct):
+    groups: list[_Group] = []
+
+
 class Discovery:
-    """Asks for one group version at a time, so that a broken group fails no other."""
+    """Asks for one group or version at a time, so that a broken group fails no other."""
 
     def __init__(self, cluster: str, get: Callable[[str], bytes]) -> None:
         self._cluster = cluster
         self._get = get
-        self._kinds: dict[str, dict[str, Served]] = {}
-        self._read_at: dict[str, float] = {}
-        self._locks: dict[str, threading.Lock] = {}
+        self._known: dict[tuple[str, str], tuple[float, Any]] = {}
+        self._locks: dict[tuple[str, str], threading.Lock] = {}
 
     def find(self, api: str, kind: str) -> Served:
-        if served := self._kinds.get(api, {}).get(kind):
-            return served
-        with self._locks.setdefault(api, threading.Lock()):
-            if time.monotonic() - self._read_at.get(api, -1e9) > _REFRESH_AT_MOST_EVERY:
-                self._kinds[api] = self._read(api)
-                self._read_at[api] = time.monotonic()
-            if served := self._kinds[api].get(kind):
+        for age in (_REFRESH_AT_LEAST_EVERY, _REFRESH_AT_MOST_EVERY):
+            if served := self._kinds(api, age).get(kind):
                 return served
-        raise ApiError(
-            f"cluster {self._cluster} does not serve {kind} in {api}. "
-            "Install its CRD: `kubeshard crds | kubectl apply -f -`.",
-            404,
-            "NotServed",
-        )
+        remedy = "Install its CRD; `kubeshard crds` prints the bundled ones."
+        raise self._not_served(f"{kind} in {api}. {remedy}")
+
+    def find_in_group(self, group: str, kind: str) -> Served:
+        """In the most preferred version that has it."""
+        for age in (_REFRESH_AT_LEAST_EVERY, _REFRESH_AT_MOST_EVERY):
+            for api in self._versions(group, age):
+                if served := self._kinds(api, age).get(kind):
+                    return served
+        raise self._not_served(f'{kind} in the API group "{group}".')
+
+    def find_as_typed(self, text: str) -> Served:
+        """As in kubectl: `Deployment`, `deploy`, `deployments.apps`, `deployments.v1.apps`."""
+        name, _, place = text.lower().partition(".")
+        groups = msgspec.json.decode(self._get("/apis"), type=_Groups).groups
+        for group in [_Group(preferred_version=_Version("v1")), *groups]:
+            for api in _by_preference(group):
+                version = api.rpartition("/")[2]
+                wanted = (
+                    place.removeprefix(version).removeprefix(".")
+                    if place.split(".")[0] == version
+                    else place
+                )
+                if not f"{group.name}.".startswith(f"{wanted}.") and place:
+                    continue
+                try:
+                    kinds = self._kinds(api, _REFRESH_AT_LEAST_EVERY)
+                except ApiError:  # such as an aggregated API that is down
+                    continue
+                for served in kinds.values():
+                    if name in (served.kind.lower(), served.plural, *served.other_names):
+                        return served
+        raise self._not_served(f"a kind called {text!r}. See `kubectl api-resources`.")
 
     def forget(self, api: str) -> None:
-        with self._locks.setdefault(api, threading.Lock()):
-            self._kinds.pop(api, None)
-            self._read_at.pop(api, None)
+        self._known.pop(("kinds", api), None)
 
-    def _read(self, api: str) -> dict[str, Served]:
+    def _not_served(self, what: str) -> ApiError:
+        return ApiError(f"cluster {self._cluster} does not serve {what}", 404, "NotServed")
+
+    def _kinds(self, api: str, age: float) -> dict[str, Served]:
+        return self._remembered("kinds", api, age, self._read_kinds)
+
+    def _versions(self, group: str, age: float) -> list[str]:
+        return self._remembered("versions", group, age, self._read_versions) if group else ["v1"]
+
+    def _remembered(self, sort: str, name: str, age: float, read: Callable[[str], T]) -> T:
+        value: T
+        read_at, value = self._known.get((sort, name), (-1e9, None))
+        if time.monotonic() - read_at > age:
+            with self._locks.setdefault((sort, name), threading.Lock()):
+                read_at, value = self._known.get((sort, name), (-1e9, None))
+                if time.monotonic() - read_at > age:
+                    value = read(name)
+                    self._known[sort, name] = time.monotonic(), value
+        return value
+
+    def _read_versions(self, group: str) -> list[str]:
+        return _by_preference(self._read(f"/apis/{quote(group, safe='')}", _Group))
+
+    def _read_kinds(self, api: str) -> dict[str, Served]:
         root = quote(f"/apis/{api}" if "/" in api else f"/api/{api}")
-        try:
-            resources = msgspec.json.decode(self._get(root), type=_ApiResources).resources or []
-        except ApiError as error:
-            if error.code != 404:
-                raise
-            return {}
+        resources = self._read(root, _ApiResources).resources or []
         names = {resource.name for resource in resources}
         return {
-            each.kind: Served(root, each.name, each.namespaced, f"{each.name}/status" in names)
+            each.kind: Served(
+                api=api,
+                kind=each.kind,
+                root=root,
+                plural=each.name,
+                other_names=(each.singular_name, *each.short_names),
+                namespaced=each.namespaced,
+                has_status=f"{each.name}/status" in names,
+                has_scale=f"{each.name}/scale" in names,
+            )
             for each in resources
             if "/" not in each.name
         }
+
+    def _read(self, path: str, shape: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self._get(path), type=shape)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return shape()
+
+
+def _by_preference(group: _Group) -> list[str]:
+    versions = filter(None, [group.preferred_version, *group.versions])
+    return list(dict.fromkeys(version.group_version for version in versions))

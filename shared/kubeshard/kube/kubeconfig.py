@@ -38,7 +38,10 @@ def find_clusters(kubeconfig: str | None, contexts: Sequence[str] = ()) -> dict[
             raise SetupError(f"context {name!r} has a control character in its name: rename it")
         _context(config, name, run_plugin=False)
     # Read afresh each time, so that a token or certificate renewed on disk is picked up.
-    return {name: Cluster(name, partial(_reread, present, name)) for name in names}
+    return {
+        name: Cluster(name, partial(_reread, present, name), config.namespace_of(name))
+        for name in names
+    }
 
 
 def _choose(known: list[str], patterns: Sequence[str], where: str) -> list[str]:

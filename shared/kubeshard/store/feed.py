@@ -12,7 +12,7 @@ from kubeshard.errors import KubeshardError
 from kubeshard.key import SEPARATOR, scoped
 from kubeshard.store.mirror import Mirror
 from kubeshard.store.scripts import Store
-from kubeshard.view import Entry, View
+from kubeshard.view import SHARED, Entry, View
 
 MOST_OBJECTS = 500
 """In one call of `Feed.ingest`, so that no script holds Redis for long."""
@@ -68,7 +68,9 @@ class Feed:
         self._cluster = cluster
         self._views = views
         self._names = [scoped(cluster, view.name) for view in views]
-        self._lanes = [scoped(cluster, view.controller) for view in views]
+        self._lanes = [
+            "" if view.controller == SHARED else scoped(cluster, view.controller) for view in views
+        ]
         self._holder = {"watch": scoped(cluster, str(views[0].source)), "token": token}
         self._stamp = bytes(4)
         self._mirror = Mirror()

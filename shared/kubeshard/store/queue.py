@@ -55,6 +55,8 @@ class Outcome(NamedTuple):
     replies: Mapping[str, str]
     """For each recorded write: the version that the cache must reach, a new state, or ""."""
     awaited_views: Sequence[str]
+    result: tuple[str, bytes] | tuple[()] = ()
+    """The controller's own view, and the value to keep with it; empty bytes drop the value."""
 
 
 class Exchange(NamedTuple):
@@ -72,7 +74,7 @@ class KeyQueue:
         self, store: Store, clusters: Iterable[str], controllers: Mapping[str, Sequence[str]]
     ) -> None:
         """`controllers` gives the names of each one's views, its own first."""
-        self._store = store
+        self.store = store
         self._clusters = dict.fromkeys(clusters, True)
         self._controllers = controllers
         self._worker = secrets.token_hex(6)
@@ -97,7 +99,7 @@ class KeyQueue:
         sent_at = time.monotonic()
         if survey := sent_at - self._surveyed_at >= SURVEY_EVERY:
             self._surveyed_at = sent_at
-        claims, drained, wait, unfed = self._store.run(
+        claims, drained, wait, unfed = self.store.run(
             "exchange",
             token=token,
             outcomes=outcomes,
@@ -120,18 +122,18 @@ class KeyQueue:
     def wait_for_bell(self, shards: Iterable[int], timeout: float) -> int | None:
         """The number of a warm shard on which a key has fallen due."""
         bells = [f"{PREFIX}bell:{shard}:{name}" for shard in shards for name in self._controllers]
-        rung = self._store.command("BLPOP", *bells, timeout)
+        rung = self.store.command("BLPOP", *bells, timeout)
         return int(rung[1]) if rung else None
 
     def read(self, view: str, name: str) -> list[bytes] | None:
         """A key's objects in one view, or None if that is incomplete."""
         related = ("HVALS", f"{PREFIX}related:{view}{SEPARATOR}{name}")
-        complete, bodies = self._store.run_with("is_complete", {"view": view}, related)
+        complete, bodies = self.store.run_with("is_complete", {"view": view}, related)
         return bodies if complete else None
 
     def expect(self, claim: Claim, writes: Mapping[str, str]) -> None:
         """Records the states of writes that are about to be sent, or raises `Fenced`."""
-        self._store.run("expect", key=claim.key.stored, token=claim.token, writes=writes)
+        self.store.run("expect", key=claim.key.stored, token=claim.token, writes=writes)
 
 
 def wake(store: Store, keys: Iterable[Key], priority: bytes = FRESH) -> None:

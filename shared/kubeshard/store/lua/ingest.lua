@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache
+-- uses: epoch marks expectations cache followers
 -- Applies one batch of a watch or listing. A script that fails keeps its earlier writes, so keys
 -- are marked first and the checkpoint moves last. Returns how many objects changed, and whether
 -- expectations are left to settle.
@@ -15,10 +15,12 @@ for _, batch in ipairs(args.batches) do
     for _, name in ipairs(names) do
       if not woken[name] then
         woken[name] = true
-        if listing then
-          call('ZADD', waiting_set(view), 'LT', first and BACKGROUND or FRESH, lane .. '\t' .. name)
-        else
-          mark(lane .. '\t' .. name, FRESH)
+        for _, key in ipairs(keys_to_wake(view, lane, name)) do
+          if listing then
+            call('ZADD', waiting_set(view), 'LT', first and BACKGROUND or FRESH, key)
+          else
+            mark(key, FRESH)
+          end
         end
       end
     end

@@ -1,4 +1,4 @@
--- uses: epoch marks cache
+-- uses: epoch marks cache followers
 -- After a listing's last page: drops some of the objects that it did not see. Returns the cursor.
 if fenced() then return redis.error_reply('FENCED watch') end
 local scan = call('HSCAN', records_hash(args.view), args.cursor, 'COUNT', 2 * STEP)
@@ -6,7 +6,9 @@ local records = scan[2]
 for i = 1, #records, 2 do
   if string.sub(records[i + 1], 1, 4) ~= args.stamp then
     for _, name in ipairs(keys_of(records[i + 1])) do
-      call('ZADD', waiting_set(args.view), FRESH, args.lane .. '\t' .. name)
+      for _, key in ipairs(keys_to_wake(args.view, args.lane, name)) do
+        call('ZADD', waiting_set(args.view), FRESH, key)
+      end
     end
     drop_object(args.view, records[i], records[i + 1])
   end

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from kubeshard import ApiError, Context, Controller, Key, by_namespace
-from kubeshard_workers.controllers.elasticquota.usage import new_usage, total_request
+from kubeshard_workers.controllers.elasticquota.usage import new_usage
 from kubeshard_workers.controllers.elasticquota.views import ElasticQuota, Pod
+from kubeshard_workers.controllers.pod_size import total_size
 
 quotas = Controller(
     "elasticquota",
@@ -20,7 +21,7 @@ quotas = Controller(
 def report_usage(namespace: Key, ctx: Context) -> None:
     if not (own := ctx.related(ElasticQuota)):
         return
-    total = total_request(ctx.related(Pod))
+    total = total_size((pod.spec for pod in ctx.related(Pod)), "requests")
     refused = None
     for quota in own:
         try:

@@ -1,6 +1,7 @@
 """What the elasticquota controller reads."""
 
 from kubeshard import Fields, Resource, field
+from kubeshard_workers.controllers.pod_size import PodSpec
 
 
 class QuotaSpec(Fields):
@@ -15,25 +16,6 @@ class QuotaStatus(Fields):
 class ElasticQuota(Resource, api="scheduling.x-k8s.io/v1alpha1"):
     spec: QuotaSpec = field(default_factory=QuotaSpec)
     status: QuotaStatus = field(default_factory=QuotaStatus)
-
-
-class Resources(Fields):
-    requests: dict[str, str] | None = None
-
-
-class Container(Fields):
-    resources: Resources = field(default_factory=Resources)
-
-
-class InitContainer(Container):
-    restart_policy: str = ""
-
-
-class PodSpec(Fields):
-    containers: tuple[Container, ...] = ()
-    init_containers: tuple[InitContainer, ...] = ()
-    resources: Resources | None = None
-    overhead: dict[str, str] | None = None
 
 
 class PodStatus(Fields):

@@ -65,6 +65,7 @@ local function take_turn(priority, shard, lane, most)
     if doubts then
       call('ZADD', LEASES, now + LEASE, key)
       call('HSET', HOLDERS, key, args.token)
+      unfollow_all(key)
       local objects = objects_for(served(lane), string.sub(key, #lane + 2))
       local failures = tonumber(call('HGET', FAILURES, key)) or 0
       claims[#claims + 1] = { key, shard, priority, now - popped[i + 1], failures, doubts, objects }

@@ -20,9 +20,15 @@ local function forget_failures(key)
 end
 
 -- The fields are those of Outcome in queue.py.
-local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views)
+local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, result)
   if call('HGET', HOLDERS, key) ~= token then return end
   for field, version in pairs(replies) do confirm(key, field, version) end
+  local own_view, value = result[1], result[2]
+  if value == '' then
+    call('HDEL', results_hash(own_view), key)
+  elseif value and call('SISMEMBER', FED, own_view) == 1 then
+    call('HSET', results_hash(own_view), key, value)
+  end
   end_lease(key)
   if verdict == 'done' then
     forget_failures(key)

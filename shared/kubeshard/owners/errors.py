@@ -1,0 +1,29 @@
+"""Why a lookup has no answer. An error never comes with a partial one."""
+
+from kubeshard.errors import KubeshardError
+
+NODE_IS_NO_OWNER = "node is not a valid owner"
+
+
+class OwnerError(KubeshardError):
+    pass
+
+
+class OwnerNotFound(OwnerError):
+    """A well-known controller in the chain does not exist, or a namesake has replaced it."""
+
+
+class OwnershipCycle(OwnerError):
+    """The chain returns to itself, or is too long to be real."""
+
+
+class InvalidKey(OwnerError):
+    pass
+
+
+class OwnerLookupFailed(OwnerError):
+    """A kind is unknown, a permission is missing, or the cluster did not answer."""
+
+
+class NodeInvalidOwner(OwnerError):
+    """The chain reaches a Node, as a static pod's does."""

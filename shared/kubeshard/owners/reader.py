@@ -1,0 +1,67 @@
+"""What a walk asks of a cluster, answered by its API server."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from kubeshard.errors import ApiError
+from kubeshard.kube.cluster import JSON, Cluster, metadata_only
+from kubeshard.owners.keys import OwnedMetadata, OwnerKey
+
+WELL_KNOWN = {
+    "CronJob": "batch/v1",
+    "DaemonSet": "apps/v1",
+    "Deployment": "apps/v1",
+    "Job": "batch/v1",
+    "ReplicaSet": "apps/v1",
+    "ReplicationController": "v1",
+    "StatefulSet": "apps/v1",
+}
+SCALE, METADATA = "scale", "metadata"
+UNSET_REPLICAS = 500
+TIMEOUT = 10
+
+
+class Reply(NamedTuple):
+    """An answer that is worth keeping: 200, 403, 404 or UNSET_REPLICAS."""
+
+    code: int
+    uid: str = ""
+    parent: OwnerKey | None = None
+
+
+class _Object(msgspec.Struct):
+    metadata: OwnedMetadata
+
+
+def ask(cluster: Cluster, what: str, path: str) -> Reply:
+    """Reads the SCALE or METADATA of the object at `path`. Any passing failure is raised."""
+    try:
+        if what == SCALE:
+            body = cluster.request("GET", f"{path}/scale", accept=JSON, timeout=TIMEOUT)
+        else:
+            body = cluster.request("GET", path, accept=metadata_only(), timeout=TIMEOUT)
+    except ApiError as error:
+        unset = (
+            error.code == 500
+            and "spec replicas field" in str(error)
+            and "does not exist" in str(error)
+        )
+        if unset or error.code in (403, 404):
+            return Reply(error.code)
+        raise
+    metadata = msgspec.json.decode(body, type=_Object).metadata
+    return Reply(200, metadata.uid, metadata.parent)
+
+
+class Reader:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    def well_known(self, key: OwnerKey) -> Reply:
+        served = self.cluster.discovery.find(WELL_KNOWN[key.kind], key.kind)
+        return ask(self.cluster, METADATA, served.item(key.full_name))
+
+    def other(self, what: str, path: str, uid: str) -> Reply:
+        """`uid` is the one expected, if any. A reply with another one must be a recent one."""
+        return ask(self.cluster, what, path)

@@ -1,0 +1,22 @@
+-- A pass that reads something outside its own views follows it: its key is woken when that changes.
+-- What a key follows is forgotten when it is next claimed, since that pass reads afresh.
+local function followers_set(subject) return P .. 'followers:' .. subject end
+local function followed_set(key) return P .. 'followed:' .. key end
+
+local function follow(key, subject)
+  if key ~= '' and call('SADD', followed_set(key), subject) == 1 then
+    call('SADD', followers_set(subject), key)
+  end
+end
+
+local function unfollow_all(key)
+  local subjects = call('SMEMBERS', followed_set(key))
+  for _, subject in ipairs(subjects) do call('SREM', followers_set(subject), key) end
+  if #subjects > 0 then call('DEL', followed_set(key)) end
+end
+
+-- The keys that a change under this name concerns. A shared view has no lane of its own.
+local function keys_to_wake(view, lane, name)
+  if lane ~= '' then return { lane .. '\t' .. name } end
+  return call('SMEMBERS', followers_set(view .. '\t' .. name))
+end
