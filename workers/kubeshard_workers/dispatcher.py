@@ -15,6 +15,7 @@ from kubeshard_workers.pool import Pool
 
 _TICK = 1.0
 _UNFED_TICKS = 5  # a producer that is only starting is not worth a warning
+_GATHER = 0.01
 _RETRY_REDIS = 0.25
 _SHUTDOWN_GRACE = 25  # inside Kubernetes' 30 s
 
@@ -109,6 +110,7 @@ class Dispatcher:
             waits.append(due_in)
         if self._draining:
             waits.append(SURVEY_EVERY)
+        self.pool.hungry.wait(_GATHER)  # while there is work in hand, outcomes can share a trip
         self._attention.wait(min(waits))
         return True
 

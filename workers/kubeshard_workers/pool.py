@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from kubeshard.store.queue import Claim, Outcome, shares_of
 
-# Passes this short cost less than a trip to Redis, so their keys are claimed ahead of time.
-_QUICK = 0.001
+# A trip to Redis for each key would cost as much as many passes do. So the pool takes ahead of
+# time as many keys as it has lately finished in this long, and none once passes turn slow.
+_AHEAD_FOR = 0.02
+_QUICK = 0.04
 _MOST_AHEAD = 256
 
 
@@ -49,7 +51,10 @@ class Pool:
         self._written_off: set[Claim] = set()
         self._running: defaultdict[str, int] = defaultdict(int)
         self._outcomes: list[Outcome] = []
-        self._quick = 0
+        self._finished_at: deque[float] = deque(maxlen=_MOST_AHEAD)
+        self.hungry = threading.Event()
+        """Set while no claim is waiting for a thread."""
+        self.hungry.set()
         self._closed = False
 
     def start(self) -> None:
@@ -65,13 +70,17 @@ class Pool:
         if claims:
             with self._lock:
                 self._unstarted += claims
+                self.hungry.clear()
                 self._work.notify()
 
     def collect(self) -> PoolState:
         """The outcomes since the last call, and what may be claimed now."""
         with self._lock:
             outcomes, self._outcomes = self._outcomes, []
-            ahead, self._quick = min(_MOST_AHEAD, 2 * self._quick), 0
+            since = time.monotonic() - _AHEAD_FOR
+            while self._finished_at and self._finished_at[0] < since:
+                self._finished_at.popleft()
+            ahead = len(self._finished_at)
             held, full = self._running.copy(), set()
             occupied = len(self._started) - len(self._written_off)
             for claim in self._unstarted:
@@ -91,6 +100,8 @@ class Pool:
             stale = []
             while self._unstarted and self._unstarted[0].claimed_at <= claimed_before:
                 stale.append(self._unstarted.popleft())
+            if not self._unstarted:
+                self.hungry.set()
             return stale
 
     def running_for(self, seconds: float) -> list[Claim]:
@@ -116,7 +127,8 @@ class Pool:
         while not replaced and (claim := self._next()):
             outcome = self._run_pass(claim)
             with self._lock:
-                self._quick += time.monotonic() - self._started.pop(claim) < _QUICK
+                if (now := time.monotonic()) - self._started.pop(claim) < _QUICK:
+                    self._finished_at.append(now)
                 self._outcomes.append(outcome)
                 if replaced := claim in self._written_off:
                     self._written_off.remove(claim)
@@ -135,6 +147,8 @@ class Pool:
                         self._count(claim, 1)
                         if self._unstarted:  # each thread wakes the next, and only if needed
                             self._work.notify()
+                        else:
+                            self.hungry.set()
                         return claim
                 self._work.wait()
         return None
