@@ -13,7 +13,7 @@ from kubeshard.store.queue import backlog
 from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
-from tests.support.installation import WIDGETS, Installation, logged, metric, wait_for_log
+from tests.support.installation import WIDGETS, Installation, http, logged, metric, wait_for_log
 from tests.support.objects import Namespace, becomes, container
 from tests.support.servers import WRITES, Audit, audited_server, grant
 
@@ -94,6 +94,16 @@ def test_a_restarted_producer_makes_no_list_and_misses_nothing(site, ns, ending)
     ns.expect_group("g", "Pending", running=1)
     becomes(lambda: len(audit.requests("watch")), 4)
     assert audit.requests("list") == []
+
+
+def test_a_listing_that_hangs_does_not_keep_a_producer_from_stopping(site, proxy):
+    audit = Audit(site.server)
+    proxy.hold("/pods")
+    producer = site.launch("producer", "podgroup", kubeconfig=site.through(proxy), ready=False)
+    wait_for(lambda: audit.requests("list", resource="pods"), "the listing")
+    becomes(lambda: http(producer.port, "/readyz")[1].count("v1/Pod?"), 1)
+    producer.process.terminate()
+    assert producer.process.wait(20) == 0  # where the request would take 65 s to time out
 
 
 def test_producers_split_the_watches_and_take_over_from_a_paused_one(site, ns):

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import gc
+import os
 import signal
 import sys
 import threading
@@ -195,3 +196,7 @@ def _serve(service: "Service") -> None:
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
     service.run()
+    # Python waits at exit for its pools' threads, which a hanging cluster can keep for a minute.
+    last_resort = threading.Timer(1, os._exit, [0])
+    last_resort.daemon = True
+    last_resort.start()

@@ -9,7 +9,7 @@ from kubeshard.process.service import Service
 from kubeshard.settings import Settings
 from kubeshard.store.feed import Feed, WatchLeases
 from kubeshard.view import Source, View
-from kubeshard_producer.metrics import report_backlog
+from kubeshard_producer.metrics import report_state
 from kubeshard_producer.watch import Watch
 
 _HEARTBEAT = 0.5
@@ -40,7 +40,7 @@ class Producer(Service):
 
     def work(self) -> None:
         lanes = [(cluster, each.name) for cluster in self.clusters for each in self.controllers]
-        with report_backlog(self.store, self._leases, lanes):
+        with report_state(self.store, self._leases, lanes, self._following):
             while not self.stopping.is_set():
                 try:
                     self._hold(self._leases.renew())
@@ -63,6 +63,9 @@ class Producer(Service):
         # A watch that has reported its trouble counts: one bad cluster must not block a rollout.
         starting = [watch.name for watch in self._running.values() if watch.starting]
         return super().unready() or (f"listing {', '.join(starting)}" if starting else None)
+
+    def _following(self) -> dict[str, bool]:
+        return {name: watch.following for (name, _), watch in self._running.items()}
 
     def _report_unfed(self) -> None:
         if not self._leases.unfed:

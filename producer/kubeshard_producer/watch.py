@@ -20,7 +20,7 @@ from kubeshard.kube.transport import Connection
 from kubeshard.process.logs import Troubles, log
 from kubeshard.store.feed import MOST_OBJECTS, Feed
 from kubeshard.view import View
-from kubeshard_producer.metrics import EVENTS, LISTS, UP
+from kubeshard_producer.metrics import EVENTS, LISTS
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
@@ -58,6 +58,7 @@ class Watch(threading.Thread):
         self._gets_bookmarks = False
         self._retry = _FIRST_RETRY
         self.starting = True
+        self.following = False
 
     def stop(self) -> None:
         self._stopping.set()
@@ -69,7 +70,6 @@ class Watch(threading.Thread):
 
     def run(self) -> None:
         while not self._stopping.is_set():
-            UP.labels(**self._labels).set(0)
             asked_to_wait = 0.0
             try:
                 self._follow()
@@ -77,7 +77,7 @@ class Watch(threading.Thread):
                     continue
             except (Fenced, RedisUnavailable):
                 # The heartbeat reports an outage, and stops this thread if the lease is gone.
-                self._retry = min(self._retry, 0.5)
+                self._retry = min(self._retry, 1)
             except Exception as error:
                 if self._stopping.is_set():
                     break
@@ -85,7 +85,6 @@ class Watch(threading.Thread):
                 self._recover_from(error)
             self._stopping.wait(asked_to_wait + self._retry * random.uniform(1, 2))
             self._retry = min(2 * self._retry, _LONGEST_RETRY)
-        UP.remove(*self._labels.values())
         self._troubles.forget(self)
         self._feed.close()
 
@@ -166,8 +165,7 @@ class Watch(threading.Thread):
         self._stream = self._cluster.stream(path, accept=self._accept(""), timeout=self._silence)
         opened_at = read_at = time.monotonic()
         counter = EVENTS.labels(**self._labels)
-        self.starting = False
-        UP.labels(**self._labels).set(1)
+        self.starting, self.following = False, True
         self._troubles.clear(self, **self._labels)
         self._troubles.clear(self._cluster, cluster=self._cluster.name)
         try:
@@ -188,6 +186,7 @@ class Watch(threading.Thread):
         except OSError as error:
             raise self._cluster.unavailable(error) from None
         finally:
+            self.following = False
             self._lasted = time.monotonic() - opened_at > 1
             if self._lasted:
                 self._retry = _FIRST_RETRY

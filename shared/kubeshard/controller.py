@@ -1,6 +1,7 @@
 """A controller's declaration: what it watches, and the function that reconciles a key."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -58,7 +59,7 @@ class Controller(Generic[R]):
             raise SetupError(
                 f"{name!r} cannot name a controller: use lower-case letters, digits and dashes"
             )
-        if resync is not None and not resync > 0:
+        if resync is not None and not 0 < resync < math.inf:
             raise SetupError(f"controller {name}: resync must be a positive number of seconds")
         declared = [resource, *(watches or ()), *owns]
         if len(set(declared)) < len(declared):
