@@ -234,6 +234,22 @@ def test_clusters_take_turns(rig):
     assert [rig.claim(1)[0].key.cluster for _ in range(6)] == list("dcdcdc")
 
 
+def test_a_costly_key_rests_between_passes_only_if_it_keeps_changing(rig):
+    def costly_pass(marked_meanwhile):
+        wake(rig.store, keys("c", "a", 1))
+        [claim] = rig.claim()
+        wake(rig.store, keys("c", "a", int(marked_meanwhile)))
+        outcome = claim.hand_back()._replace(delay_ms=NO_DELAY, rest_ms=1000)
+        return rig.queue.exchange(outcomes=[outcome]).wait
+
+    assert costly_pass(marked_meanwhile=False) is None
+    assert costly_pass(marked_meanwhile=True) == 1
+    wake(rig.store, keys("c", "a", 1))
+    assert rig.run() == []
+    assert wait_for(rig.run, "the rest to end") == ["a0"]
+    assert rig.run() == []
+
+
 def test_the_earlier_of_two_delays_wins(rig):
     for delay in (400, 3_600_000):
         wake(rig.store, keys("c", "a", 1))

@@ -20,6 +20,7 @@ from kubeshard.store.queue import FRESH, NO_DELAY, Claim, KeyQueue, Outcome
 from kubeshard_workers.failures import Failures
 from kubeshard_workers.metrics import ControllerMetrics
 
+_COSTLY, _LONGEST_REST = 0.01, 2
 _FIRST_BACKOFF = 0.005
 _LONGEST_BACKOFF = 1000
 # A fault of the surroundings is mended from outside, with no event to wake the key.
@@ -41,7 +42,7 @@ class Passes:
         """Never raises."""
         key = claim.key
         controller, metrics = self._controllers[key.controller]
-        started = time.monotonic()
+        started, cpu_before = time.monotonic(), time.thread_time()
         attempt = Attempt(
             controller,
             claim,
@@ -84,7 +85,13 @@ class Passes:
             attempt.replies,
             attempt.awaited_views,
             attempt.result,
+            _rest_ms(time.thread_time() - cpu_before),
         )
+
+
+def _rest_ms(cpu_seconds: float) -> int:
+    """A huge key that keeps changing gets a quarter of a core, and not the whole worker."""
+    return round(1000 * min(_LONGEST_REST, 3 * cpu_seconds)) if cpu_seconds > _COSTLY else 0
 
 
 def _is_outage(error: BaseException) -> bool:

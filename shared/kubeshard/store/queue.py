@@ -57,6 +57,8 @@ class Outcome(NamedTuple):
     awaited_views: Sequence[str]
     result: tuple[str, bytes] | tuple[()] = ()
     """The controller's own view, and the value to keep with it; empty bytes drop the value."""
+    rest_ms: int = 0
+    """How long the key waits for its next pass if it was marked during this one."""
 
 
 class Exchange(NamedTuple):

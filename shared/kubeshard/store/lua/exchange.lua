@@ -21,8 +21,11 @@ else
       if not survey(shard) then drained[#drained + 1] = shard end
     end
   end
-  local timer = call('ZRANGE', TIMERS, 0, 0, 'WITHSCORES')[2]
-  if looks_left <= 0 then wait = 0 elseif timer then wait = math.max(0, timer - now) end
+  for _, deadlines in ipairs({ TIMERS, LEASES }) do
+    local first = call('ZRANGE', deadlines, 0, 0, 'WITHSCORES')[2]
+    if first and (wait < 0 or first - now < wait) then wait = math.max(0, first - now) end
+  end
+  if looks_left <= 0 then wait = 0 end
 end
 signal()
 return { claims, drained, wait, unfed }

@@ -20,7 +20,7 @@ local function forget_failures(key)
 end
 
 -- The fields are those of Outcome in queue.py.
-local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, result)
+local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, result, rest)
   if call('HGET', HOLDERS, key) ~= token then return end
   for field, version in pairs(replies) do confirm(key, field, version) end
   local own_view, value = result[1], result[2]
@@ -29,7 +29,13 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
   elseif value and call('SISMEMBER', FED, own_view) == 1 then
     call('HSET', results_hash(own_view), key, value)
   end
-  end_lease(key)
+  if rest > 0 and delay ~= 0 and call('ZSCORE', AGAIN, key) then
+    -- Left to run out with no holder, the lease gathers marks until then.
+    call('HDEL', HOLDERS, key)
+    call('ZADD', LEASES, now + rest, key)
+  else
+    end_lease(key)
+  end
   if verdict == 'done' then
     forget_failures(key)
   elseif verdict == 'failed' then
