@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from kubeshard_cli.sandbox.sandbox import Sandbox
+from tests.owners.chains import Chains, kubeshard
 from tests.support.installation import Installation, wait_for_log
 from tests.support.kubeclusters import check_scripts, expect_names, state
 from tests.support.objects import WIDGET_CRD, Namespace, becomes, container
@@ -86,3 +87,14 @@ def test_their_kubecluster_samples_run_unchanged(request, upstream, installation
                 for pod in pods:
                     ns.set_status("pods", pod, phase="Running")
                 becomes(lambda name=name, ns=ns: state(ns, name), "Running")
+
+
+def test_the_audit_reads_the_real_vpa_crd(on_their_crds, upstream):
+    server = on_their_crds.server
+    server.install_crds((upstream.parent / "vpa/vpa-v1-crd-gen.yaml").read_text())
+    ns = Chains(server)
+    ns.workload("Deployment", "web")
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}
+    ns.make("VerticalPodAutoscaler", "v", api="autoscaling.k8s.io/v1", spec={"targetRef": target})
+    audit = kubeshard("workloads", "--vpa", kubeconfig=server.kubeconfig)
+    assert audit.stdout.splitlines()[1].split()[2:5] == ["v", "Deployment/web", "Valid"]
