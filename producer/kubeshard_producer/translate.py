@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from kubeshard.process.logs import log
-from kubeshard.resource import Head
+from kubeshard.resource import Head, decode_head
 from kubeshard.store.feed import Changes
 from kubeshard.view import View
 from kubeshard_producer.metrics import MISFITS
@@ -27,7 +27,6 @@ class _Bookmark(msgspec.Struct):
 
 
 decode_events = msgspec.json.Decoder(WatchEvent).decode_lines
-_decode_head = msgspec.json.Decoder(Head).decode
 
 
 class Translator:
@@ -39,7 +38,7 @@ class Translator:
     def items(self, items: Sequence[msgspec.Raw]) -> Changes:
         changes: Changes = {}
         for raw in items:
-            self._put(changes, _decode_head(raw), raw)
+            self._put(changes, decode_head(raw), raw)
         return changes
 
     def events(self, events: Sequence[WatchEvent]) -> tuple[Changes, str]:
@@ -52,7 +51,7 @@ class Translator:
                     event.object, type=_Bookmark
                 ).metadata.resource_version
                 continue
-            head = _decode_head(event.object)
+            head = decode_head(event.object)
             version = head.metadata.resource_version
             if event.type == "DELETED":
                 changes[head.metadata.full_name] = None

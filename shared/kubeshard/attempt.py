@@ -11,7 +11,7 @@ from kubeshard.recorder import Event, Recorder
 from kubeshard.resource import Resource
 from kubeshard.settings import Settings
 from kubeshard.store.queue import INCOMPLETE, Claim, KeyQueue
-from kubeshard.view import View
+from kubeshard.view import Dependent, View
 
 if TYPE_CHECKING:
     from kubeshard.controller import Controller
@@ -66,6 +66,11 @@ class Attempt:
     def owner(self) -> Resource | None:
         """The key's own object, in a controller that has one for each key."""
         return next(map(self.latest, self.cached(self.controller.own_view)), None)
+
+    def controlled(self, view: View) -> list[Dependent[Any]]:
+        """Of an owned view, what the key's present object controls, and not an earlier namesake."""
+        cached, owner = self.cached(view), self.owner()
+        return [each for each in cached if owner and each.owner_uid == owner.metadata.uid]
 
     def again_after(self, seconds: float) -> None:
         self.delay = min(self.delay, max(0, seconds), _LONGEST_DELAY)

@@ -45,10 +45,10 @@ class Context:
         the view is being listed, and `Misfit` if one does not fit it.
         """
         attempt, view = self._attempt, self._view(resource)
-        objects = attempt.cached(view)
         if view.owned:
-            uid = (owner := attempt.owner()) and owner.metadata.uid
-            objects = [each.obj for each in objects if each.owner_uid == uid]
+            objects = [each.obj for each in attempt.controlled(view)]
+        else:
+            objects = attempt.cached(view)
         writable = attempt.written and (view.written or view.owned)
         return list(map(attempt.latest, objects) if writable else objects)
 

@@ -7,8 +7,6 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-import msgspec
-
 from kubeshard.attempt import Attempt
 from kubeshard.errors import ApiError, ClusterUnavailable
 from kubeshard.expectations import (
@@ -20,7 +18,7 @@ from kubeshard.expectations import (
     identity,
 )
 from kubeshard.kube.cluster import MERGE_PATCH
-from kubeshard.resource import Head, Resource
+from kubeshard.resource import Resource, decode_head
 from kubeshard.view import View
 from kubeshard.writes import STRICT, Write, send_all
 
@@ -33,7 +31,6 @@ MOST_WRITES = 500
 # server's own limit, for the sake of slow admission webhooks.
 _FIRST_CREATE_TIMEOUT, _LONGEST_CREATE_TIMEOUT = 8, 60
 _NAMED_ONE_BY_ONE = 5
-_decode_head = msgspec.json.Decoder(Head).decode
 
 
 class Dependents:
@@ -92,12 +89,7 @@ class Dependents:
     def delete(self, view: View, objects: list[Resource]) -> None:
         attempt = self._attempt
         if view.owned:
-            owner = attempt.owner()
-            ours = {
-                each.obj.metadata.uid: each
-                for each in attempt.cached(view)
-                if owner and each.owner_uid == owner.metadata.uid
-            }
+            ours = {each.obj.metadata.uid: each for each in attempt.controlled(view)}
             if foreign := [obj for obj in objects if obj.metadata.uid not in ours]:
                 name = foreign[0].metadata.full_name
                 raise TypeError(f"{attempt.claim.key} does not own {view.source.kind} {name}")
@@ -160,15 +152,15 @@ class Dependents:
                 raise
             return self._meet_namesake(view, metadata)
         created.append(metadata["name"])
-        return _decode_head(answer).metadata.resource_version
+        return decode_head(answer).metadata.resource_version
 
     def _meet_namesake(self, view: View, wanted: dict[str, Any]) -> str:
         api, kind, _ = view.source
         name = f"{wanted['namespace']}/{wanted['name']}"
-        if (body := self._cluster.read(api, kind, name)) is None:
+        if (head := self._cluster.read_head(api, kind, name)) is None:
             self._attempt.again_after(0)
             return SETTLED
-        live = _decode_head(body).metadata
+        live = head.metadata
         if not (live.controller and live.controller.uid == wanted["ownerReferences"][0]["uid"]):
             raise ApiError(
                 f"{kind} {name} in cluster {self._cluster.name} exists and is not owned by "
@@ -183,7 +175,7 @@ class Dependents:
             {"metadata": {"uid": live.uid, "labels": wanted["labels"]}},
             content_type=MERGE_PATCH,
         )
-        return _decode_head(answer).metadata.resource_version
+        return decode_head(answer).metadata.resource_version
 
     def _send_delete(self, view: View, obj: Resource, deleted: list[str], timeout: float) -> str:
         metadata = obj.metadata
@@ -229,8 +221,8 @@ class Dependents:
         if self._owner_is_current:
             return
         attempt, name = self._attempt, owner.metadata.full_name
-        body = self._cluster.read(owner.__api__, owner.__kind__, name)
-        version = body and _decode_head(body).metadata.resource_version
+        live = self._cluster.read_head(owner.__api__, owner.__kind__, name)
+        version = live.metadata.resource_version if live else None
         if version != owner.metadata.resource_version:
             key = expectation_key(self._cluster.name, attempt.controller.own_view, name)
             attempt.replies[key] = version or f"{DELETED} {identity(owner)}"

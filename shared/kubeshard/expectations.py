@@ -4,11 +4,10 @@ A write is recorded in one of the states below before it is sent. Most replies r
 version for the watch to reach, which expectations.lua waits for. The rest is settled here.
 """
 
-import msgspec
-
 from kubeshard.attempt import Attempt
 from kubeshard.key import scoped
-from kubeshard.resource import Head, Resource
+from kubeshard.resource import Resource
+from kubeshard.store.scripts import EXPIRY
 from kubeshard.view import View
 
 UPDATING = "?update"
@@ -17,7 +16,6 @@ DELETING = "?delete"  # followed by the object's `identity`
 DELETED = "?deleted"  # likewise; a delete's reply often has no version
 SETTLED = ""
 
-_EXPIRY = 300
 _LATE_ARRIVAL = 1
 
 
@@ -56,7 +54,7 @@ def satisfied(attempt: Attempt) -> bool:
                 standing[view] = _standing(attempt, view)
             if detail in standing[view]:  # the event that removes it also wakes the key
                 ready = False
-                attempt.again_after(_EXPIRY - age)
+                attempt.again_after(EXPIRY - age)
             else:
                 attempt.replies[key] = SETTLED
     return ready
@@ -73,8 +71,7 @@ def _settle_by_reading(
     attempt: Attempt, view: View, key: str, state: str, detail: str, age: float
 ) -> None:
     """Whether or not the write landed, the cache shows the truth once it reaches a live read."""
-    body = attempt.cluster.read(view.source.api, view.source.kind, key.partition("\n")[2])
-    live = msgspec.json.decode(body, type=Head) if body else None
+    live = attempt.cluster.read_head(view.source.api, view.source.kind, key.partition("\n")[2])
     if state == DELETING:
         stands = live and detail.startswith(live.metadata.uid) and not live.metadata.terminating
         reply = SETTLED if stands else f"{DELETED} {detail}"

@@ -78,3 +78,6 @@ class Head(Fields):
     """Enough of any object to route it, even when it does not fit its view."""
 
     metadata: _Routing
+
+
+decode_head = msgspec.json.Decoder(Head).decode

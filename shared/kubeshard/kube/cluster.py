@@ -13,7 +13,7 @@ from kubeshard.errors import ApiError, ClusterUnavailable, SetupError
 from kubeshard.kube.discovery import Discovery
 from kubeshard.kube.refusals import refusal
 from kubeshard.kube.transport import Connection, Endpoint
-from kubeshard.resource import Head
+from kubeshard.resource import Head, decode_head
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -87,6 +87,10 @@ class Cluster:
                 raise
             return None
 
+    def read_head(self, api: str, kind: str, full_name: str) -> Head | None:
+        body = self.read(api, kind, full_name)
+        return None if body is None else decode_head(body)
+
     def pages(self, collection: str, query: dict[str, str], accept: str = JSON) -> Iterator[Page]:
         """One snapshot. If it expires halfway this raises, and the caller starts over."""
         query = {**query, "limit": str(PAGE_SIZE)}
@@ -101,7 +105,7 @@ class Cluster:
     def identity(self) -> str:
         """Stays with a cluster whatever its name and address, and changes if it is rebuilt."""
         namespace = self.get("/api/v1/namespaces/kube-system")
-        return msgspec.json.decode(namespace, type=Head).metadata.uid
+        return decode_head(namespace).metadata.uid
 
     def unavailable(self, error: OSError) -> ClusterUnavailable:
         address = self._endpoint.address if self._endpoint else "its address"

@@ -20,6 +20,9 @@ PREFIX = "kubeshard:1:"
 LEASE = 5.0
 """Seconds that a key or a watch stays with a process that has stopped renewing it."""
 
+EXPIRY = 300
+"""Seconds after which a write that the cache never shows stops holding its key."""
+
 _CHECK_IDLE_AFTER = 1.5
 
 
@@ -30,8 +33,9 @@ def _script(name: str) -> tuple[str, str]:
     body = (folder / f"{name}.lua").read_text()
     uses = body.partition("\n")[0].removeprefix("-- uses:").split()
     libraries = "".join((folder / "lib" / f"{each}.lua").read_text() for each in uses)
+    constants = f"local P, LEASE, EXPIRY = '{PREFIX}', {LEASE * 1000:.0f}, {EXPIRY * 1000}"
     # With the shebang, a replica or a full server refuses the script before its first write.
-    source = f"#!lua\nlocal P, LEASE = '{PREFIX}', {LEASE * 1000:.0f}\n{libraries}{body}"
+    source = f"#!lua\n{constants}\n{libraries}{body}"
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 

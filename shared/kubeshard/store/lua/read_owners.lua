@@ -1,4 +1,4 @@
--- uses: epoch followers
+-- uses: epoch current followers
 -- A well-known controller and those above it, as { kind, name, body }. The body is '' if unknown.
 local views, chain = cmsgpack.unpack(args.views), {}
 local kind, name = args.kind, args.name
@@ -7,9 +7,7 @@ while views[kind] and #chain < args.most do
   local object = args.namespace .. '/' .. name
   local subject = view .. '\t' .. object
   follow(args.follower, subject)
-  local body = call('SISMEMBER', COMPLETE, view) == 1
-    and (tonumber(call('ZSCORE', P .. 'wanted', watch)) or 0) > now - LEASE -- still being fed
-    and call('HGET', P .. 'related:' .. subject, object)
+  local body = is_current(view, watch) and call('HGET', P .. 'related:' .. subject, object)
   chain[#chain + 1] = { kind, object, body or '' }
   kind = nil
   for _, owner in ipairs(body and cmsgpack.unpack(body).metadata.ownerReferences or {}) do

@@ -1,5 +1,4 @@
 -- Removing what no producer feeds any more, a step at each heartbeat.
-local WANTED = P .. 'wanted' -- watch -> when a producer last wanted it
 local UNWANTED_AFTER, ABANDONED_AFTER = 1500, 600000
 
 local function lane_of(view) return string.match(view, '^[^\t]*\t[^/]*') end

@@ -11,6 +11,7 @@ local HOLDERS = P .. 'holders' -- key -> the token of its claim
 local PRODUCERS = P .. 'producers' -- producer -> when its lease ends
 local FEEDERS = P .. 'feeders' -- watch -> the token of the producer that holds it
 local POSITIONS = P .. 'positions' -- watch -> its checkpoint, or '~' and a listing's stamp
+local WANTED = P .. 'wanted' -- watch -> when a producer last wanted it
 local COMPLETE = P .. 'complete' -- the views that may be read
 local FED = P .. 'fed' -- the views that a producer has undertaken to complete
 local LISTED = P .. 'listed' -- the views whose keys have all been marked in this epoch

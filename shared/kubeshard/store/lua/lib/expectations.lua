@@ -1,7 +1,6 @@
 -- A key does not run again until the cache shows its writes. Each is a field 'watch \n object' of
 -- the key's hash, holding when it expires, and either the version that the watch must reach or a
 -- state that begins with '?', which is for expectations.py to settle.
-local EXPIRY = 300000
 
 local function expected_hash(key) return P .. 'expected:' .. key end
 
