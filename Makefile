@@ -4,13 +4,13 @@ SLURM_PACKAGES := slurmctld slurmd slurm-client munge iproute2
 
 .PHONY: install demo test test-slurm lint bench clean
 
-install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-dev
+install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-dev
 
 demo: .venv/.with-sandbox .venv/.with-dashboard
 	@exec $(BIN)/kubeshard demo
 
 test: lint
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
 
 # Needs root on Debian or Ubuntu: it installs Slurm, and makes network namespaces.
 test-slurm: install

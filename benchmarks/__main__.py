@@ -5,12 +5,22 @@ from contextlib import contextmanager
 
 import click
 
-from benchmarks import elasticquota, kubecluster, podgroup, throughput, workloads
+from benchmarks import elasticquota, kubecluster, nodematch, podgroup, throughput, workloads
 from benchmarks.report import Report
 from benchmarks.world import World
 from kubeshard_cli.sandbox.sandbox import Sandbox
 
-PARTS = ("podgroup", "noop", "quota", "large", "writes", "namespaces", "kubecluster", "workloads")
+PARTS = (
+    "podgroup",
+    "noop",
+    "quota",
+    "large",
+    "writes",
+    "namespaces",
+    "kubecluster",
+    "workloads",
+    "nodematch",
+)
 
 
 @contextmanager
@@ -53,6 +63,9 @@ def main(parts, groups):
     if "workloads" in parts:
         with fresh_world() as world:
             workloads.roll_up(world, report, 2 * groups)
+    if "nodematch" in parts:
+        with fresh_world() as world:
+            nodematch.failover(world, report, max(2, groups // 10))
     click.echo(report)
     sys.exit(bool(report.missed))
 

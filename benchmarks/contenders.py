@@ -8,6 +8,8 @@ from pathlib import Path
 import psutil
 
 from kubeshard.store.scripts import LEASE
+from kubeshard_cli.sandbox.waiting import free_port
+from tests.support.installation import metric
 
 
 class Running:
@@ -22,6 +24,9 @@ class Running:
     def cpu_seconds(self):
         # Each process's own CPU clock: /proc counts in steps of 10 ms.
         return sum(time.clock_gettime((~process.pid << 3) | 2) for process in self._processes)
+
+    def metric(self, name):
+        return sum(metric(child, name) for child in self.children if hasattr(child, "port"))
 
     def wait_until_idle(self):
         busy = True
@@ -44,15 +49,19 @@ def _running(start):
 
 
 @contextmanager
-def kubeshard(world, controllers="podgroup", roles=("producer", "worker")):
+def kubeshard(world, controllers="podgroup", roles=("producer", "worker"), **settings):
     """Default settings, on an empty Redis that has been up for longer than a lease."""
     redis = world.sandbox.redis(prepared=False)
     time.sleep(LEASE + 1)
+    given = {"controllers": controllers, "kubeconfig": world.server.kubeconfig, **settings}
 
     def launch(role):
-        return world.sandbox.kubeshard(
-            role, controllers=controllers, kubeconfig=world.server.kubeconfig, redis_url=redis.url
+        port = free_port()
+        child = world.sandbox.kubeshard(
+            role, redis_url=redis.url, http_host="127.0.0.1", http_port=port, **given
         )
+        child.port = port
+        return child
 
     with _running(lambda: [*map(launch, roles), redis.child]) as running:
         running.redis, running.launch = redis, launch

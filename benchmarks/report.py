@@ -12,12 +12,18 @@ class Report:
         """The limits are on ours divided by theirs, or on ours alone if there is no peer."""
         ratio = ours / (theirs or 1)
         target = ""
-        if limit := at_most or at_least:
-            met = ratio <= limit if at_most else ratio >= limit
+        if (limit := at_least or at_most) is not None:
+            met = ratio <= limit if at_least is None else ratio >= limit
             self.missed += not met
-            target = f"{'≤' if at_most else '≥'} {limit:.3g}: {'met' if met else 'MISSED'}"
+            target = f"{'≥' if at_least else '≤'} {limit:.3g}: {'met' if met else 'MISSED'}"
         beside = f"{peer} {_figure(theirs)} {unit}" if theirs else ""
-        row = (work, f"{_figure(ours)} {unit}", beside, f"{ratio:.3g}" if theirs else "", target)
+        row = (
+            work,
+            f"{_figure(ours)} {unit}".strip(),
+            beside,
+            f"{ratio:.3g}" if theirs else "",
+            target,
+        )
         self.rows.append(row)
         print("  " + " | ".join(filter(None, row)), file=sys.stderr, flush=True)
 

@@ -13,7 +13,7 @@ from kubeshard.owners.cached import CachedReader
 from kubeshard.owners.reader import Reader
 from kubeshard.owners.reply_cache import ReplyCache
 from kubeshard.settings import Settings
-from kubeshard.store.results import read_results
+from kubeshard.store.records import read_results
 from kubeshard.store.scripts import PREFIX, Store
 from kubeshard_cli.children import KUBESHARD, environment
 from kubeshard_cli.sandbox.waiting import wait_for
@@ -57,7 +57,7 @@ def roll_up(world, report, count):
             podgroup.append(done_at - running.started_at)
         with contenders.kubeshard(world, "workloads") as running:
             url, client = running.redis.url, running.redis.client
-            tallies = f"{PREFIX}results:{world.server.name}\t{workloads.own_view.name}"
+            tallies = f"{PREFIX}kept:{world.server.name}\tworkloads"
             wait_for(lambda c=client, t=tallies: c.hlen(t) == count, "the roll-up", 300)
             ours.append(time.perf_counter() - running.started_at)
             found = read_results(url, workloads.own_view, Tally)[world.server.name].values

@@ -19,7 +19,7 @@ def refusal(site, role="worker", controllers="podgroup", **settings):
 @pytest.mark.parametrize("role", ["producer", "worker", "run"])
 def test_an_unknown_controller(site, role):
     line = refusal(site, role, "podgroup,podgrop")
-    assert "unknown controller 'podgrop': choose elasticquota, kubecluster, podgroup" in line
+    assert "unknown controller 'podgrop': choose elasticquota, floatingippool, kubecluster" in line
 
 
 @pytest.mark.parametrize(
@@ -30,7 +30,7 @@ def test_an_unknown_controller(site, role):
         ({"controllers": "json"}, "json declares no Controller"),
         ({"kubeconfig": "/nowhere"}, "no kubeconfig at /nowhere: set KUBECONFIG"),
         ({"kubeconfig": "/"}, r"cannot read kubeconfig / \(Is a directory\)"),
-        ({"contexts": "prod-*"}, r"matches 'prod-\*': set KUBESHARD_CONTEXTS to some of main"),
+        ({"contexts": "prod-*"}, r"matches 'prod-\*': choose from main"),
         ({"redis_url": "localhost:6379"}, "Redis URL is not valid: set KUBESHARD_REDIS_URL"),
         ({"redis_url": "redis://:s3cret@localhost:port"}, "Redis URL is not valid"),
         ({"redis_url": "redis://:s3cret/x@localhost"}, "Redis URL is not valid"),

@@ -42,7 +42,7 @@ def all_ended(processes):
 @pytest.mark.parametrize(
     ("arguments", "kinds"),
     [
-        ([], ["ElasticQuota", "KubeCluster", "PodGroup"]),
+        ([], ["ElasticQuota", "FloatingIPPool", "KubeCluster", "NodeDNSRecordSet", "PodGroup"]),
         (["--controllers", "podgroup"], ["PodGroup"]),
     ],
 )

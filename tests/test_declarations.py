@@ -49,7 +49,7 @@ def unknown_fields(server, resource):
 
 def test_every_bundled_view_names_real_fields(cluster):
     for controller in load_controllers(installed_names()):
-        for resource in controller.views:
+        for resource in (*controller.views, *controller.asks):
             becomes(lambda resource=resource: unknown_fields(cluster, resource), [])
 
 

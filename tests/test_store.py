@@ -10,7 +10,8 @@ from kubeshard import Controller, Fields, Key, Resource, by_label
 from kubeshard.errors import Fenced
 from kubeshard.key import scoped
 from kubeshard.resource import Head
-from kubeshard.store.feed import Feed, WatchLeases
+from kubeshard.store.feed import Feed
+from kubeshard.store.leases import WatchLeases
 from kubeshard.store.queue import BACKGROUND, FRESH, INCOMPLETE, NO_DELAY, KeyQueue, Outcome, wake
 from kubeshard.store.scripts import LEASE, PREFIX, Store
 from kubeshard_cli.sandbox.waiting import wait_for
@@ -55,7 +56,9 @@ class Rig:
 
     def producer(self, *views):
         wanted = {scoped("c", str(view.source)): [scoped("c", view.name)] for view in views}
-        return WatchLeases(self.store, wanted)
+        leases = WatchLeases(self.store)
+        leases.want(wanted)
+        return leases
 
     def feeds(self, leases):
         tokens = leases.renew()
@@ -305,10 +308,15 @@ def test_after_a_loss_leases_are_void_views_unknown_and_claims_wait(sandbox, los
 
 def test_a_name_that_points_at_another_cluster_starts_from_nothing(rig):
     rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
-    assert rig.things.open("another uid") is False
+    with pytest.raises(Fenced):
+        rig.things.open("another uid")
     assert rig.queue.read(scoped("c", PARTS.name), "a") is None
     with pytest.raises(Fenced):
         rig.parts.ingest(changes(PARTS, p=(2, "a")), "3")
+    wait_for(lambda: rig.leases.renew() is not None and not rig.leases.is_purging, "the purge")
+    assert rig.store.client.keys(f"{PREFIX}re[cl]*") == rig.run() == []
+    token = rig.leases.renew()[rig.watches[0]]
+    assert Feed(rig.store, "c", [THINGS], token).open("another uid") is False
 
 
 def test_a_watch_that_nobody_wants_any_more_is_removed(rig):

@@ -1,12 +1,18 @@
 """Runs only with `--upstream FOLDER`: the originals' CRDs and samples."""
 
+from functools import partial
+
 import pytest
 import yaml
 
+from kubeshard.nodematch import RESERVED_IP
 from kubeshard_cli.sandbox.sandbox import Sandbox
+from kubeshard_cli.sandbox.waiting import wait_for
 from tests.owners.chains import Chains, kubeshard
+from tests.support.cloud import Cloud
 from tests.support.installation import Installation, wait_for_log
 from tests.support.kubeclusters import check_scripts, expect_names, state
+from tests.support.nodes import CORDON, Nodes, ready
 from tests.support.objects import WIDGET_CRD, Namespace, becomes, container
 from tests.support.servers import audited_server
 
@@ -23,6 +29,7 @@ def on_their_crds(upstream):
         theirs = [
             *upstream.glob("crds/*"),
             *upstream.parent.glob("kubecluster/*_kubeclusters.yaml"),
+            *upstream.parent.glob("flipop/crds/*"),
         ]
         server.install_crds("\n---\n".join(path.read_text() for path in theirs))
         server.install_crds(WIDGET_CRD)  # which a namespace clears as well
@@ -98,3 +105,39 @@ def test_the_audit_reads_the_real_vpa_crd(on_their_crds, upstream):
     ns.make("VerticalPodAutoscaler", "v", api="autoscaling.k8s.io/v1", spec={"targetRef": target})
     audit = kubeshard("workloads", "--vpa", kubeconfig=server.kubeconfig)
     assert audit.stdout.splitlines()[1].split()[2:5] == ["v", "Deployment/web", "Valid"]
+
+
+@pytest.mark.parametrize("installation", ["on_their_crds", "scheduling"])
+def test_their_flipop_samples_run_unchanged(request, upstream, installation):
+    server = request.getfixturevalue(installation).server
+    samples = sorted(upstream.parent.glob("flipop/examples/*.yaml"))
+    if installation == "on_their_crds":  # which refuse their own record sets
+        samples = [path for path in samples if "pool" in path.name]
+    with Cloud() as cloud, Installation(server) as site, Namespace(server, "ingress") as ingress:
+        site.variables = cloud.environment
+        site.start_all("floatingippool,nodednsrecordset")
+        for path in samples:
+            sample = yaml.safe_load(path.read_text())
+            spec, sample["metadata"]["namespace"] = sample["spec"], None
+            cloud.zones["example.com"], cloud.holders = {}, dict.fromkeys(spec.get("ips", ()))
+            with Nodes(server, cloud) as nodes:
+                nodes.add(
+                    *"abc",
+                    labels={"doks.digitalocean.com/node-pool": "work"},
+                    metadata={"annotations": {RESERVED_IP: "192.0.2.7"}},
+                    spec={"taints": [CORDON]},
+                )
+                labels = dict(term.split("=") for term in spec["match"]["podLabel"].split(","))
+                for node in map(nodes.full, "abc"):
+                    ingress.pod(node, metadata={"labels": labels}, nodeName=node)
+                    ingress.set_status("pods", node, phase="Running", **ready())
+                # Their cool-off of 20 s leaves time for one assignment.
+                server.kubectl("apply", "-n", nodes.name, "-f", "-", stdin=yaml.dump(sample))
+                name = spec["dnsRecordSet"]["recordName"]
+                found = wait_for(partial(cloud.records, "example.com", name), path.name)
+                if "desiredIPs" in spec:
+                    assert (len(cloud.holders), cloud.holders[found[0]]) == (3, nodes.droplets["a"])
+                else:
+                    plain = sorted(map(nodes.address, "abc"))
+                    expected = ["192.0.2.7"] if "addressType" in spec else plain
+                    becomes(partial(cloud.records, "example.com", name), expected)

@@ -77,7 +77,7 @@ def test_a_silent_watch_is_noticed_and_resumed_without_a_list(site, ns, proxy):
     ns.set_status("pods", "p", phase="Running")
     ns.expect_group("g", "Running", running=1)
     assert logged(producer, "silent")
-    assert audit.requests("list") == []
+    assert audit.listings() == []
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
@@ -93,7 +93,7 @@ def test_a_restarted_producer_makes_no_list_and_misses_nothing(site, ns, ending)
     site.launch("producer", BOTH)
     ns.expect_group("g", "Pending", running=1)
     becomes(lambda: len(audit.requests("watch")), 4)
-    assert audit.requests("list") == []
+    assert audit.listings() == []
 
 
 def test_a_listing_that_hangs_does_not_keep_a_producer_from_stopping(site, proxy):
@@ -117,7 +117,7 @@ def test_producers_split_the_watches_and_take_over_from_a_paused_one(site, ns):
     first.process.send_signal(signal.SIGCONT)
     becomes(lambda: [metric(each, "kubeshard_watch_up") for each in (first, second)], [2, 2])
     site.catch_up()
-    assert audit.requests("list") == []
+    assert audit.listings() == []
 
 
 def test_a_settled_system_makes_no_writes_even_when_everything_is_listed_again(site, ns):

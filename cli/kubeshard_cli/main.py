@@ -104,6 +104,22 @@ def crds(controllers: tuple[str, ...] | None) -> None:
     click.echo(crds_of(controllers), nl=False)
 
 
+@main.command(cls=given.WithControllerFlags)
+@options(given.CONTROLLERS)
+@click.option("--accounts-in", metavar="NAMESPACE", help="Also print service accounts, bound.")
+@click.option("--for-hub", is_flag=True, help="Print what is needed in the hub instead.")
+def rbac(controllers: tuple[str, ...] | None, accounts_in: str | None, for_hub: bool) -> None:
+    """Print the least roles that the chosen controllers' producers and workers need."""
+    import yaml
+
+    from kubeshard.loading import load_controllers
+    from kubeshard.rbac import rbac_manifests
+
+    loaded = load_controllers(controllers or ())
+    manifests = rbac_manifests(loaded, hub=for_hub, accounts_in=accounts_in)
+    click.echo(yaml.safe_dump_all(manifests, sort_keys=False, default_flow_style=None), nl=False)
+
+
 @main.command()
 @click.argument("target", metavar="KIND/NAME")
 @options(*given.VIEW, *given.CLUSTERS)
@@ -173,10 +189,9 @@ def _settings(values: dict[str, Any]) -> "Settings":
 
 
 def _clusters(values: dict[str, Any], only: str | None) -> dict[str, "Cluster"]:
-    from kubeshard.kube.kubeconfig import find_clusters
+    from kubeshard.kube.fleet import chosen_clusters
 
-    settings = _settings(values)
-    return find_clusters(settings.kubeconfig, [only] if only else settings.contexts)
+    return chosen_clusters(_settings(values), only)
 
 
 @contextmanager

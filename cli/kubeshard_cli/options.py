@@ -82,7 +82,8 @@ def _shards(context: object, option: object, text: str | None) -> tuple[int, ...
 
 CONTROLLERS = setting(
     "--controllers",
-    "Comma-separated: podgroup, elasticquota, kubecluster, workloads, a module or a .py file.",
+    "Comma-separated: podgroup, elasticquota, kubecluster, workloads, floatingippool, "
+    "nodednsrecordset, replication, a module or a .py file.",
     callback=_names,
     metavar="NAMES",
 )
@@ -103,6 +104,17 @@ CLUSTERS = (
         "Comma-separated names or globs. Default: the current context.",
         callback=_names,
         metavar="NAMES",
+    ),
+    setting(
+        "--clusters-dir",
+        "A folder with a kubeconfig for each cluster, used in place of the above.",
+        metavar="FOLDER",
+    ),
+    setting(
+        "--clusters-allow",
+        "Commands and outside files that kubeconfigs in a mounted Secret may use, as globs.",
+        callback=_names,
+        metavar="GLOBS",
     ),
 )
 SERVICE = (
@@ -139,6 +151,11 @@ WORKER = (
         "--concurrency",
         "Reconciles at once in one worker. Default: 16.",
         type=click.IntRange(1, 512),
+    ),
+    setting(
+        "--cluster-qps",
+        "Requests a second to one cluster, from all workers together. Default: no limit.",
+        type=click.IntRange(0, 100_000),
     ),
     setting(
         "--pass-timeout",

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from kubeshard.errors import RedisUnavailable
-from kubeshard.kube.kubeconfig import find_clusters
+from kubeshard.kube.fleet import Fleet
 from kubeshard.loading import load_controllers
 from kubeshard.process.logs import log
 from kubeshard.settings import Settings
@@ -23,7 +23,7 @@ def run_together(settings: Settings, workers: int, *, private_redis: bool) -> in
     """Returns 0 when interrupted, and 1 if a process ends by itself."""
     # Checked here, so that a mistake is told once and not by every child.
     load_controllers(settings.controllers)
-    find_clusters(settings.kubeconfig, settings.contexts)
+    Fleet(settings)
     interrupt_on_termination()
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         watched: dict[Child, str] = {}

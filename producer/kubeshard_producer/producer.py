@@ -1,59 +1,57 @@
 """The producer process: keeps its share of the watches running."""
 
-from collections import defaultdict
-
 from kubeshard.errors import KubeshardError, RedisUnavailable
 from kubeshard.key import SEPARATOR, scoped
 from kubeshard.kube.cluster import Cluster
 from kubeshard.process.service import Service
 from kubeshard.settings import Settings
-from kubeshard.store.feed import Feed, WatchLeases
-from kubeshard.view import Source, View
-from kubeshard_producer.metrics import report_state
+from kubeshard.store.feed import Feed
+from kubeshard.store.leases import WatchLeases
+from kubeshard.view import View
+from kubeshard_producer.metrics import forget_watch, report_state
+from kubeshard_producer.wanted import wanted_watches
 from kubeshard_producer.watch import Watch
 
 _HEARTBEAT = 0.5
+_BETWEEN_PURGE_STEPS = 0.02
 
 
 class Producer(Service):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        by_source: dict[Source, list[View]] = defaultdict(list)
-        declared = (
-            view for each in self.controllers for view in (*each.views.values(), *each.shares)
-        )
-        for view in dict.fromkeys(declared):
-            by_source[view.source].append(view)
-        self._wanted: dict[str, tuple[Cluster, list[View]]] = {
-            scoped(cluster.name, str(source)): (cluster, views)
-            for cluster in self.clusters.values()
-            for source, views in by_source.items()
-        }
-        self._leases = WatchLeases(
-            self.store,
-            {
-                name: [scoped(cluster.name, view.name) for view in views]
-                for name, (cluster, views) in self._wanted.items()
-            },
-        )
-        self._running: dict[tuple[str, str], Watch] = {}
+        self._leases = WatchLeases(self.store)
+        self._clusters: dict[str, Cluster] | None = None
+        self._wanted: dict[str, list[View]] = {}
+        self._running: dict[tuple[str, str, Cluster], Watch] = {}
 
     def work(self) -> None:
-        lanes = [(cluster, each.name) for cluster in self.clusters for each in self.controllers]
-        with report_state(self.store, self._leases, lanes, self._following):
+        with report_state(self, self._leases, self._following):
             while not self.stopping.is_set():
                 try:
-                    self._hold(self._leases.renew())
+                    self._hold(self._renew())
                     self._report_unfed()
                     self.pulse()
                 except RedisUnavailable as outage:
                     self.pulse(outage)
-                self.stopping.wait(_HEARTBEAT)
+                self.stopping.wait(_BETWEEN_PURGE_STEPS if self._leases.is_purging else _HEARTBEAT)
         self._hold({})
         try:
             self._leases.leave()
         except RedisUnavailable as outage:  # the leases run out by themselves
             self.pulse(outage)
+
+    def _renew(self) -> dict[str, str]:
+        tokens = self._leases.renew() if self._clusters is self.clusters.snapshot() else None
+        while tokens is None:
+            self._clusters = self.clusters.snapshot()
+            self._wanted = wanted_watches(self.controllers, self._clusters, self._leases.requests)
+            names = {
+                watch: [scoped(watch.partition(SEPARATOR)[0], view.name) for view in views]
+                for watch, views in self._wanted.items()
+            }
+            self._leases.want(names, self.clusters.named)
+            tokens = self._leases.renew()
+        return tokens
 
     def unhealthy(self) -> str | None:
         dead = [watch.name for watch in self._running.values() if watch.has_died()]
@@ -65,7 +63,7 @@ class Producer(Service):
         return super().unready() or (f"listing {', '.join(starting)}" if starting else None)
 
     def _following(self) -> dict[str, bool]:
-        return {name: watch.following for (name, _), watch in self._running.items()}
+        return {name: watch.following for (name, *_), watch in self._running.items()}
 
     def _report_unfed(self) -> None:
         if not self._leases.unfed:
@@ -79,16 +77,30 @@ class Producer(Service):
         self.troubles.report("unfed", problem)
 
     def _hold(self, tokens: dict[str, str]) -> None:
-        running = {}
-        for lease, watch in self._running.items():
-            if lease in tokens.items():
-                running[lease] = watch
-            else:
-                watch.stop()
-        for name, token in tokens.items() - running.keys():
-            cluster, views = self._wanted[name]
-            feed = Feed(self.store, cluster.name, views, token)
-            watch = Watch(cluster, views, feed, self.troubles, self.settings.watch_silence)
-            watch.start()
-            running[name, token] = watch
+        before, running = self._running, {}
+        absent = set()
+        for name, token in tokens.items():
+            views, home = self._wanted[name], name.partition(SEPARATOR)[0]
+            place, namespace = views[0].mapping.place(home)
+            # New credentials make a new `Cluster`, and so a new connection.
+            if (cluster := (self._clusters or {}).get(place)) is None:
+                absent.add(place)
+                continue
+            if (watch := before.get((name, token, cluster))) is None:
+                feed = Feed(self.store, home, views, token)
+                silence = self.settings.watch_silence
+                watch = Watch(home, cluster, namespace, views, feed, self.troubles, silence)
+                watch.start()
+            running[name, token, cluster] = watch
+        for lease in before.keys() - running.keys():
+            before[lease].stop()
+            if lease[0] not in self._wanted:
+                forget_watch(lease[0])
         self._running = running
+        if absent:
+            problem = (
+                f"a controller watches the cluster {min(absent)}, which is not served: add it."
+            )
+            self.troubles.report("absent", KubeshardError(problem))
+        else:
+            self.troubles.clear("absent")

@@ -19,7 +19,7 @@ from kubeshard.kube.refusals import EXPIRED, TOO_NEW, refusal
 from kubeshard.kube.transport import Connection
 from kubeshard.process.logs import Troubles, log
 from kubeshard.store.feed import MOST_OBJECTS, Feed
-from kubeshard.view import View
+from kubeshard.view import ASKED, View
 from kubeshard_producer.metrics import EVENTS, LISTS
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
 
@@ -34,21 +34,31 @@ _GATHER_NOISE, _GATHER_BURST = 0.025, 0.01
 class Watch(threading.Thread):
     def __init__(
         self,
+        home: str,
         cluster: Cluster,
+        namespace: str,
         views: Sequence[View],
         feed: Feed,
         troubles: Troubles,
         silence: float,
     ) -> None:
-        self._source = views[0].source
-        super().__init__(name=f"{self._source} in {cluster.name}", daemon=True)
+        """It reads `cluster` for the keys of `home`, which is nearly always the same one."""
+        self._source = source = views[0].source
+        super().__init__(name=f"{source} in {home}", daemon=True)
+        self._namespace = namespace or source.namespace
+        self._narrowing = {"labelSelector": source.selector}
+        if source.name:
+            self._narrowing["fieldSelector"] = f"metadata.name={source.name}"
+        # Passes may ask for hundreds of watches at once, and each listing is dear to the server.
+        asked = views[0].controller == ASKED
+        self._listing_turn = cluster.listings if asked else contextlib.nullcontext()
         self._cluster = cluster
         self._feed = feed
         self._troubles = troubles
         self._silence = silence
-        self._translator = Translator(cluster.name, views)
+        self._translator = Translator(home, views)
         self._metadata_only = all(view.metadata_only for view in views)
-        self._labels = {"cluster": cluster.name, "watch": str(self._source)}
+        self._labels = {"cluster": home, "watch": str(self._source)}
         self._stopping = threading.Event()
         self._stream: Connection | None = None
         self._expired = False
@@ -86,7 +96,6 @@ class Watch(threading.Thread):
             self._stopping.wait(asked_to_wait + self._retry * random.uniform(1, 2))
             self._retry = min(2 * self._retry, _LONGEST_RETRY)
         self._troubles.forget(self)
-        self._feed.close()
 
     def _recover_from(self, error: Exception) -> None:
         if isinstance(error, ApiError) and (error.code == EXPIRED or error.reason == TOO_NEW):
@@ -110,7 +119,8 @@ class Watch(threading.Thread):
             if resumable and not self._expired and not self._server_went_back(served):
                 self._feed.release(self._feed.position)
             else:
-                self._list(served)
+                with self._listing_turn:
+                    self._list(served)
             self._expired = self._lost_contact = False
             self._watch(served)
         except ApiError as error:
@@ -125,21 +135,15 @@ class Watch(threading.Thread):
         if not self._lost_contact:
             return False
         position = self._feed.position
-        query = urlencode({"resourceVersion": position})
-        try:
-            self._cluster.get(f"{served.item('default/kubeshard-probe')}?{query}")
-        except ApiError as error:
-            if error.reason == TOO_NEW:
-                # The server's cache of a quiet resource is also behind, so ask etcd itself.
-                body = self._cluster.get(f"{served.collection()}?limit=1")
-                current = msgspec.json.decode(body, type=Page).metadata.resource_version
-                return (len(current), current) < (len(position), position)
-        return False
+        query = urlencode({"limit": 1, "fieldSelector": self._narrowing.get("fieldSelector", "")})
+        body = self._cluster.get(f"{served.collection(self._namespace)}?{query}")
+        current = msgspec.json.decode(body, type=Page).metadata.resource_version
+        return (len(current), current) < (len(position), position)
 
     def _list(self, served: Served) -> None:
         self._feed.begin_listing()
-        query = {"labelSelector": self._source.selector}
-        pages = self._cluster.pages(served.collection(), query, self._accept("List"))
+        collection = served.collection(self._namespace)
+        pages = self._cluster.pages(collection, self._narrowing, self._accept("List"))
         # The server prepares the next page while this one is stored.
         with ThreadPoolExecutor(1) as fetcher:
             upcoming = fetcher.submit(next, pages, None)
@@ -158,10 +162,10 @@ class Watch(threading.Thread):
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._feed.position,
-            "labelSelector": self._source.selector,
+            **self._narrowing,
             "timeoutSeconds": math.ceil(longest * random.uniform(0.5, 1)),
         }
-        path = f"{served.collection()}?{urlencode(query)}"
+        path = f"{served.collection(self._namespace)}?{urlencode(query)}"
         self._stream = self._cluster.stream(path, accept=self._accept(""), timeout=self._silence)
         opened_at = read_at = time.monotonic()
         counter = EVENTS.labels(**self._labels)

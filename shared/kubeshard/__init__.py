@@ -5,11 +5,13 @@ from msgspec import field
 from kubeshard.context import Context
 from kubeshard.controller import Controller
 from kubeshard.controller_settings import read_settings
-from kubeshard.errors import ApiError, Incomplete, Misfit, SetupError
+from kubeshard.errors import ApiError, Incomplete, KubeshardError, Misfit, SetupError
 from kubeshard.key import Key
-from kubeshard.mapping import by_label, by_namespace
+from kubeshard.mapping import by_cluster, by_function, by_label, by_namespace
+from kubeshard.permissions import Permit
 from kubeshard.quantity import Quantity
 from kubeshard.resource import Fields, Metadata, Resource
+from kubeshard.selector import LabelSelector, Selector
 
 __all__ = [
     "ApiError",
@@ -18,11 +20,17 @@ __all__ = [
     "Fields",
     "Incomplete",
     "Key",
+    "KubeshardError",
+    "LabelSelector",
     "Metadata",
     "Misfit",
+    "Permit",
     "Quantity",
     "Resource",
+    "Selector",
     "SetupError",
+    "by_cluster",
+    "by_function",
     "by_label",
     "by_namespace",
     "field",

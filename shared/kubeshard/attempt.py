@@ -2,15 +2,18 @@
 
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kubeshard.errors import Incomplete
-from kubeshard.key import scoped
+from kubeshard.errors import ClusterUnavailable, Fenced, Incomplete
+from kubeshard.key import Key, scoped
 from kubeshard.kube.cluster import Cluster
+from kubeshard.kube.discovery import Served
 from kubeshard.recorder import Event, Recorder
 from kubeshard.resource import Resource
 from kubeshard.settings import Settings
-from kubeshard.store.queue import INCOMPLETE, Claim, KeyQueue
+from kubeshard.store.queue import FRESH, INCOMPLETE, Claim, KeyQueue, Record
 from kubeshard.view import Dependent, View
 
 if TYPE_CHECKING:
@@ -19,46 +22,97 @@ if TYPE_CHECKING:
 _LONGEST_DELAY = 10 * 365 * 86400
 
 
+class Surroundings(NamedTuple):
+    """What all of a worker's passes share."""
+
+    clusters: Mapping[str, Cluster]
+    controllers: Mapping[str, "Controller[Any]"]
+    queue: KeyQueue
+    recorder: Recorder
+    settings: Settings
+
+
 class Attempt:
-    def __init__(
-        self,
-        controller: "Controller[Any]",
-        claim: Claim,
-        cluster: Cluster,
-        queue: KeyQueue,
-        recorder: Recorder,
-        settings: Settings,
-    ) -> None:
-        self.controller = controller
+    def __init__(self, claim: Claim, surroundings: Surroundings) -> None:
         self.claim = claim
-        self.cluster = cluster
-        self.queue = queue
-        self.settings = settings
-        self.deadline = time.monotonic() + settings.pass_timeout
-        self._recorder = recorder
-        self._sent = dict(zip(controller.views.values(), claim.objects, strict=True))
+        self.clusters, self.controllers, self.queue, self._recorder, self.settings = surroundings
+        self.controller = self.controllers[claim.key.controller]
+        self.deadline = time.monotonic() + self.settings.pass_timeout
+        self._sent = dict(zip(self.controller.views.values(), claim.objects, strict=True))
         self._loaded: dict[View, list[Any]] = {}
         self.written: dict[str, Any] = {}
         """By UID, the objects as this pass's updates have left them."""
         self.replies: dict[str, str] = {}
         """By expectation key, what has become of each write."""
         self.awaited_views: list[str] = []
-        self.result: tuple[str, bytes] | tuple[()] = ()
+        self.record: Record = ()
+        """What has been put, and is not in Redis yet."""
         self.delay = math.inf
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.cluster_named(self.claim.key.cluster)
+
+    def cluster_named(self, name: str) -> Cluster:
+        if (cluster := self.clusters.get(name)) is None:
+            raise ClusterUnavailable(f"cluster {name} is not among those that this worker serves.")
+        return cluster
+
+    def cluster_of(self, view: View) -> Cluster:
+        return self.cluster_named(view.mapping.place(self.claim.key.cluster)[0])
+
+    def view_showing(self, cluster: Cluster, served: Served) -> View | None:
+        """The own or owned view, if any, in which a write of this kind can appear."""
+        for view in self.controller.views.values():
+            if (view.written or view.owned) and view.source[:2] == (served.api, served.kind):
+                return view if self.cluster_of(view) is cluster else None
+        return None
 
     def cached(self, view: View) -> list[Any]:
         """The key's objects; for an owned view, as `Dependent`s. One snapshot serves the pass."""
         if view not in self._loaded:
-            key, sent = self.claim.key, self._sent[view]
-            if isinstance(sent, int):
-                name = scoped(key.cluster, view.name)
-                bodies = None if sent == INCOMPLETE else self.queue.read(name, key.name)
-                if bodies is None:
-                    self.awaited_views.append(name)
-                    raise Incomplete(f"{view.source} of cluster {key.cluster} is not listed yet")
-                sent = bodies
-            self._loaded[view] = view.load(sent)
+            if (sent := self._sent[view]) == INCOMPLETE:
+                raise self._incomplete(view)
+            bodies = (
+                self.read(view, self.claim.key.name, "HVALS") if isinstance(sent, int) else sent
+            )
+            self._loaded[view] = view.load(bodies)
         return self._loaded[view]
+
+    def read(
+        self, view: View, name: str, *command: str, asking: Mapping[str, object] | None = None
+    ) -> Any:
+        stored, request = scoped(self.claim.key.cluster, view.name), asking and (self.claim, asking)
+        if (answer := self.queue.read(stored, name, *command, asking=request or None)) is None:
+            raise self._incomplete(view)
+        return answer
+
+    def _incomplete(self, view: View) -> Incomplete:
+        cluster = self.claim.key.cluster
+        self.awaited_views.append(scoped(cluster, view.name))
+        return Incomplete(f"{view.source} of cluster {cluster} is not listed yet")
+
+    def fence(
+        self,
+        writes: Mapping[str, str] | None = None,
+        wake: Sequence[Key] = (),
+        priority: bytes = FRESH,
+    ) -> None:
+        """Raises `Fenced` unless the pass may still act, and stores what it has put."""
+        if time.monotonic() >= self.deadline:
+            raise Fenced("the pass has outlasted KUBESHARD_PASS_TIMEOUT and may write no more")
+        self.queue.expect(self.claim, writes or {}, self.record, wake, priority)
+        self.record = ()
+
+    @contextmanager
+    def waiting_on(self, what: str) -> Iterator[None]:
+        """Tells the pool why the thread is held, so that it can be replaced."""
+        claim, before = self.claim, self.claim.waits_on
+        claim.waits_since, claim.waits_on = time.monotonic(), what
+        try:
+            yield
+        finally:
+            claim.waits_on = before
 
     def latest(self, obj: Any) -> Any:
         return self.written.get(obj.metadata.uid, obj)
@@ -78,6 +132,8 @@ class Attempt:
     def event(
         self, obj: Resource, reason: str, message: str, *, warning: bool, once: bool = False
     ) -> None:
+        if not self.controller.component:
+            raise TypeError(f"controller {self.controller.name} was declared with `events=False`")
         kind = "Warning" if warning else "Normal"
-        cluster, component = self.cluster.name, self.controller.component
+        cluster, component = self.claim.key.cluster, self.controller.component
         self._recorder.record(Event(cluster, component, obj, kind, reason, message, once))

@@ -1,23 +1,34 @@
 """Everything that a reconcile may do, for one pass over one key."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from kubeshard.attempt import Attempt
+from kubeshard.client import Client
 from kubeshard.dependents import Dependents
-from kubeshard.key import Key, scoped
+from kubeshard.key import Key
 from kubeshard.merge_patch import object_patch, status_patch
 from kubeshard.process.logs import log
-from kubeshard.resource import Fields, Resource
-from kubeshard.view import View
+from kubeshard.resource import Resource
+from kubeshard.selector import Selector
+from kubeshard.store.limit import Limit
+from kubeshard.store.queue import BACKGROUND, FRESH, OUTSIDE
+from kubeshard.store.records import Records
+from kubeshard.view import View, shape_of
+from kubeshard.watched import Scope, Watched
 from kubeshard.writes import update
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
 R = TypeVar("R", bound=Resource)
+S = TypeVar("S", bound=msgspec.Struct)
+
+_WAKE_AT_ONCE = 500
 
 
 class Context:
@@ -51,6 +62,44 @@ class Context:
             objects = attempt.cached(view)
         writable = attempt.written and (view.written or view.owned)
         return list(map(attempt.latest, objects) if writable else objects)
+
+    def count(self, resource: type[Resource]) -> int:
+        """How many objects `related` would give of a watched kind, without reading them."""
+        return int(self._attempt.read(self._view(resource), self.key.name, "HLEN"))
+
+    def watch(
+        self,
+        resource: type[R],
+        selector: str = "",
+        *,
+        namespaces: Iterable[str] = (),
+        names: Iterable[str] = (),
+        api: str = "",
+        kind: str = "",
+        wakes: tuple[str, str] | None = None,
+    ) -> Watched[R]:
+        """Objects that are chosen at run time. Reading them makes each change wake this key.
+
+        `api` and `kind` replace the view's own. With `wakes`, a controller and a prefix, each
+        change wakes the key `prefix + full_name` there, and this one only if an object comes or
+        goes.
+        """
+        if resource not in self._attempt.controller.asks:
+            raise TypeError(f"add {resource.__name__} to the `asks` of {self.key.controller}")
+        scope = Scope(
+            shape_of(resource),
+            api or resource.__api__,
+            kind or resource.__kind__,
+            str(Selector.parse(selector)),
+            tuple(sorted(set(namespaces))),
+            tuple(sorted(set(names))),
+            wakes,
+        )
+        return Watched(self._attempt, resource, scope)
+
+    def client(self, cluster: str | None = None) -> Client:
+        """For what the other calls do not cover: any kind, in this cluster or in another."""
+        return Client(self._attempt, self._attempt.cluster_named(cluster or self.key.cluster))
 
     def fetch(self, resource: type[R], name: str) -> R | None:
         """Reads `namespace/name` of any kind from the API server. None if it is absent."""
@@ -103,20 +152,56 @@ class Context:
         """
         self._attempt.event(obj, reason, message, warning=warning, once=once)
 
-    def put(self, result: Fields | None) -> None:
-        """Keeps a value for this key in Redis when the pass ends, or with None drops it.
+    def put(self, record: msgspec.Struct | None) -> None:
+        """Keeps a record for this key in Redis, or with None drops it.
 
-        It can be lost, and the key then runs again.
+        It is stored before the pass's next write, `wake` or `outside`, or when the pass ends. It
+        can be lost, and the key then runs again.
         """
         controller = self._attempt.controller
-        if result is not None and type(result) is not controller.result:
-            raise TypeError(f"give controller {controller.name} `result={type(result).__name__}`")
-        value = b"" if result is None else msgspec.msgpack.encode(result)
-        self._attempt.result = scoped(self.key.cluster, controller.own_view.name), value
+        if controller.record is None or not isinstance(record, controller.record | None):
+            raise TypeError(f"give controller {controller.name} `record={type(record).__name__}`")
+        value = b"" if record is None else msgspec.msgpack.encode(record)
+        self._attempt.record = shape_of(controller.record), value
+
+    def recall(self, shape: type[S], name: str | None = None) -> S | None:
+        """What an earlier pass of this key, or of the named key, has put. None proves nothing."""
+        return self._records(shape).get(self.key.name if name is None else name)
+
+    def recall_all(self, shape: type[S]) -> dict[str, S]:
+        """By key, the records of that type in this cluster."""
+        return self._records(shape).all()
+
+    def wake(self, controller: str, names: Iterable[str], *, urgent: bool = True) -> None:
+        """Runs keys of this cluster. Those that are not urgent let fresh changes go first."""
+        keys = (Key(self.key.cluster, controller, name) for name in names)
+        while batch := list(islice(keys, _WAKE_AT_ONCE)):
+            self._attempt.fence(wake=batch, priority=FRESH if urgent else BACKGROUND)
+
+    @contextmanager
+    def outside(self) -> Iterator[None]:
+        """Goes around a call to a service other than Kubernetes.
+
+        It raises if another worker may have the key by now, and a slow call holds up no other key.
+        """
+        self._attempt.fence()
+        with self._attempt.waiting_on(OUTSIDE):
+            yield
+
+    def limit(self, name: str, per: Mapping[float, int]) -> Limit:
+        """A rate limit that all workers share: `{60: 250}` is 250 requests in any minute."""
+        return Limit(self._attempt.queue.store, name, per)
 
     def again_after(self, seconds: float) -> None:
         """Runs this key again after that long, changed or not. The earliest request wins."""
         self._attempt.again_after(seconds)
+
+    def _records(self, shape: type[S]) -> Records[S]:
+        attempt = self._attempt
+        for controller in (attempt.controller, *attempt.controllers.values()):
+            if controller.record is shape:
+                return Records(attempt.queue.store, self.key.cluster, controller.name, shape)
+        raise TypeError(f"no loaded controller has `record={shape.__name__}`")
 
     def _view(self, resource: type[Resource]) -> View:
         if (view := self._attempt.controller.views.get(resource)) is None:

@@ -3,21 +3,26 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from msgspec import Struct
+from prometheus_client import Metric
 
 from kubeshard.errors import SetupError
 from kubeshard.key import Key
 from kubeshard.mapping import KeyFunction, Mapping, by_function, by_name, by_owner
-from kubeshard.resource import Fields, Resource
-from kubeshard.view import View
+from kubeshard.permissions import Permit
+from kubeshard.resource import Resource
+from kubeshard.view import View, shape_of
 
 if TYPE_CHECKING:
     from kubeshard.context import Context
 
 R = TypeVar("R", bound=Resource)
 KeyReconciler = Callable[[Key, "Context"], None]
+RecordMetrics = Callable[[dict[Key, Any]], Iterable[Metric]]
 
 
 class Controller(Generic[R]):
@@ -33,9 +38,13 @@ class Controller(Generic[R]):
         key: The keys of `resource`. Default: each object is its own.
         read_only: `resource` is never written, so its versions need not be kept. Default: no.
         shares: Views that producers keep for any controller, such as `owners.CACHE`.
-        result: The type that `ctx.put` stores for a key. Default: none.
+        asks: The views that it passes to `ctx.watch`. Default: none.
+        record: The struct that `ctx.put` stores for a key. Default: none.
+        metrics: Makes Prometheus families of every key's record, in one producer. Default: none.
         resync: Seconds after which a key runs again with no change. Default: never.
-        component: The source of its Kubernetes Events. Default: `name`.
+        events: The source named on its Kubernetes Events, or False for none. Default: `name`.
+        finalizer: Kept on each object until the function in `finalize` returns. Default: none.
+        permits: What its passes need beyond the above, for `kubeshard rbac`. Default: nothing.
         crds: A YAML file for `kubeshard crds` to print. Default: none.
     """
 
@@ -50,9 +59,13 @@ class Controller(Generic[R]):
         key: Mapping | KeyFunction | None = None,
         read_only: bool = False,
         shares: Sequence[View] = (),
-        result: type[Fields] | None = None,
+        asks: Sequence[type[Resource]] = (),
+        record: type[Struct] | None = None,
+        metrics: RecordMetrics | None = None,
         resync: float | None = None,
-        component: str | None = None,
+        events: str | bool = True,
+        finalizer: str | None = None,
+        permits: Sequence[Permit] = (),
         crds: Path | None = None,
     ) -> None:
         if not re.fullmatch(r"[a-z0-9][-a-z0-9]{0,62}", name):
@@ -71,12 +84,17 @@ class Controller(Generic[R]):
         self.name = name
         self.resource = resource
         self.shares = shares
-        self.result = result
+        self.asks = asks
+        self.record = record
+        self.metrics = metrics
         self.resync = resync
-        self.component = component or name
+        self.component = name if events is True else events or ""
+        self.finalizer = finalizer
+        self.permits = permits
         self.crds = crds
+        salt = repr([shape_of(each) for each in (*asks, record) if each])
         self.own_view = View(
-            name, resource, _as_mapping(key or by_name()), written=not read_only, result=result
+            name, resource, _as_mapping(key or by_name()), written=not read_only, salt=salt
         )
         self.views: dict[type[Resource], View] = {resource: self.own_view}
         for watched, mapping in (watches or {}).items():

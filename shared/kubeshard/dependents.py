@@ -20,16 +20,13 @@ from kubeshard.expectations import (
 from kubeshard.kube.cluster import MERGE_PATCH
 from kubeshard.resource import Resource, decode_head
 from kubeshard.view import View
-from kubeshard.writes import STRICT, Write, send_all
+from kubeshard.writes import STRICT, Write, create_timeout, send_all
 
 T = TypeVar("T")
 
 MOST_WRITES = 500
 """Of one kind in one pass. The key runs again for the rest, so that no script grows long."""
 
-# A successor waits this long for a dead worker's create. It doubles with each failure, up to the
-# server's own limit, for the sake of slow admission webhooks.
-_FIRST_CREATE_TIMEOUT, _LONGEST_CREATE_TIMEOUT = 8, 60
 _NAMED_ONE_BY_ONE = 5
 
 
@@ -71,9 +68,7 @@ class Dependents:
         if blocked:
             message = f"{kind} {blocked[0]} still belongs to an earlier {owner.__kind__}"
             attempt.event(owner, "ErrResourceExists", message, warning=True, once=True)
-        timeout = min(
-            _LONGEST_CREATE_TIMEOUT, _FIRST_CREATE_TIMEOUT << min(attempt.claim.failures, 3)
-        )
+        timeout = create_timeout(attempt)
         with self._reporting("Create", view, len(bodies)) as created:
             writes = [
                 Write(
@@ -83,7 +78,7 @@ class Dependents:
                 )
                 for body in self._within_allowance(view, bodies)
             ]
-            send_all(attempt, view, writes, timeout)
+            send_all(attempt, view, writes, timeout, self._cluster)
         return not blocked and len(created) == len(bodies)
 
     def delete(self, view: View, objects: list[Resource]) -> None:
@@ -106,7 +101,7 @@ class Dependents:
                 )
                 for obj in self._within_allowance(view, objects)
             ]
-            send_all(attempt, view, writes, math.inf)
+            send_all(attempt, view, writes, math.inf, attempt.cluster_of(view))
 
     def _within_allowance(self, view: View, wanted: list[T]) -> list[T]:
         allowed = wanted[: MOST_WRITES - self._sent.get(view, 0)]
@@ -155,7 +150,7 @@ class Dependents:
         return decode_head(answer).metadata.resource_version
 
     def _meet_namesake(self, view: View, wanted: dict[str, Any]) -> str:
-        api, kind, _ = view.source
+        api, kind = view.source[:2]
         name = f"{wanted['namespace']}/{wanted['name']}"
         if (head := self._cluster.read_head(api, kind, name)) is None:
             self._attempt.again_after(0)
@@ -186,9 +181,10 @@ class Dependents:
             },
             "propagationPolicy": "Background",
         }
-        path = self._cluster.discovery.find(*view.source[:2]).item(metadata.full_name)
+        cluster = self._attempt.cluster_of(view)
+        path = cluster.discovery.find(*view.source[:2]).item(metadata.full_name)
         try:
-            self._cluster.request("DELETE", path, options, timeout=timeout)
+            cluster.request("DELETE", path, options, timeout=timeout)
             deleted.append(metadata.name)
         except ApiError as error:
             if error.code not in (404, 409):  # gone or replaced, which the cache will show as well

@@ -6,7 +6,7 @@ version for the watch to reach, which expectations.lua waits for. The rest is se
 
 from kubeshard.attempt import Attempt
 from kubeshard.key import scoped
-from kubeshard.resource import Resource
+from kubeshard.resource import Head, Resource
 from kubeshard.store.scripts import EXPIRY
 from kubeshard.view import View
 
@@ -27,6 +27,17 @@ def expectation_key(cluster: str, view: View, name: str) -> str:
 def identity(obj: Resource) -> str:
     """What leaves the cache when a delete shows. Only the controller's own view has versions."""
     return f"{obj.metadata.uid}@{obj.metadata.resource_version}"
+
+
+def version_to_await(attempt: Attempt, view: View, live: Head) -> str:
+    """An object that the watch leaves out would never show, so there is nothing to wait for."""
+    metadata = live.metadata
+    watched = (
+        view.selector.matches(metadata.labels)
+        and view.source.name in ("", metadata.name)
+        and view.mapping.place(attempt.cluster.name)[1] in ("", metadata.namespace)
+    )
+    return metadata.resource_version if watched else SETTLED
 
 
 def satisfied(attempt: Attempt) -> bool:
@@ -71,7 +82,7 @@ def _settle_by_reading(
     attempt: Attempt, view: View, key: str, state: str, detail: str, age: float
 ) -> None:
     """Whether or not the write landed, the cache shows the truth once it reaches a live read."""
-    live = attempt.cluster.read_head(view.source.api, view.source.kind, key.partition("\n")[2])
+    live = attempt.cluster_of(view).read_head(*view.source[:2], key.partition("\n")[2])
     if state == DELETING:
         stands = live and detail.startswith(live.metadata.uid) and not live.metadata.terminating
         reply = SETTLED if stands else f"{DELETED} {detail}"
@@ -81,8 +92,6 @@ def _settle_by_reading(
             return
         reply = SETTLED
     else:
-        # Somebody else's object of that name is not watched, so there would be nothing to wait for.
-        watched = not view.owned or view.mapping.keys(live, None)
-        reply = live.metadata.resource_version if watched else SETTLED
+        reply = version_to_await(attempt, view, live)
     attempt.replies[key] = reply
     attempt.again_after(0)

@@ -1,7 +1,6 @@
 """How an object names the keys that it belongs to. A change wakes its old and its new keys."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -9,12 +8,11 @@ from typing import Any
 
 from kubeshard.errors import SetupError
 from kubeshard.resource import Head, Resource
+from kubeshard.selector import Expression, LabelSelector, Selector
 
 KeyFunction = Callable[[Any], str | Iterable[str] | None]
 
-_LABEL_KEY = re.compile(
-    r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
-)
+Place = Callable[[str], tuple[str, str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +25,15 @@ class Mapping:
 
     selector: str = ""
     """Narrows the watch, so that the API server does not even send unrelated objects."""
+
+    name: str = ""
+    """Narrows it to the objects of this name."""
+
+    at: Place | None = None
+    """For a key's cluster, the cluster and namespace that are watched in its place."""
+
+    def place(self, cluster: str) -> tuple[str, str]:
+        return self.at(cluster) if self.at else (cluster, "")
 
 
 def by_name() -> Mapping:
@@ -41,12 +48,14 @@ def by_namespace(*, where: Callable[[Any], bool] | None = None) -> Mapping:
         wanted = where is None or obj is None or where(obj)
         return [head.metadata.namespace] if wanted and head.metadata.namespace else []
 
-    return Mapping(f"namespace {_describe(where)}", keys)
+    return Mapping(f"namespace {describe(where)}", keys)
 
 
 def by_label(label: str) -> Mapping:
     """An object belongs to the one in its own namespace that this label's value names."""
-    _check_label(label)
+    selector = _checked(
+        LabelSelector(match_expressions=(Expression(key=label, operator="Exists"),))
+    )
 
     def keys(head: Head, _: object) -> list[str]:
         metadata = head.metadata
@@ -54,7 +63,7 @@ def by_label(label: str) -> Mapping:
             return []
         return [f"{metadata.namespace}/{value}" if metadata.namespace else value]
 
-    return Mapping(f"label {label}", keys, selector=label)
+    return Mapping(f"label {label}", keys, selector=selector)
 
 
 def by_owner(owner: type[Resource], labels: dict[str, str]) -> Mapping:
@@ -63,10 +72,7 @@ def by_owner(owner: type[Resource], labels: dict[str, str]) -> Mapping:
     That is the object that controls them, if it is of this kind. When it changes, both wake.
     """
     group, kind = owner.__api__.rpartition("/")[0], owner.__kind__
-    for label, value in labels.items():
-        _check_label(label)
-        if "/" in value or not _LABEL_KEY.fullmatch(value):
-            raise SetupError(f"{value!r} is not a label value: use letters, digits and -_.")
+    selector = _checked(LabelSelector(match_labels=labels))
 
     def keys(head: Head, _: object) -> list[str]:
         metadata = head.metadata
@@ -78,12 +84,20 @@ def by_owner(owner: type[Resource], labels: dict[str, str]) -> Mapping:
             return []
         return [f"{metadata.namespace}/{reference.name}" if metadata.namespace else reference.name]
 
-    selector = ",".join(f"{label}={value}" for label, value in sorted(labels.items()))
     return Mapping(f"owner {group} {kind}", keys, selector=selector)
 
 
-def by_function(function: KeyFunction) -> Mapping:
-    """The author's function takes the view and returns a key's name, several, or None."""
+def by_cluster(salt: str = "") -> Mapping:
+    """For a view of Namespaces: one key in each cluster, whose object is `kube-system`."""
+    return Mapping(f"cluster {salt}", by_name().keys, name="kube-system")
+
+
+def by_function(function: KeyFunction, *, selector: str = "", at: Place | None = None) -> Mapping:
+    """`function` takes the view and returns a key's name, several, or None.
+
+    Only objects that `selector` selects are watched. With `at`, a cluster's keys get the objects
+    of the cluster and namespace that `at(cluster)` returns.
+    """
 
     def keys(_: Head, obj: object) -> list[str] | None:
         if obj is None:
@@ -91,24 +105,28 @@ def by_function(function: KeyFunction) -> Mapping:
         names = function(obj) or ()
         return sorted({str(name) for name in ([names] if isinstance(names, str) else names)})
 
-    return Mapping(_describe(function), keys)
+    return Mapping(describe((function, at)), keys, selector=_checked(selector), at=at)
 
 
-def _check_label(label: str) -> None:
-    if not _LABEL_KEY.fullmatch(label):
-        raise SetupError(f"{label!r} is not a label key: give one such as example.com/team")
+def _checked(selector: str | LabelSelector) -> str:
+    try:
+        return str(Selector.parse(selector))
+    except ValueError as error:
+        raise SetupError(str(error)) from None
 
 
-def _describe(value: object) -> str:
+def describe(value: object) -> str:
     """Text that is the same in every process and differs when the function's meaning may."""
+    if inspect.ismethod(value):
+        return describe(value.__func__)
     if isinstance(value, partial):
-        return _describe((value.func, value.args, tuple(value.keywords.items())))
+        return describe((value.func, value.args, tuple(value.keywords.items())))
     if inspect.isfunction(value):
         # The whole module counts, since the function may call its neighbours.
         source = inspect.getsource(inspect.getmodule(value) or value)
         cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
         captured = tuple(cell for cell in cells if cell is not value) + (value.__defaults__ or ())
-        return f"{value.__qualname__} {_describe(captured)} {source}"
+        return f"{value.__qualname__} {describe(captured)} {source}"
     if isinstance(value, tuple | list):
-        return repr([_describe(item) for item in value])
+        return repr([describe(item) for item in value])
     return repr(value) if isinstance(value, str | int | float | None) else type(value).__name__

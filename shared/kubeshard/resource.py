@@ -1,12 +1,18 @@
 """The structs that authors declare. Only declared fields are decoded, cached or wake anyone."""
 
+import re
 from typing import Any, ClassVar, dataclass_transform
 
 import msgspec
 
 
+def _plural(kind: str) -> str:
+    """Only for generated manifests. Requests go by what discovery says."""
+    return re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|ch|sh)$", r"\1e", kind.lower())) + "s"
+
+
 class FieldsMeta(msgspec.StructMeta):
-    """Takes `api=` and `kind=`, which msgspec would refuse, and makes every struct keyword-only."""
+    """Takes `api=`, `kind=` and `plural=`, which msgspec would refuse. Fields are keyword-only."""
 
     def __new__(
         mcs,
@@ -17,10 +23,12 @@ class FieldsMeta(msgspec.StructMeta):
         *,
         api: str | None = None,
         kind: str | None = None,
+        plural: str | None = None,
         **options: Any,
     ) -> "FieldsMeta":
         if api is not None:
-            namespace |= {"__api__": api, "__kind__": kind or name}
+            kind = kind or name
+            namespace |= {"__api__": api, "__kind__": kind, "__plural__": plural or _plural(kind)}
         return super().__new__(mcs, name, bases, namespace, **{"kw_only": True, **options})
 
 
@@ -48,6 +56,7 @@ class Resource(Fields):
 
     __api__: ClassVar[str]
     __kind__: ClassVar[str]
+    __plural__: ClassVar[str]
 
     metadata: Metadata
 

@@ -10,6 +10,9 @@ class Settings:
     shard_count: int = 16
     kubeconfig: str | None = None
     contexts: tuple[str, ...] = ()
+    clusters_dir: str | None = None
+    clusters_allow: tuple[str, ...] = ()
+    cluster_qps: int = 0
     http_port: int | None = None
     http_host: str = "0.0.0.0"
     log_level: str = "info"

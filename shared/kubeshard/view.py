@@ -1,6 +1,7 @@
 """A view: one controller's typed slice of one resource, on its way into and out of Redis."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from hashlib import blake2b
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -9,11 +10,15 @@ from msgspec import inspect as types
 from msgspec.structs import force_setattr
 
 from kubeshard.errors import Misfit, SetupError
-from kubeshard.mapping import Mapping
+from kubeshard.mapping import Mapping, describe
 from kubeshard.resource import Head, Resource
+from kubeshard.selector import Selector
 
 SHARED = "_shared"
 """In place of a controller, for a view that any of them may read by name."""
+
+ASKED = "_asked"
+"""Likewise, for one that passes have asked for."""
 
 R = TypeVar("R", bound=Resource)
 
@@ -26,9 +31,14 @@ class Source(NamedTuple):
     api: str
     kind: str
     selector: str
+    namespace: str = ""
+    name: str = ""
+    tag: str = ""
 
     def __str__(self) -> str:
-        return f"{self.api}/{self.kind}" + (f"?{self.selector}" if self.selector else "")
+        marks = ("?", " in ", " named ", "#")
+        details = (mark + part for mark, part in zip(marks, self[2:], strict=True) if part)
+        return f"{self.api}/{self.kind}{''.join(details)}"
 
 
 class Entry(NamedTuple):
@@ -59,9 +69,15 @@ class View:
         *,
         written: bool = False,
         owned: bool = False,
-        result: type | None = None,
+        source: Source | None = None,
+        wakes: tuple[str, str] | None = None,
+        salt: str = "",
     ) -> None:
-        if not hasattr(resource, "__api__"):
+        """`wakes` is a controller and a prefix: each object's every change wakes a key so named.
+
+        `salt` describes what else must match between a producer and a worker.
+        """
+        if not (source or hasattr(resource, "__api__")):
             name = resource.__name__
             raise SetupError(f'{name} names no API: declare `class {name}(Resource, api="...")`')
         self.controller = controller
@@ -70,18 +86,24 @@ class View:
         self.written = written
         """The controller's own resource, whose versions are kept current."""
         self.owned = owned
-        self.source = Source(resource.__api__, resource.__kind__, mapping.selector)
+        self.wakes = wakes
+        self.source = source or Source(
+            resource.__api__,
+            resource.__kind__,
+            mapping.selector,
+            name=mapping.name,
+            tag=fingerprint(describe(mapping.at)) if mapping.at else "",
+        )
+        self.selector = Selector.parse(self.source.selector)
         fields = dict(field_paths(types.type_info(resource)))
-        self.metadata_only = all(path[0] == "metadata" for path in fields)
+        own_decoder = getattr(resource, "from_json", None)
+        self.metadata_only = not own_decoder and all(path[0] == "metadata" for path in fields)
         self._is_secret = self.source[:2] == ("v1", "Secret")
         if self._is_secret:
-            _refuse_secret_values(resource, fields)
-        shape = repr((self.source, written, owned, mapping.identity, sorted(fields.items())))
-        if result:  # results are stored with the view, so a new type starts them afresh
-            shape += repr(list(field_paths(types.type_info(result))))
-        fingerprint = blake2b(shape.encode(), digest_size=6).hexdigest()
-        self.name = f"{controller}/{resource.__kind__}/{fingerprint}"
-        self.from_json = msgspec.json.Decoder(resource).decode
+            _refuse_secret_values(resource, [("from_json",)] if own_decoder else fields)
+        shape = repr((self.source, written, owned, mapping.identity, shape_of(resource), salt))
+        self.name = f"{controller}/{self.source.kind}/{fingerprint(shape)}"
+        self.from_json: Callable[[Any], Any] = own_decoder or msgspec.json.Decoder(resource).decode
         stored: Any = Dependent[resource] if owned else resource  # type: ignore[valid-type]
         self._from_cache = msgspec.msgpack.Decoder(stored).decode
 
@@ -89,7 +111,8 @@ class View:
         try:
             obj = self.from_json(raw)
             keys = self.mapping.keys(head, obj)
-            force_setattr(obj.metadata, "resource_version", "")
+            if not self.wakes:
+                force_setattr(obj.metadata, "resource_version", "")
             if self.owned:
                 owner = head.metadata.controller
                 body = _encode(
@@ -120,6 +143,17 @@ class View:
                 if isinstance(stored, str):
                     raise Misfit(stored) from None
             raise
+
+
+def fingerprint(text: str) -> str:
+    return blake2b(text.encode(), digest_size=6).hexdigest()
+
+
+@cache
+def shape_of(struct: type) -> str:
+    """Differs between two types if one could misread the other's data."""
+    fields = sorted(field_paths(types.type_info(struct)))
+    return fingerprint(repr((fields, describe(getattr(struct, "from_json", None)))))
 
 
 def field_paths(
@@ -154,11 +188,15 @@ def _digest(body: bytes) -> bytes:
     return blake2b(body, digest_size=12).digest()
 
 
-def _refuse_secret_values(resource: type[Resource], fields: dict[tuple[str, ...], str]) -> None:
+def _refuse_secret_values(resource: type[Resource], fields: Iterable[tuple[str, ...]]) -> None:
     # kubectl's last-applied annotation holds the values too, and so does untyped metadata.
     for path in fields:
         whole_metadata = path in (("metadata",), ("metadata", "*"))
-        if path[0] in ("data", "stringData") or path[1:2] == ("annotations",) or whole_metadata:
+        if (
+            path[0] in ("data", "stringData", "from_json")
+            or path[1:2] == ("annotations",)
+            or whole_metadata
+        ):
             raise SetupError(
                 f"{resource.__name__}.{'.'.join(path)} would put Secret values into Redis: "
                 "remove the field from the view"

@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kubeshard.attempt import Attempt
-from kubeshard.errors import ApiError, Fenced
+from kubeshard.errors import ApiError
 from kubeshard.expectations import SETTLED, UPDATING, expectation_key
-from kubeshard.kube.cluster import MERGE_PATCH
+from kubeshard.kube.cluster import MERGE_PATCH, Cluster
 from kubeshard.resource import Resource
 from kubeshard.view import View
 
 STRICT = "fieldManager=kubeshard&fieldValidation=Strict"
 
 _LARGEST_BATCH = 32
+_FIRST_CREATE_TIMEOUT, _LONGEST_CREATE_TIMEOUT = 8, 60
 
 
 class Write(NamedTuple):
@@ -23,27 +24,45 @@ class Write(NamedTuple):
     """Takes a timeout, and returns the reply for the expectation."""
 
 
-def send_all(attempt: Attempt, view: View, writes: Sequence[Write], timeout: float) -> None:
-    """One, then two, then four at a time: if all would be refused, only one is sent."""
+def create_timeout(attempt: Attempt) -> int:
+    """A successor waits this long for a dead worker's create.
+
+    It doubles with each failure, up to the server's own limit, for slow admission webhooks.
+    """
+    return min(_LONGEST_CREATE_TIMEOUT, _FIRST_CREATE_TIMEOUT << min(attempt.claim.failures, 3))
+
+
+def send_all(
+    attempt: Attempt, view: View | None, writes: Sequence[Write], timeout: float, cluster: Cluster
+) -> None:
+    """One, then two, then four at a time: if all would be refused, only one is sent.
+
+    `view` is the one that will show the writes. Without one, nothing is recorded.
+    """
     sent, size = 0, 1
     while batch := writes[sent : sent + size]:
-        _send_batch(attempt, view, batch, timeout)
+        deadline = min(attempt.deadline, time.monotonic() + timeout)
+        if view:
+            _send_batch(attempt, view, batch, deadline, cluster)
+        else:
+            for write in batch:
+                attempt.fence()
+                write.send(deadline - time.monotonic())
         sent, size = sent + size, min(2 * size, _LARGEST_BATCH)
 
 
-def _send_batch(attempt: Attempt, view: View, batch: Sequence[Write], timeout: float) -> None:
-    if (now := time.monotonic()) >= attempt.deadline:
-        raise Fenced("the pass has outlasted KUBESHARD_PASS_TIMEOUT and may write no more")
-    deadline = min(attempt.deadline, now + timeout)
+def _send_batch(
+    attempt: Attempt, view: View, batch: Sequence[Write], deadline: float, cluster: Cluster
+) -> None:
     keyed = {expectation_key(attempt.cluster.name, view, write.name): write for write in batch}
-    attempt.queue.expect(attempt.claim, {key: write.state for key, write in keyed.items()})
+    attempt.fence({key: write.state for key, write in keyed.items()})
 
     def send(key: str) -> Exception | None:
         earlier = attempt.replies.pop(key, SETTLED)
         try:
             if (time_left := deadline - time.monotonic()) <= 0:
                 attempt.replies[key] = earlier
-                raise attempt.cluster.unavailable(TimeoutError("earlier writes still wait"))
+                raise cluster.unavailable(TimeoutError("earlier writes still wait"))
             attempt.replies[key] = keyed[key].send(time_left)
         except Exception as error:
             # After a 5xx, as after a timeout, the write stays in doubt until a live read. So does
@@ -53,7 +72,7 @@ def _send_batch(attempt: Attempt, view: View, batch: Sequence[Write], timeout: f
             return error
         return None
 
-    errors = list(attempt.cluster.senders.map(send, keyed) if len(keyed) > 1 else map(send, keyed))
+    errors = list(cluster.senders.map(send, keyed) if len(keyed) > 1 else map(send, keyed))
     if error := next(filter(None, errors), None):
         raise error
 
@@ -62,12 +81,13 @@ def update(
     attempt: Attempt, view: View, obj: Resource, patch: dict[str, Any], *, status: bool = False
 ) -> bool:
     """Sends a merge patch that can land only on this very object. False if that is gone."""
-    api, kind, _ = view.source
-    served, metadata = attempt.cluster.discovery.find(api, kind), obj.metadata
+    api, kind = view.source[:2]
+    cluster = attempt.cluster_of(view)
+    served, metadata = cluster.discovery.find(api, kind), obj.metadata
     if status and not served.has_status:
-        attempt.cluster.discovery.forget(api)
+        cluster.discovery.forget(api)
         raise ApiError(
-            f"{kind} has no status subresource in cluster {attempt.cluster.name}. "
+            f"{kind} has no status subresource in cluster {cluster.name}. "
             "Add `subresources: {status: {}}` to its CRD.",
             404,
             "NotServed",
@@ -82,15 +102,13 @@ def update(
     path = f"{served.item(metadata.full_name)}{'/status' if status else ''}?{STRICT}"
 
     def send(timeout: float) -> str:
-        answer = attempt.cluster.request(
-            "PATCH", path, body, content_type=MERGE_PATCH, timeout=timeout
-        )
-        written = view.from_json(answer)
+        answer = cluster.request("PATCH", path, body, content_type=MERGE_PATCH, timeout=timeout)
+        written: Resource = view.from_json(answer)
         attempt.written[metadata.uid] = written
         return written.metadata.resource_version
 
     try:
-        send_all(attempt, view, [Write(metadata.full_name, UPDATING, send)], timeout=float("inf"))
+        send_all(attempt, view, [Write(metadata.full_name, UPDATING, send)], float("inf"), cluster)
     except ApiError as error:
         if error.code != 404:
             raise

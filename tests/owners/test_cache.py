@@ -49,11 +49,11 @@ class Rig:
 
     def due_in(self):
         entry = self.entry().partition(b"\t")[2]
-        return self.site.client.zscore(f"{PREFIX}replies_due:main", entry) / 1000 - time.time()
+        return self.site.client.zscore(f"{PREFIX}replies_due:main\t", entry) / 1000 - time.time()
 
     def make_due(self):
-        for entry in self.site.client.zrange(f"{PREFIX}replies_due:main", 0, -1):
-            self.site.client.zadd(f"{PREFIX}replies_due:main", {entry: 1})
+        for entry in self.site.client.zrange(f"{PREFIX}replies_due:main\t", 0, -1):
+            self.site.client.zadd(f"{PREFIX}replies_due:main\t", {entry: 1})
 
 
 @pytest.fixture

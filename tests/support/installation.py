@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from kubeshard.settings import Settings
 from kubeshard.store.queue import backlog
 from kubeshard.store.scripts import PREFIX, Store
+from kubeshard_cli.children import stop_all
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from kubeshard_cli.sandbox.waiting import free_port, wait_for
@@ -32,7 +33,7 @@ def http(port, path, request=None):
         return 0, ""
 
 
-def metric(child, name, **labels):
+def metric(child, name, /, **labels):
     return sum(
         sample.value
         for family in text_string_to_metric_families(http(child.port, "/metrics")[1])
@@ -59,6 +60,8 @@ class Installation(Sandbox):
 
     def __enter__(self):
         super().__enter__()
+        # A token of the developer's own must never reach a real cloud.
+        self.variables = {"DIGITALOCEAN_ACCESS_TOKEN": "", "CLOUDFLARE_TOKEN": ""}
         self.redis_server = self.redis()
         self.client = self.redis_server.client
         self.store = Store(self.redis_server.url, Settings.shard_count)
@@ -92,6 +95,9 @@ class Installation(Sandbox):
         if ready:
             self.wait_until_ready(child)
         return child
+
+    def stop(self, *children):
+        stop_all(children)
 
     def wait_until_ready(self, child):
         wait_for(lambda: not child.running or http(child.port, "/readyz")[0] == 200, "readiness")

@@ -2,7 +2,7 @@
 
 from uuid import uuid4
 
-from kubeshard.errors import KubeshardError
+from kubeshard.errors import ApiError, KubeshardError
 from kubeshard_cli.sandbox.waiting import wait_for
 
 LABEL = "scheduling.x-k8s.io/pod-group"
@@ -16,6 +16,8 @@ KINDS = {
     "kubeclusters": ("kubecluster.org/v1alpha1", "KubeCluster"),
     "podgroups": ("scheduling.x-k8s.io/v1alpha1", "PodGroup"),
     "elasticquotas": ("scheduling.x-k8s.io/v1alpha1", "ElasticQuota"),
+    "floatingippools": ("flipop.digitalocean.com/v1alpha1", "FloatingIPPool"),
+    "nodednsrecordsets": ("flipop.digitalocean.com/v1alpha1", "NodeDNSRecordSet"),
     "widgets": ("test.kubeshard.dev/v1", "Widget"),
 }
 WIDGET_CRD = """
@@ -48,6 +50,10 @@ def becomes(read, expected, timeout=30):
         assert read() == expected
 
 
+def _clearing_order(plural):
+    return plural != "kubeclusters", KINDS[plural][0] == "v1"
+
+
 class Namespace:
     def __init__(self, server, name=None):
         self.server = server
@@ -58,8 +64,13 @@ class Namespace:
         return self
 
     def __exit__(self, *_):
-        for plural in sorted(KINDS.keys() - {"events"}, key=lambda name: name != "kubeclusters"):
-            self.server.call("DELETE", self.path(plural), {"gracePeriodSeconds": 0})
+        # Whatever a controller acts on goes before what it makes.
+        for plural in sorted(KINDS.keys() - {"events"}, key=_clearing_order):
+            try:
+                self.server.call("DELETE", self.path(plural), {"gracePeriodSeconds": 0})
+            except ApiError as error:
+                if error.code != 404:  # this server lacks the CRD
+                    raise
 
     def path(self, plural, *rest):
         api = KINDS[plural][0]

@@ -1,13 +1,35 @@
 """API servers that keep a record of every request that kubeshard makes."""
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
+from kubeshard.loading import installed_names, load_controllers
+from kubeshard.permissions import policy_rule, rules_of
 from kubeshard_cli.sandbox.api_server import LIMITED
 
 ROOT = Path(__file__).parents[2]
 WRITES = ("create", "update", "patch", "delete")
 
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
+
+# For the tests' own controllers, and for gang scheduling, which a setting turns on.
+_FOR_TESTS = [
+    {"apiGroups": groups, "resources": resources, "verbs": verbs.split()}
+    for groups, resources, verbs in [
+        (["test.kubeshard.dev"], ["*"], "get list watch patch"),
+        (["scheduling.x-k8s.io", "scheduling.volcano.sh"], ["podgroups"], "*"),
+        (["scheduling.k8s.io"], ["priorityclasses"], "get"),
+    ]
+]
+_FOR_TESTS.append(
+    {
+        "apiGroups": [""],
+        "resources": ["namespaces"],
+        "resourceNames": ["kube-system"],
+        "verbs": ["list", "watch"],
+    }
+)
 _POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -17,7 +39,7 @@ _POLICY = {
 
 
 def audited_server(sandbox, name, *, permitted=True):
-    """kubeshard's user gets the example role, so the tests also show that role to be enough."""
+    """kubeshard's user gets the declared permissions, so the tests also show those to be enough."""
     policy, log = sandbox.folder / "policy.json", sandbox.folder / f"{name}.audit"
     policy.write_text(json.dumps(_POLICY))
     server = sandbox.api_server(
@@ -25,23 +47,14 @@ def audited_server(sandbox, name, *, permitted=True):
         [f"--audit-policy-file={policy}", f"--audit-log-path={log}", "--audit-log-maxsize=999"],
     )
     server.audit_log = log
-    rules = [
-        {
-            "apiGroups": ["test.kubeshard.dev"],
-            "resources": ["*"],
-            "verbs": ["get", "list", "watch", "patch"],
-        },
-    ]
-    server.kubectl("apply", *(f"--filename={path}" for path in ROOT.glob("examples/rbac*.yaml")))
-    server.call("POST", f"{RBAC}/clusterroles", {"metadata": {"name": "tests"}, "rules": rules})
-    for role in (
-        ("kubeshard", "kubeshard-kubecluster", "kubeshard-workloads", "tests") if permitted else ()
-    ):
+    rules = [policy_rule(*each) for each in rules_of(load_controllers(installed_names())).items()]
+    server.call("POST", f"{RBAC}/clusterroles", {"metadata": {"name": "kubeshard"}, "rules": rules})
+    server.call(
+        "POST", f"{RBAC}/clusterroles", {"metadata": {"name": "tests"}, "rules": _FOR_TESTS}
+    )
+    for role in ("kubeshard", "tests") if permitted else ():
         grant(server, role)
     return server
-
-
-RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
 def grant(server, role):
@@ -51,6 +64,29 @@ def grant(server, role):
         "subjects": [{"kind": "User", "name": LIMITED}],
     }
     server.call("POST", f"{RBAC}/clusterrolebindings", binding)
+
+
+@contextmanager
+def denied(server, plural):
+    """Meanwhile kubeshard may not patch that resource, though it may still patch its status."""
+    path = f"{RBAC}/clusterroles/kubeshard"
+    rules = server.call("GET", path)["rules"]
+    server.call(
+        "PATCH",
+        path,
+        {
+            "rules": [
+                rule | {"verbs": [verb for verb in rule["verbs"] if verb != "patch"]}
+                if rule["resources"] == [plural]
+                else rule
+                for rule in rules
+            ]
+        },
+    )
+    try:
+        yield
+    finally:
+        server.call("PATCH", path, {"rules": rules})
 
 
 class Audit:
@@ -72,6 +108,10 @@ class Audit:
             == ("ResponseStarted" if entry["verb"] == "watch" else "ResponseComplete")
             and about.items() <= entry.get("objectRef", {}).items()
         ]
+
+    def listings(self, **about):
+        """Without the one-item lists that only ask for the server's version."""
+        return [e for e in self.requests("list", **about) if "limit=1&" not in e["requestURI"]]
 
     def statuses_written(self, **about):
         return [

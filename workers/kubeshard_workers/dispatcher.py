@@ -11,6 +11,7 @@ from kubeshard.process.logs import log
 from kubeshard.process.service import Service
 from kubeshard.store.queue import SURVEY_EVERY, Claim, KeyQueue, Outcome
 from kubeshard_workers.metrics import HUNG
+from kubeshard_workers.parking import Parking
 from kubeshard_workers.pool import Pool
 
 _TICK = 1.0
@@ -42,10 +43,11 @@ class Dispatcher:
             service.settings.concurrency,
             run_pass,
             self.nudge,
-            service.store.release_thread,
-            share_clusters=len(service.clusters) > 1,
+            share_clusters=len(service.clusters) > 1 or bool(service.clusters.folder),
             share_controllers=len(service.controllers) > 1,
         )
+        self._parking = Parking(service, self.pool)
+        self._hung: set[Claim] = set()
 
     def nudge(self) -> None:
         if not self._attention.is_set():
@@ -81,6 +83,7 @@ class Dispatcher:
             # Only running keys are renewed, so one that could not start goes to another worker.
             unstarted = self.pool.withdraw(now - _TICK if claiming else now)
             self._outcomes += [claim.hand_back() for claim in unstarted]
+        self._parking.review()
         state = self.pool.collect()
         self._outcomes += state.outcomes
         try:
@@ -89,7 +92,7 @@ class Dispatcher:
                 renew=renew,
                 shards=self._draining,
                 room=state.room if claiming else 0,
-                full=state.full,
+                full=state.full | self._parking.shares,
             )
         except RedisUnavailable as outage:
             self._service.pulse(outage)
@@ -108,7 +111,7 @@ class Dispatcher:
         waits = [self._next_tick - time.monotonic()]
         if due_in is not None:
             waits.append(due_in)
-        if self._draining:
+        if self._draining or state.busy:
             waits.append(SURVEY_EVERY)
         self.pool.hungry.wait(_GATHER)  # while there is work in hand, outcomes can share a trip
         self._attention.wait(min(waits))
@@ -138,14 +141,14 @@ class Dispatcher:
 
     def _write_off_hung(self) -> None:
         timeout = self._service.settings.pass_timeout
-        overdue = self.pool.running_for(timeout)
-        HUNG.set(len(overdue))
-        for claim in overdue:
-            if self.pool.write_off(claim):
-                log.error(
-                    f"the reconcile has run for over {timeout:g} s and may write no more. "
-                    "Its key stays leased until it returns.",
-                    cluster=claim.key.cluster,
-                    controller=claim.key.controller,
-                    key=claim.key.name,
-                )
+        known, self._hung = self._hung, set(self.pool.running_for(timeout))
+        HUNG.set(len(self._hung))
+        for claim in self._hung - known:
+            self.pool.set_aside(claim, keep_cluster_share=False, hung=True)
+            log.error(
+                f"the reconcile has run for over {timeout:g} s and may write no more. "
+                "Its key stays leased until it returns.",
+                cluster=claim.key.cluster,
+                controller=claim.key.controller,
+                key=claim.key.name,
+            )

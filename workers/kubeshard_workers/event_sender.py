@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
 
@@ -38,7 +38,7 @@ class EventSender:
         self._changed = threading.Condition()
         self._waiting: dict[str, deque[Event]] = {}
         # One at a time for an object, or a repeat could overtake the Event that it counts on.
-        self._sending: dict[str, set[str]] = {name: set() for name in clusters}
+        self._sending: defaultdict[str, set[str]] = defaultdict(set)
 
     def start(self, start_thread: Callable[[str, Callable[[], None]], object]) -> None:
         for _ in range(_THREADS):

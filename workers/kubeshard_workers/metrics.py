@@ -18,6 +18,9 @@ _WAIT = Histogram(
 )
 _RETRIES = Counter("workqueue_retries", "Keys put back with a backoff.", ["controller", "name"])
 HUNG = Gauge("kubeshard_hung_passes", "Passes that have outlasted the timeout and still run.")
+PARKED = Gauge(
+    "kubeshard_cluster_parked", "1 while a cluster's keys are left waiting.", ["cluster"]
+)
 EVENTS_DROPPED = Counter("kubeshard_events_dropped", "Kubernetes Events that could not be sent.")
 
 

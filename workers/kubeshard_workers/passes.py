@@ -5,7 +5,7 @@ import random
 import time
 from typing import Literal
 
-from kubeshard.attempt import Attempt
+from kubeshard.attempt import Attempt, Surroundings
 from kubeshard.context import Context
 from kubeshard.errors import (
     ApiError,
@@ -29,28 +29,19 @@ _LONGEST_OUTAGE_BACKOFF = 30
 
 class Passes:
     def __init__(self, service: Service, queue: KeyQueue, recorder: Recorder) -> None:
-        self._clusters = service.clusters
-        self._settings = service.settings
-        self._queue = queue
-        self._recorder = recorder
+        controllers = {each.name: each for each in service.controllers}
+        self._surroundings = Surroundings(
+            service.clusters, controllers, queue, recorder, service.settings
+        )
         self._failures = Failures(service.store, service.troubles)
-        self._controllers = {
-            each.name: (each, ControllerMetrics(each.name)) for each in service.controllers
-        }
+        self._metrics = {name: ControllerMetrics(name) for name in controllers}
 
     def run(self, claim: Claim) -> Outcome:
         """Never raises."""
         key = claim.key
-        controller, metrics = self._controllers[key.controller]
         started, cpu_before = time.monotonic(), time.thread_time()
-        attempt = Attempt(
-            controller,
-            claim,
-            self._clusters[key.cluster],
-            self._queue,
-            self._recorder,
-            self._settings,
-        )
+        attempt = Attempt(claim, self._surroundings)
+        controller, metrics = attempt.controller, self._metrics[key.controller]
         verdict: Literal["done", "failed", "postponed"] = "postponed"
         priority, result, resync = claim.priority, None, 0.0
         try:
@@ -84,7 +75,7 @@ class Passes:
             math.ceil(resync * 1000),
             attempt.replies,
             attempt.awaited_views,
-            attempt.result,
+            attempt.record,
             _rest_ms(time.thread_time() - cpu_before),
         )
 

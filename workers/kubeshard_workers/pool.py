@@ -13,6 +13,7 @@ from kubeshard.store.queue import Claim, Outcome, shares_of
 _AHEAD_FOR = 0.02
 _QUICK = 0.04
 _MOST_AHEAD = 256
+_MOST_ASIDE = 512
 
 
 class PoolState(NamedTuple):
@@ -28,7 +29,6 @@ class Pool:
         size: int,
         run_pass: Callable[[Claim], Outcome],
         on_outcome: Callable[[], None],
-        on_thread_end: Callable[[], None],
         *,
         share_clusters: bool,
         share_controllers: bool,
@@ -36,7 +36,6 @@ class Pool:
         self._size = size
         self._run_pass = run_pass
         self._on_outcome = on_outcome
-        self._on_thread_end = on_thread_end
         per_cluster = _most_of(size) if share_clusters else size
         # A lane stays below both, or one hung lane would use up its cluster and its controller.
         self._limits = (
@@ -48,7 +47,8 @@ class Pool:
         self._work = threading.Condition(self._lock)
         self._unstarted: deque[Claim] = deque()
         self._started: dict[Claim, float] = {}
-        self._written_off: set[Claim] = set()
+        self._set_aside: dict[Claim, tuple[str, ...]] = {}
+        """Passes whose thread has been replaced, with the shares that they still count for."""
         self._running: defaultdict[str, int] = defaultdict(int)
         self._outcomes: list[Outcome] = []
         self._finished_at: deque[float] = deque(maxlen=_MOST_AHEAD)
@@ -82,7 +82,7 @@ class Pool:
                 self._finished_at.popleft()
             ahead = len(self._finished_at)
             held, full = self._running.copy(), set()
-            occupied = len(self._started) - len(self._written_off)
+            occupied = len(self._started) - len(self._set_aside)
             for claim in self._unstarted:
                 # One that waits for its own lane's threads takes no room from other lanes.
                 occupied += self._fits(claim, held, ahead)
@@ -109,15 +109,23 @@ class Pool:
             latest = time.monotonic() - seconds
             return [claim for claim, started in self._started.items() if started <= latest]
 
-    def write_off(self, claim: Claim) -> bool:
-        """Replaces the thread of a hung pass. False if that has been done, or it has returned."""
+    def set_aside(self, claim: Claim, *, keep_cluster_share: bool, hung: bool = False) -> None:
+        """Replaces the thread of a pass that only waits."""
+        cluster, _, lane = shares = shares_of(*claim.key[:2])
         with self._lock:
-            if claim in self._written_off or claim not in self._started:
-                return False
-            self._written_off.add(claim)
-            self._count(claim, -1)
-        self._add_thread()
-        return True
+            is_new = claim not in self._set_aside
+            at_limit = is_new and not hung and len(self._set_aside) >= _MOST_ASIDE
+            if claim not in self._started or at_limit:
+                return
+            counted = self._set_aside.get(claim, shares)
+            kept = tuple(each for each in counted if keep_cluster_share and each in (cluster, lane))
+            self._set_aside[claim] = kept
+            self._count(counted, -1)
+            self._count(kept, 1)
+            if kept != counted:
+                self._work.notify()
+        if is_new:
+            self._add_thread()
 
     def _add_thread(self) -> None:
         threading.Thread(target=self._serve, name="reconcile", daemon=True).start()
@@ -130,12 +138,11 @@ class Pool:
                 if (now := time.monotonic()) - self._started.pop(claim) < _QUICK:
                     self._finished_at.append(now)
                 self._outcomes.append(outcome)
-                if replaced := claim in self._written_off:
-                    self._written_off.remove(claim)
-                else:
-                    self._count(claim, -1)
+                replaced = claim in self._set_aside
+                self._count(self._set_aside.pop(claim, shares_of(*claim.key[:2])), -1)
+                if replaced:
+                    self._work.notify()
             self._on_outcome()
-        self._on_thread_end()
 
     def _next(self) -> Claim | None:
         with self._lock:
@@ -144,7 +151,7 @@ class Pool:
                     if self._fits(claim, self._running):
                         del self._unstarted[index]
                         self._started[claim] = time.monotonic()
-                        self._count(claim, 1)
+                        self._count(shares_of(*claim.key[:2]), 1)
                         if self._unstarted:  # each thread wakes the next, and only if needed
                             self._work.notify()
                         else:
@@ -162,8 +169,8 @@ class Pool:
             and held[lane] < per_lane + ahead
         )
 
-    def _count(self, claim: Claim, change: int) -> None:
-        for share in shares_of(*claim.key[:2]):
+    def _count(self, shares: tuple[str, ...], change: int) -> None:
+        for share in shares:
             self._running[share] += change
 
 

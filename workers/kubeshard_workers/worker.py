@@ -3,10 +3,13 @@
 import contextlib
 
 from kubeshard.errors import RedisUnavailable, SetupError
+from kubeshard.key import scoped
+from kubeshard.kube.cluster import Cluster
 from kubeshard.owners.reply_cache import ReplyCache
 from kubeshard.process.service import Service
 from kubeshard.recorder import Recorder
 from kubeshard.settings import Settings
+from kubeshard.store.limit import Limit
 from kubeshard.store.queue import KeyQueue
 from kubeshard_workers.dispatcher import Dispatcher
 from kubeshard_workers.event_sender import EventSender
@@ -32,6 +35,10 @@ class Worker(Service):
             raise SetupError(
                 "owners would expire unrefreshed: raise --owner-lifetime above --owner-refresh"
             )
+        if settings.cluster_qps:
+            self.clusters.on_join = self._limit_requests
+            for cluster in self.clusters.values():
+                self._limit_requests(cluster)
         self._queue = KeyQueue(
             self.store,
             self.clusters,
@@ -61,11 +68,15 @@ class Worker(Service):
             return f"the reconcile of {stuck[0].key} has hung for over {limit:g} s"
         return super().unhealthy()
 
+    def _limit_requests(self, cluster: Cluster) -> None:
+        limit = Limit(self.store, scoped(cluster.name, "api"), {1: self.settings.cluster_qps})
+        cluster.traffic.take_turn = limit.take
+
     def _refresh_owners(self) -> None:
         cache = ReplyCache(self.store, self.settings)
         while not self.stopping.wait(min(_OWNER_PAUSE, self.settings.owner_refresh)):
             with contextlib.suppress(RedisUnavailable):  # the dispatcher reports it
-                for cluster in self.clusters.values():
+                for cluster in self.clusters.snapshot().values():
                     cache.refresh_due(cluster)
 
     def _listen(self) -> None:

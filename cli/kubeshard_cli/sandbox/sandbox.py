@@ -19,6 +19,8 @@ from kubeshard_cli.sandbox.redis_server import RedisServer
 class Sandbox(ExitStack):
     def __enter__(self) -> Self:
         self.programs = servers()
+        self.variables: dict[str, str] = {}
+        """Added to the environment of each process that is started."""
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="kubeshard-")))
         return self
 
@@ -44,7 +46,7 @@ class Sandbox(ExitStack):
 
     def start(self, name: str, *command: str | Path, **settings: object) -> Child:
         log = self._subfolder(name) / "output.log"
-        child = Child(command, log=log, env=environment(**settings))
+        child = Child(command, log=log, env=environment(**settings) | self.variables)
         self.callback(child.kill)
         return child
 

@@ -12,6 +12,7 @@ from prometheus_client import Counter
 from kubeshard.errors import ApiError, ClusterUnavailable, SetupError
 from kubeshard.kube.discovery import Discovery
 from kubeshard.kube.refusals import refusal
+from kubeshard.kube.traffic import Traffic
 from kubeshard.kube.transport import Connection, Endpoint
 from kubeshard.resource import Head, decode_head
 
@@ -21,6 +22,8 @@ PAGE_SIZE = 500
 
 _TIMEOUT = 65  # just past the server's own limit
 _SENDERS = 16
+_LISTINGS = 4
+_KUBE_SYSTEM = "/api/v1/namespaces/kube-system"
 _RENEW_AT_MOST_EVERY = 1
 _REQUESTS = Counter(
     "rest_client_requests", "Requests to API servers.", ["code", "host", "method", "cluster"]
@@ -49,9 +52,11 @@ class Cluster:
         self.name = name
         self.namespace = namespace or "default"
         """The one that commands use when none is given."""
+        self.traffic = Traffic()
         self.discovery = Discovery(name, self.get)
         self.senders = ThreadPoolExecutor(_SENDERS, f"send to {name}")
         """For writes in bulk. Its own, so that a hanging cluster holds up no other."""
+        self.listings = threading.Semaphore(_LISTINGS)
         self._load_endpoint = load_endpoint
         self._endpoint: Endpoint | None = None
         self._loaded_at = 0.0
@@ -104,8 +109,11 @@ class Cluster:
 
     def identity(self) -> str:
         """Stays with a cluster whatever its name and address, and changes if it is rebuilt."""
-        namespace = self.get("/api/v1/namespaces/kube-system")
-        return decode_head(namespace).metadata.uid
+        return decode_head(self.get(_KUBE_SYSTEM)).metadata.uid
+
+    def probe(self, timeout: float) -> None:
+        """A request that is sent even while the cluster counts as down."""
+        self._send_in_turn("GET", _KUBE_SYSTEM, f"Accept: {JSON}\r\n", b"", timeout, stream=False)
 
     def unavailable(self, error: OSError) -> ClusterUnavailable:
         address = self._endpoint.address if self._endpoint else "its address"
@@ -120,6 +128,40 @@ class Cluster:
 
     def _send(
         self, method: str, path: str, headers: str, body: bytes, timeout: float, *, stream: bool
+    ) -> tuple[Connection, bytes]:
+        if self.traffic.down:
+            raise ClusterUnavailable(str(self.traffic.down))
+        return self._send_in_turn(method, path, headers, body, timeout, stream=stream)
+
+    def _send_in_turn(
+        self, method: str, path: str, headers: str, body: bytes, timeout: float, *, stream: bool
+    ) -> tuple[Connection, bytes]:
+        traffic, request = self.traffic, object()
+        traffic.begun[request] = begun = time.monotonic()
+        try:
+            try:
+                traffic.await_turn(begun + timeout)
+            except TimeoutError as error:
+                raise self.unavailable(error) from None
+            traffic.sent[request] = now = time.monotonic()
+            answer = self._authenticated(method, path, headers, body, begun + timeout - now, stream)
+        except ApiError as error:
+            traffic.answered_at = time.monotonic()
+            if error.code == 429:
+                traffic.hold(error.retry_after)
+            raise
+        except ClusterUnavailable:
+            if request in traffic.sent:
+                traffic.failed_at = time.monotonic()
+            raise
+        finally:
+            del traffic.begun[request]
+            traffic.sent.pop(request, None)
+        traffic.answered_at = time.monotonic()
+        return answer
+
+    def _authenticated(
+        self, method: str, path: str, headers: str, body: bytes, timeout: float, stream: bool
     ) -> tuple[Connection, bytes]:
         endpoint = self._current()
         try:

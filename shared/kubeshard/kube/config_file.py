@@ -100,6 +100,15 @@ class Kubeconfig:
         user = self._entry("user", context.user, User) if context.user else User()
         return self._entry("cluster", context.cluster, Server), user
 
+    def reach_of(self, context: str) -> tuple[str, list[str]]:
+        """The command that a context runs, and the files that it reads."""
+        try:
+            server, user = self.context(context)
+        except ValueError:  # it cannot be used at all
+            return "", []
+        paths = [getattr(entry, field, "") for entry in (server, user) for field in _PATHS]
+        return user.exec.command if user.exec else "", list(filter(None, paths))
+
     def _entry(self, kind: str, name: str, shape: type[S]) -> S:
         if (kind, name) not in self._entries:
             raise ValueError(f"{kind} {name} is not defined")

@@ -31,6 +31,8 @@ class Served(NamedTuple):
         return self.api.rpartition("/")[0]
 
     def collection(self, namespace: str = "") -> str:
+        if "/" in namespace or namespace in (".", ".."):  # the path would lead elsewhere
+            raise ValueError(f"{namespace!r} names no namespace")
         if namespace and self.namespaced:
             return f"{self.root}/namespaces/{quote(namespace, safe='')}/{self.plural}"
         return f"{self.root}/{self.plural}"
@@ -91,6 +93,16 @@ class Discovery:
                 if served := self._kinds(api, age).get(kind):
                     return served
         raise self._not_served(f'{kind} in the API group "{group}".')
+
+    def find_plural(self, group: str, plural: str, version: str = "") -> Served:
+        """In that version, or in the most preferred one that has it."""
+        for age in (_REFRESH_AT_LEAST_EVERY, _REFRESH_AT_MOST_EVERY):
+            for api in self._versions(group, age):
+                if version in ("", api.rpartition("/")[2]):
+                    for served in self._kinds(api, age).values():
+                        if served.plural == plural:
+                            return served
+        raise self._not_served(f"{'.'.join(filter(None, (plural, version, group)))}.")
 
     def find_as_typed(self, text: str) -> Served:
         """As in kubectl: `Deployment`, `deploy`, `deployments.apps`, `deployments.v1.apps`."""

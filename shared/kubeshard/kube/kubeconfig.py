@@ -23,20 +23,19 @@ def find_clusters(kubeconfig: str | None, contexts: Sequence[str] = ()) -> dict[
     if not (present := [path for path in paths if os.path.lexists(path)]):
         if kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise SetupError(f"there is no kubeconfig at {':'.join(listed)}: set KUBECONFIG to one")
-        _choose([IN_CLUSTER], contexts, "this pod")
-        _own_cluster()
-        return {IN_CLUSTER: Cluster(IN_CLUSTER, _own_cluster)}
+        choose([IN_CLUSTER], contexts, "this pod")
+        return {IN_CLUSTER: own_cluster()}
     config = Kubeconfig(present)
     if not (contexts or config.current_context):
         raise SetupError(
             f"{config} has no current context: run `kubectl config use-context`, "
             "or set KUBESHARD_CONTEXTS"
         )
-    names = _choose(config.context_names(), contexts or [config.current_context], str(config))
+    names = choose(config.context_names(), contexts or [config.current_context], str(config))
     for name in names:
         if not name.isprintable():
             raise SetupError(f"context {name!r} has a control character in its name: rename it")
-        _context(config, name, run_plugin=False)
+        context_endpoint(config, name, run_plugin=False)
     # Read afresh each time, so that a token or certificate renewed on disk is picked up.
     return {
         name: Cluster(name, partial(_reread, present, name), config.namespace_of(name))
@@ -44,34 +43,40 @@ def find_clusters(kubeconfig: str | None, contexts: Sequence[str] = ()) -> dict[
     }
 
 
-def _choose(known: list[str], patterns: Sequence[str], where: str) -> list[str]:
+def choose(known: list[str], patterns: Sequence[str], where: str) -> list[str]:
     chosen = []
     for pattern in patterns:
         matching = [pattern] if pattern in known else [n for n in known if fnmatchcase(n, pattern)]
         if not matching:
             raise SetupError(
                 f"no context of {where} matches {pattern!r}: "
-                f"set KUBESHARD_CONTEXTS to some of {', '.join(known) or '(it has none)'}"
+                f"choose from {', '.join(known) or '(it has none)'}"
             )
         chosen += matching
     return list(dict.fromkeys(chosen))
 
 
 def _reread(paths: list[Path], name: str) -> Endpoint:
-    return _context(Kubeconfig(paths), name, run_plugin=True)
+    return context_endpoint(Kubeconfig(paths), name, run_plugin=True)
 
 
-def _context(config: Kubeconfig, name: str, *, run_plugin: bool) -> Endpoint:
+def context_endpoint(config: Kubeconfig, name: str, *, run_plugin: bool) -> Endpoint:
     try:
         return endpoint(*config.context(name), run_plugin=run_plugin)
     except (OSError, ValueError) as error:
         raise SetupError(
-            f"cannot use context {name} of {config} ({error}): correct it, "
-            "or choose another with KUBESHARD_CONTEXTS."
+            f"cannot use context {name} of {config} ({error}): correct it, or choose another."
         ) from None
 
 
-def _own_cluster() -> Endpoint:
+def own_cluster() -> Cluster:
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise SetupError(f"this is no pod, so there is no {IN_CLUSTER}: unset KUBESHARD_CONTEXTS")
+    _own_endpoint()
+    return Cluster(IN_CLUSTER, _own_endpoint)
+
+
+def _own_endpoint() -> Endpoint:
     host = os.environ["KUBERNETES_SERVICE_HOST"]
     port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     server = Server(

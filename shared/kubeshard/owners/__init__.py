@@ -1,6 +1,6 @@
 """Which workload an object belongs to: its topmost controller that is well-known or scalable."""
 
-from kubeshard.owners.cached import CACHE, owners_for
+from kubeshard.owners.cached import CACHE, PERMITS, owners_for
 from kubeshard.owners.errors import (
     InvalidKey,
     NodeInvalidOwner,
@@ -14,6 +14,7 @@ from kubeshard.owners.walk import Owners
 
 __all__ = [
     "CACHE",
+    "PERMITS",
     "Hop",
     "InvalidKey",
     "Lookup",

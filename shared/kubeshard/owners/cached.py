@@ -13,6 +13,7 @@ from kubeshard.owners.keys import OwnedMetadata, OwnerKey
 from kubeshard.owners.reader import WELL_KNOWN, Reader, Reply
 from kubeshard.owners.reply_cache import ReplyCache
 from kubeshard.owners.walk import MOST_HOPS, Owners
+from kubeshard.permissions import Permit
 from kubeshard.resource import Resource
 from kubeshard.store.scripts import Store
 from kubeshard.view import SHARED, View
@@ -27,6 +28,9 @@ CACHE = tuple(
     for kind, api in WELL_KNOWN.items()
 )
 """The well-known kinds' metadata. Producers keep it for all controllers if one `shares` it."""
+
+PERMITS = (*(Permit(view.resource, "get") for view in CACHE), Permit("*.*/scale", "get"))
+"""To see above a custom kind, add `get` on it by name: `*` would include Secrets."""
 
 _VIEWS = msgspec.msgpack.encode({view.source.kind: (view.name, str(view.source)) for view in CACHE})
 _decode = msgspec.msgpack.Decoder(_Controller).decode

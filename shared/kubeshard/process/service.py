@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from kubeshard.errors import RedisUnavailable
-from kubeshard.kube.kubeconfig import find_clusters
+from kubeshard.kube.fleet import Fleet
 from kubeshard.loading import load_controllers
 from kubeshard.process.health import serve_health
 from kubeshard.process.logs import Troubles, log
@@ -16,6 +16,7 @@ from kubeshard.store.scripts import Store
 
 _RETRY_REDIS_EVERY = 0.5
 _STALLED_AFTER = 30
+_RESCAN_EVERY = 1
 
 
 class Service(ABC):
@@ -25,8 +26,8 @@ class Service(ABC):
         self.settings = settings
         self.controllers = load_controllers(settings.controllers)
         self.store = Store(settings.redis_url, settings.shard_count)
-        self.clusters = find_clusters(settings.kubeconfig, settings.contexts)
         self.troubles = Troubles()
+        self.clusters = Fleet(settings, self.troubles)
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._has_redis = False
@@ -51,6 +52,8 @@ class Service(ABC):
                 clusters=list(self.clusters),
                 redis=self.store.address,
             )
+            if self.clusters.folder:
+                self.start_thread("fleet", self._follow_folder)
             self.work()
             log.info(f"{role} stopped")
         finally:
@@ -93,6 +96,10 @@ class Service(ABC):
         if self.stopping.is_set():
             return "stopping"
         return None if self._has_redis else f"waiting for Redis at {self.store.address}"
+
+    def _follow_folder(self) -> None:
+        while not self.stopping.wait(_RESCAN_EVERY):
+            self.clusters.rescan()
 
     def _reach_redis(self) -> bool:
         try:

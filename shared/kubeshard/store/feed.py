@@ -1,18 +1,17 @@
-"""The producer's side of the store: holding watches and writing what they see."""
+"""The producer's side of the store: writing what a watch sees."""
 
 import secrets
 import time
-from collections.abc import Mapping, Sequence
-from hashlib import blake2b
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
 from kubeshard.errors import KubeshardError
-from kubeshard.key import SEPARATOR, scoped
+from kubeshard.key import Key, scoped
 from kubeshard.store.mirror import Mirror
 from kubeshard.store.scripts import Store
-from kubeshard.view import SHARED, Entry, View
+from kubeshard.view import ASKED, SHARED, Entry, View
 
 MOST_OBJECTS = 500
 """In one call of `Feed.ingest`, so that no script holds Redis for long."""
@@ -24,42 +23,6 @@ _CHECKPOINT_NOISE_EVERY = 1
 _pack = msgspec.msgpack.Encoder().encode
 
 
-class WatchLeases:
-    """A producer's membership. Producers that want the same watches split them evenly."""
-
-    def __init__(self, store: Store, watches: Mapping[str, Sequence[str]]) -> None:
-        """`watches` gives the views that each is to feed."""
-        self._store = store
-        self._watches = sorted(watches)
-        self._views = [sorted(watches[watch]) for watch in self._watches]
-        self._clusters = sorted({watch.partition(SEPARATOR)[0] for watch in watches})
-        group = blake2b(repr(self._views).encode(), digest_size=4).hexdigest()
-        self._producer = f"{group}.{secrets.token_hex(6)}"
-        self._beat = 0
-        self.unfed: list[str] = []
-        """Views whose watch is held by a producer with other controllers."""
-        self.is_first = False
-        """True in one producer at a time, which reports for the whole installation."""
-
-    def renew(self) -> dict[str, str]:
-        """The watches held now, with their tokens. A new token means a new start."""
-        self._beat += 1
-        self.is_first = False
-        held, unfed, first = self._store.run(
-            "share_watches",
-            producer=self._producer,
-            beat=self._beat,
-            watches=self._watches,
-            views=self._views,
-            clusters=self._clusters,
-        )
-        self.unfed, self.is_first = [view.decode() for view in unfed], bool(first)
-        return {watch.decode(): token.decode() for watch, token in held}
-
-    def leave(self) -> None:
-        self._store.run("share_watches", producer=self._producer, leaving=True)
-
-
 class Feed:
     """Writes one watch into Redis. Every call raises `Fenced` once the watch is lost."""
 
@@ -69,8 +32,10 @@ class Feed:
         self._views = views
         self._names = [scoped(cluster, view.name) for view in views]
         self._lanes = [
-            "" if view.controller == SHARED else scoped(cluster, view.controller) for view in views
+            "" if view.controller in (SHARED, ASKED) else scoped(cluster, view.controller)
+            for view in views
         ]
+        self._each = [Key(cluster, *view.wakes).stored if view.wakes else "" for view in views]
         self._holder = {"watch": scoped(cluster, str(views[0].source)), "token": token}
         self._stamp = bytes(4)
         self._mirror = Mirror()
@@ -86,13 +51,14 @@ class Feed:
             "open_watch",
             cluster=self._cluster,
             identity=identity,
+            elsewhere=self._views[0].mapping.at is not None,
             views=self._names,
             **self._holder,
         )
         if answer == b"duplicate":
             raise KubeshardError(
                 f"cluster {self._cluster} is the same cluster as {detail.decode()} and is not "
-                "served twice. Remove one of them from KUBESHARD_CONTEXTS."
+                "served twice. Remove one of them."
             )
         if detail.decode() != self.position:
             self._mirror = Mirror()
@@ -106,11 +72,16 @@ class Feed:
             pass
 
     def finish_listing(self, version: str) -> None:
-        for view, lane in zip(self._names, self._lanes, strict=True):
+        for view, lane, each in zip(self._names, self._lanes, self._each, strict=True):
             cursor = None
             while cursor != b"0":
                 cursor = self._run(
-                    "sweep", view=view, lane=lane, stamp=self._stamp, cursor=cursor or "0"
+                    "sweep",
+                    view=view,
+                    lane=lane,
+                    each=each,
+                    stamp=self._stamp,
+                    cursor=cursor or "0",
                 )
         self.release(version)
 
@@ -131,16 +102,14 @@ class Feed:
             entries = [each and each[index] for each in changes.values()]
             records = [self._record(entry) if entry else b"" for entry in entries]
             bodies = [entry.body if entry and entry.keys != [] else b"" for entry in entries]
-            batches.append((self._names[index], self._lanes[index], view.written, records, bodies))
+            names = self._names[index], self._lanes[index], self._each[index]
+            batches.append((*names, view.written, records, bodies))
         changed, unsettled = self._advance(
             "ingest", version, objects=list(changes), batches=batches
         )
         if unsettled:
             self.release(self.position)
         return int(changed)
-
-    def close(self) -> None:
-        self._store.release_thread()
 
     def _record(self, entry: Entry) -> bytes:
         if entry.keys is None:

@@ -5,8 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.scripts import PREFIX, Store
@@ -14,10 +14,14 @@ from kubeshard.store.scripts import PREFIX, Store
 FRESH, BACKGROUND = b"0", b"1"
 INCOMPLETE, NOT_SENT = 0, 1
 NO_DELAY = -1
+OUTSIDE = ""
 SURVEY_EVERY = 0.05
 """How often a worker with no room looks at what it leaves waiting."""
 
 _BACKGROUND_FIRST_EVERY = 8
+
+Record = tuple[str, bytes] | tuple[()]
+"""The shape and value of what a key is to keep, if anything. Empty bytes drop it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -33,12 +37,15 @@ class Claim:
     """Earlier writes that have no version to wait for: expectation key, state, and age in ms."""
     objects: list[list[bytes] | int]
     """For each of the controller's views: the key's objects, INCOMPLETE or NOT_SENT."""
+    waits_on: str | None = None
+    """The cluster, or OUTSIDE, whose answer the pass is waiting for."""
+    waits_since: float = 0
 
     def hand_back(self) -> "Outcome":
         return Outcome(self.key.stored, self.token, "postponed", self.priority, 0, 0, {}, ())
 
 
-@cache
+@lru_cache(maxsize=8192)
 def shares_of(cluster: str, controller: str) -> tuple[str, str, str]:
     """Names for a cluster, a controller, and the lane in which the two meet."""
     return scoped(cluster, ""), scoped("", controller), scoped(cluster, controller)
@@ -55,8 +62,7 @@ class Outcome(NamedTuple):
     replies: Mapping[str, str]
     """For each recorded write: the version that the cache must reach, a new state, or ""."""
     awaited_views: Sequence[str]
-    result: tuple[str, bytes] | tuple[()] = ()
-    """The controller's own view, and the value to keep with it; empty bytes drop the value."""
+    record: Record = ()
     rest_ms: int = 0
     """How long the key waits for its next pass if it was marked during this one."""
 
@@ -77,7 +83,7 @@ class KeyQueue:
     ) -> None:
         """`controllers` gives the names of each one's views, its own first."""
         self.store = store
-        self._clusters = dict.fromkeys(clusters, True)
+        self._clusters = clusters
         self._controllers = controllers
         self._worker = secrets.token_hex(6)
         self._turn = 0
@@ -109,7 +115,7 @@ class KeyQueue:
             shards=list(shards),
             survey=survey,
             room=room,
-            clusters=self._clusters,
+            clusters=dict.fromkeys(self._clusters, True),
             controllers=self._controllers,
             full=dict.fromkeys(full, True),
             background_first=self._turn % _BACKGROUND_FIRST_EVERY == 0,
@@ -127,15 +133,41 @@ class KeyQueue:
         rung = self.store.command("BLPOP", *bells, timeout)
         return int(rung[1]) if rung else None
 
-    def read(self, view: str, name: str) -> list[bytes] | None:
-        """A key's objects in one view, or None if that is incomplete."""
-        related = ("HVALS", f"{PREFIX}related:{view}{SEPARATOR}{name}")
-        complete, bodies = self.store.run_with("is_complete", {"view": view}, related)
-        return bodies if complete else None
+    def read(
+        self,
+        view: str,
+        name: str,
+        command: str = "HVALS",
+        *words: str,
+        asking: tuple[Claim, Mapping[str, object]] | None = None,
+    ) -> Any:
+        """What a hash command says of a key's objects in one view, or None if it is incomplete."""
+        script, args = "is_complete", dict[str, object](view=view)
+        if asking:
+            claim, request = asking
+            script, args = "ask", {**args, **request, "key": claim.key.stored, "token": claim.token}
+        related = (command, f"{PREFIX}related:{view}{SEPARATOR}{name}", *words)
+        complete, answer = self.store.run_with(script, args, related)
+        return (b"" if answer is None else answer) if complete else None
 
-    def expect(self, claim: Claim, writes: Mapping[str, str]) -> None:
+    def expect(
+        self,
+        claim: Claim,
+        writes: Mapping[str, str],
+        record: Record = (),
+        wake: Sequence[Key] = (),
+        priority: bytes = FRESH,
+    ) -> None:
         """Records the states of writes that are about to be sent, or raises `Fenced`."""
-        self.store.run("expect", key=claim.key.stored, token=claim.token, writes=writes)
+        self.store.run(
+            "expect",
+            key=claim.key.stored,
+            token=claim.token,
+            writes=writes,
+            record=record,
+            wake=[key.stored for key in wake],
+            priority=priority,
+        )
 
 
 def wake(store: Store, keys: Iterable[Key], priority: bytes = FRESH) -> None:

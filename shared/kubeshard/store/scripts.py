@@ -5,7 +5,7 @@ import time
 from functools import cache, lru_cache
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any
+from typing import Any, Self
 
 import msgpack
 import redis
@@ -44,6 +44,29 @@ def _rq_time(second: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S.000000Z", time.gmtime(second))
 
 
+class _HeldConnection:
+    """One thread's connection. It is closed when the thread ends."""
+
+    def __init__(self, pool: Any) -> None:
+        self._pool = pool
+        self._connection: Any = None
+        self._used_at = 0.0
+
+    def take(self) -> Any:
+        if (now := time.monotonic()) - self._used_at > _CHECK_IDLE_AFTER:
+            if self._connection:
+                self._pool.release(self._connection)
+            self._connection = None
+            self._connection = self._pool.get_connection()  # it replaces one that was closed
+        self._used_at = now
+        return self._connection
+
+    def __del__(self) -> None:
+        if self._connection:
+            self._connection.disconnect()
+            self._pool.release(self._connection)
+
+
 class Store:
     """Safe to share between threads: each has its own connection."""
 
@@ -53,6 +76,18 @@ class Store:
         self.address = describe(url)
         self.shard_count = shard_count
         self._local = threading.local()
+
+    @classmethod
+    def as_found(cls, url: str) -> Self:
+        """For commands that only look: it takes whatever shard count is stored."""
+        store = cls(url, 0)
+        store.shard_count = int(store.command("HGET", f"{PREFIX}meta", "shards") or 0)
+        if not store.shard_count:
+            raise SetupError(
+                f"no producer or worker has used Redis at {store.address}: "
+                "start one, or correct KUBESHARD_REDIS_URL"
+            )
+        return store
 
     def check(self, *, unused: bool = False) -> None:
         """Refuses a server that cannot keep the guarantees.
@@ -111,19 +146,14 @@ class Store:
             raise self._translate(error) from None
 
     def release_thread(self) -> None:
-        """For a thread that is about to end."""
-        if connection := self._local.__dict__.pop("connection", None):
-            connection.disconnect()
-            self.client.connection_pool.release(connection)
+        """Closes this thread's connection now, as the thread's end would."""
+        self._local.__dict__.pop("held", None)
 
     def _send(self, commands: list[tuple[object, ...]]) -> list[Any]:
         # Below redis-py's command layer, which costs more than most of these scripts do.
-        local, pool, now = self._local, self.client.connection_pool, time.monotonic()
-        if not hasattr(local, "connection") or now - local.used_at > _CHECK_IDLE_AFTER:
-            if idle := local.__dict__.pop("connection", None):
-                pool.release(idle)
-            local.connection = pool.get_connection()  # which replaces one that the server closed
-        connection, local.used_at = local.connection, now
+        if (held := getattr(self._local, "held", None)) is None:
+            held = self._local.held = _HeldConnection(self.client.connection_pool)
+        connection = held.take()
         if len(commands) == 1:
             connection.send_command(*commands[0])
             return [connection.read_response()]

@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache followers finish claim
+-- uses: epoch marks expectations cache followers kept finish claim
 -- A worker's one round trip: finishes, renews, returns what is overdue, and claims.
 for _, outcome in ipairs(args.outcomes) do finish(unpack(outcome)) end
 for _, lease in ipairs(args.renew) do

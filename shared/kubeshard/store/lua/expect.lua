@@ -1,10 +1,11 @@
--- uses: epoch marks expectations
--- Records writes before they are sent. This is also the last check of the key's lease.
-if call('HGET', HOLDERS, args.key) ~= args.token
-  or tonumber(call('ZSCORE', LEASES, args.key)) <= now then
-  return redis.error_reply('FENCED key')
-end
+-- uses: epoch marks expectations kept
+-- What a pass does before it acts outside: the last check of its lease. It also stores the key's
+-- record, notes the writes that are about to be sent, and wakes other keys.
+if not holds_lease(args.key, args.token) then return redis.error_reply('FENCED key') end
+keep(args.key, unpack(args.record))
 for field, state in pairs(args.writes) do
   call('HSET', expected_hash(args.key), field, (now + EXPIRY) .. ' ' .. state)
 end
+for _, key in ipairs(args.wake) do mark(key, args.priority) end
+signal()
 return 1

@@ -7,21 +7,24 @@ local listing = not args.next_position
 local changed = 0
 
 for _, batch in ipairs(args.batches) do
-  local view, lane, written, records, bodies = unpack(batch)
+  -- With `each`, every object has a key that begins so, and others hear only of comings and goings.
+  local view, lane, each, written, records, bodies = unpack(batch)
   local hash, woken = records_hash(view), {}
   local first = listing and call('SISMEMBER', LISTED, view) == 0
+
+  local function wake_key(key)
+    if listing then
+      call('ZADD', waiting_set(view), 'LT', first and BACKGROUND or FRESH, key)
+    else
+      mark(key, FRESH)
+    end
+  end
 
   local function wake(names)
     for _, name in ipairs(names) do
       if not woken[name] then
         woken[name] = true
-        for _, key in ipairs(keys_to_wake(view, lane, name)) do
-          if listing then
-            call('ZADD', waiting_set(view), 'LT', first and BACKGROUND or FRESH, key)
-          else
-            mark(key, FRESH)
-          end
-        end
+        for _, key in ipairs(keys_to_wake(view, lane, name)) do wake_key(key) end
       end
     end
   end
@@ -34,9 +37,11 @@ for _, batch in ipairs(args.batches) do
     local differs = old ~= record and string.sub(old, 5) ~= string.sub(record, 5)
     if differs or written or listing then
       local names = keys_of(record)
-      if differs or first then wake(names) end
+      local news = differs and (each == '' or old == '' or record == '')
+      if news or first then wake(names) end
+      if each ~= '' and (differs or (first and record ~= '')) then wake_key(each .. object) end
       if differs and old ~= '' then
-        wake(keys_of(old))
+        if news then wake(keys_of(old)) end
         if string.sub(old, 17) ~= string.sub(record, 17) then drop_object(view, object, old) end
       end
       if differs or written then

@@ -1,39 +1,44 @@
--- uses: epoch cache
+-- uses: epoch marks expectations cache followers kept finish purge
 -- Before a producer follows a watch: checks which cluster it is, and which views it will feed.
 -- Returns the stored position, and whether the watch can be resumed from there.
-local CLUSTERS = P .. 'clusters' -- name -> the UID of its kube-system namespace
-
 if fenced() then return redis.error_reply('FENCED watch') end
 
-if call('HGET', CLUSTERS, args.cluster) ~= args.identity then
+local function being_purged()
+  for _, scope in ipairs(call('HKEYS', PURGING)) do
+    if within(scope, args.cluster) or within(args.cluster, scope) then return true end
+  end
+end
+if being_purged() then return redis.error_reply('FENCED purge') end
+
+-- A watch that is read from another cluster says nothing about its own.
+local known_as = call('HGET', CLUSTERS, args.cluster)
+if not args.elsewhere and known_as ~= args.identity then
   local known = call('HGETALL', CLUSTERS)
   for i = 1, #known, 2 do
     if known[i + 1] == args.identity then
-      if (tonumber(call('ZSCORE', P .. 'clusters_seen', known[i])) or 0) > now - LEASE then
+      if (tonumber(call('ZSCORE', SEEN, known[i])) or 0) > now - LEASE then
         return { 'duplicate', known[i] }
       end
       call('HDEL', CLUSTERS, known[i])
     end
   end
-  -- The name is new or points at another cluster: nothing cached under it can be trusted.
-  local prefix = args.cluster .. '\t'
-  for _, watch in ipairs(call('HKEYS', POSITIONS)) do
-    if string.sub(watch, 1, #prefix) == prefix then
-      call('HDEL', POSITIONS, watch)
-      for _, view in ipairs(call('SMEMBERS', views_set(watch))) do retire(watch, view) end
-    end
+  if known_as then -- the name points at another cluster now, so nothing under it can be trusted
+    begin_purge(args.cluster)
+    return redis.error_reply('FENCED purge')
   end
   call('HSET', CLUSTERS, args.cluster, args.identity)
 end
 
-local fed, resumable = {}, true
+local fed, resumable = {}, call('HGET', ORIGINS, args.watch) == args.identity
 for _, view in ipairs(args.views) do
   fed[view] = true
   call('SADD', views_set(args.watch), view)
   call('SADD', FED, view)
   call('SREM', RETIRED, view)
-  resumable = resumable and call('SISMEMBER', COMPLETE, view) == 1
+  if not resumable then call('SREM', COMPLETE, view) end
 end
+for _, view in ipairs(args.views) do resumable = resumable and call('SISMEMBER', COMPLETE, view) == 1 end
+call('HSET', ORIGINS, args.watch, args.identity)
 for _, view in ipairs(call('SMEMBERS', views_set(args.watch))) do
   if not fed[view] then retire(args.watch, view) end
 end

@@ -1,6 +1,6 @@
 -- uses: epoch marks followers
 -- The operations of reply_cache.py. An entry expires through its TTL, so none outlives its use.
-local DUE = P .. 'replies_due:' .. args.cluster -- entry -> when it is refreshed, or a refusal ends
+local DUE = P .. 'replies_due:' .. args.cluster .. '\t' -- entry -> when it is refreshed, or a refusal ends
 local entry = args.entry
 
 if args.action == 'claim' then

@@ -1,43 +1,59 @@
--- uses: epoch marks expectations cache clear_up
+-- uses: epoch marks expectations cache followers kept finish purge clear_up
 -- A producer's heartbeat: renews its lease, takes its share of the watches, and clears up.
--- A producer is named 'group.id', where producers of one group want the same views.
-local CLUSTERS_SEEN = P .. 'clusters_seen'
-
-if args.leaving then return call('ZREM', PRODUCERS, args.producer) end
+-- Producers of one group want the same views.
+if args.leaving then
+  call('HDEL', GROUPS, args.producer)
+  return call('ZREM', PRODUCERS, args.producer)
+end
+for _, gone in ipairs(call('ZRANGE', PRODUCERS, 0, now, 'BYSCORE')) do call('HDEL', GROUPS, gone) end
 call('ZREMRANGEBYSCORE', PRODUCERS, 0, now)
 call('ZADD', PRODUCERS, now + LEASE, args.producer)
-clear_up()
+call('HSET', GROUPS, args.producer, args.group)
 
-local alive, peers, first = {}, 0, args.producer
-local group = string.match(args.producer, '^[^.]*')
+-- A producer takes nothing on the strength of an old list of requests.
+end_unasked_watches()
+local requests = call('HGET', META, 'requests') or ''
+if requests ~= args.requests then return { 'requests', requests, call('HGETALL', REQUESTS) } end
+local purging = clear_up()
+
+local groups, peers, rank, first = {}, 0, 0, args.producer
 for _, producer in ipairs(call('ZRANGE', PRODUCERS, 0, -1)) do
-  alive[producer] = true
-  if string.match(producer, '^[^.]*') == group then peers = peers + 1 end
+  groups[producer] = call('HGET', GROUPS, producer)
+  if groups[producer] == args.group then
+    peers = peers + 1
+    if producer < args.producer then rank = rank + 1 end
+  end
   if producer < first then first = producer end
 end
 
-local share, mine, free, unfed, held = math.ceil(#args.watches / peers), {}, {}, {}, 0
+local share, mine, free, unfed = math.ceil((#args.watches - rank) / peers), {}, {}, {}
 for i, watch in ipairs(args.watches) do
   local token = call('HGET', FEEDERS, watch)
   local holder = token and string.match(token, '^[^/]*')
-  if holder == args.producer and held < share then
-    held = held + 1
-    mine[held] = { watch, token }
+  if holder == args.producer and #mine < share then
+    mine[#mine + 1] = { watch, token }
   elseif holder == args.producer then
     call('HDEL', FEEDERS, watch)
-  elseif not alive[holder] then
-    free[#free + 1] = watch
-  elseif string.match(holder, '^[^.]*') ~= group and call('EXISTS', views_set(watch)) == 1 then
+  elseif not groups[holder] then
+    free[#free + 1] = i
+  elseif groups[holder] ~= args.group and call('EXISTS', views_set(watch)) == 1 then
     for _, view in ipairs(args.views[i]) do
       if call('SISMEMBER', views_set(watch), view) == 0 then unfed[#unfed + 1] = view end
     end
   end
 end
-for i = 1, math.min(#free, share - held) do
-  local token = args.producer .. '/' .. args.beat
-  call('HSET', FEEDERS, free[i], token)
-  mine[#mine + 1] = { free[i], token }
+for i = 1, math.min(#free, share - #mine) do
+  local watch, token = args.watches[free[i]], args.producer .. '/' .. args.beat
+  call('HSET', FEEDERS, watch, token)
+  mine[#mine + 1] = { watch, token }
+  -- Even if its cluster is down, so that passes can run and find it incomplete.
+  for _, view in ipairs(args.views[free[i]]) do
+    call('SADD', views_set(watch), view)
+    call('SADD', FED, view)
+  end
 end
-for _, cluster in ipairs(args.clusters) do call('ZADD', CLUSTERS_SEEN, now, cluster) end
+for _, watch in ipairs(args.dropped) do
+  if string.match(call('HGET', FEEDERS, watch) or '', '^[^/]*') == args.producer then call('HDEL', FEEDERS, watch) end
+end
 signal()
-return { mine, unfed, first == args.producer and 1 or 0 }
+return { 'held', mine, unfed, first == args.producer and 1 or 0, purging and 1 or 0 }

@@ -10,6 +10,7 @@ for i = 1, #records, 2 do
         call('ZADD', waiting_set(args.view), FRESH, key)
       end
     end
+    if args.each ~= '' then call('ZADD', waiting_set(args.view), FRESH, args.each .. records[i]) end
     drop_object(args.view, records[i], records[i + 1])
   end
 end

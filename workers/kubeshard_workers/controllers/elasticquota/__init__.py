@@ -12,7 +12,7 @@ quotas = Controller(
     ElasticQuota,
     key=by_namespace(),
     watches={Pod: by_namespace(where=lambda pod: pod.status.phase == "Running")},
-    component="ElasticQuotaController",
+    events="ElasticQuotaController",
     crds=Path(__file__).with_name("crd.yaml"),
 )
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from kubeshard import Context, Controller
-from kubeshard_workers.controllers.kubecluster.gang import gang_for
+from kubeshard import Context, Controller, Permit
+from kubeshard_workers.controllers.kubecluster.gang import PriorityClass, gang_for
 from kubeshard_workers.controllers.kubecluster.layout import Invalid, lay_out
 from kubeshard_workers.controllers.kubecluster.manifests import CONTROLLER_LABELS
 from kubeshard_workers.controllers.kubecluster.options import OPTIONS
@@ -25,7 +25,11 @@ kubeclusters = Controller(
     KubeCluster,
     owns=[Pod, Service, ConfigMap, Secret, *([_GANG.resource] if _GANG else [])],
     labels=CONTROLLER_LABELS,
-    component="kubecluster-controller",
+    events="kubecluster-controller",
+    permits=[
+        Permit(KubeCluster, "patch delete"),
+        *([Permit(PriorityClass, "get")] if _GANG else []),
+    ],
     crds=Path(__file__).with_name("crd.yaml"),
 )
 

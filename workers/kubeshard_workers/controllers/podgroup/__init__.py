@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kubeshard import Context, Controller, by_label
+from kubeshard import Context, Controller, Permit, by_label
 from kubeshard_workers.controllers.podgroup.phases import FINAL, has_timed_out, next_status, witness
 from kubeshard_workers.controllers.podgroup.views import Pod, PodGroup
 
@@ -10,7 +10,8 @@ podgroups = Controller(
     "podgroup",
     PodGroup,
     watches={Pod: by_label("scheduling.x-k8s.io/pod-group")},
-    component="PodGroupController",
+    events="PodGroupController",
+    permits=[Permit(Pod, "get")],
     crds=Path(__file__).with_name("crd.yaml"),
 )
 

@@ -1,7 +1,14 @@
 """Keeps a tally of each workload's pods in Redis. It writes nothing to any cluster."""
 
 from kubeshard import Context, Controller, Key
-from kubeshard.owners import CACHE, NodeInvalidOwner, OwnerError, OwnerLookupFailed, owners_for
+from kubeshard.owners import (
+    CACHE,
+    PERMITS,
+    NodeInvalidOwner,
+    OwnerError,
+    OwnerLookupFailed,
+    owners_for,
+)
 from kubeshard_workers.controllers.workloads.tally import Tally, tally
 from kubeshard_workers.controllers.workloads.views import Pod
 
@@ -19,7 +26,16 @@ def siblings(pod: Pod) -> str:
     )
 
 
-workloads = Controller("workloads", Pod, key=siblings, read_only=True, shares=CACHE, result=Tally)
+workloads = Controller(
+    "workloads",
+    Pod,
+    key=siblings,
+    read_only=True,
+    shares=CACHE,
+    record=Tally,
+    events=False,
+    permits=PERMITS,
+)
 
 
 @workloads.reconcile_key

@@ -4,7 +4,6 @@ local RETIRED = P .. 'retired' -- views that nobody feeds, and whose data is bei
 
 local function records_hash(view) return P .. 'records:' .. view end
 local function related_hash(view, name) return P .. 'related:' .. view .. '\t' .. name end
-local function results_hash(view) return P .. 'results:' .. view end -- key -> what it has put
 local function views_set(watch) return P .. 'views:' .. watch end
 
 local function keys_of(record)
@@ -21,7 +20,6 @@ local function retire(watch, view)
   call('SREM', COMPLETE, view)
   call('SREM', LISTED, view)
   call('SREM', FED, view)
-  call('UNLINK', results_hash(view))
   call('SMOVE', views_set(watch), RETIRED, view)
 end
 

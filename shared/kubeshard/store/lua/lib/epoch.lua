@@ -9,12 +9,25 @@ local META = P .. 'meta'
 local LEASES = P .. 'leases' -- key -> when its lease ends
 local HOLDERS = P .. 'holders' -- key -> the token of its claim
 local PRODUCERS = P .. 'producers' -- producer -> when its lease ends
+local GROUPS = P .. 'groups' -- producer -> a digest of the views that it wants
 local FEEDERS = P .. 'feeders' -- watch -> the token of the producer that holds it
 local POSITIONS = P .. 'positions' -- watch -> its checkpoint, or '~' and a listing's stamp
 local WANTED = P .. 'wanted' -- watch -> when a producer last wanted it
+local ORIGINS = P .. 'origins' -- watch -> the identity of the cluster that it was read from
+local REQUESTS = P .. 'requests' -- watch that passes have asked for -> its view and scope
+local ASKED = P .. 'asked' -- such a watch -> when it was last seen to have followers
+local CLUSTERS = P .. 'clusters' -- name -> the UID of its kube-system namespace
+local SEEN = P .. 'seen' -- cluster or lane -> when a producer last wanted it
+local KEPT = P .. 'kept' -- lane -> the shape of its keys' records
 local COMPLETE = P .. 'complete' -- the views that may be read
 local FED = P .. 'fed' -- the views that a producer has undertaken to complete
 local LISTED = P .. 'listed' -- the views whose keys have all been marked in this epoch
+
+local function kept_hash(lane) return P .. 'kept:' .. lane end -- key's name -> its record
+
+local function requests_changed()
+  call('HSET', META, 'requests', now .. '-' .. call('HINCRBY', META, 'request_changes', 1))
+end
 
 local server = call('INFO', 'server')
 local run_id = string.match(server, '\nrun_id:(%x+)')
@@ -33,6 +46,7 @@ if meta[1] ~= run_id then
     local uptime = string.match(server, 'uptime_in_seconds:(%d+)') - 1
     claims_from = claims_from - math.max(0, uptime) * 1000
   end
-  call('UNLINK', HOLDERS, PRODUCERS, FEEDERS, POSITIONS, COMPLETE, LISTED)
+  for _, lane in ipairs(call('HKEYS', KEPT)) do call('UNLINK', kept_hash(lane)) end
+  call('UNLINK', HOLDERS, PRODUCERS, GROUPS, FEEDERS, POSITIONS, COMPLETE, LISTED, KEPT)
   call('HSET', META, 'run_id', run_id, 'shards', shard_count, 'claims_from', claims_from)
 end

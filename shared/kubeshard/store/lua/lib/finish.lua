@@ -20,15 +20,10 @@ local function forget_failures(key)
 end
 
 -- The fields are those of Outcome in queue.py.
-local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, result, rest)
+local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, record, rest)
   if call('HGET', HOLDERS, key) ~= token then return end
   for field, version in pairs(replies) do confirm(key, field, version) end
-  local own_view, value = result[1], result[2]
-  if value == '' then
-    call('HDEL', results_hash(own_view), key)
-  elseif value and call('SISMEMBER', FED, own_view) == 1 then
-    call('HSET', results_hash(own_view), key, value)
-  end
+  keep(key, unpack(record))
   if rest > 0 and delay ~= 0 and call('ZSCORE', AGAIN, key) then
     -- Left to run out with no holder, the lease gathers marks until then.
     call('HDEL', HOLDERS, key)
@@ -48,10 +43,12 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
   end
   if resync > 0 then call('ZADD', TIMERS, now + resync, RESYNC .. key) end
   for _, view in ipairs(awaited_views) do
-    if call('SISMEMBER', COMPLETE, view) == 1 or call('SISMEMBER', FED, view) == 0 then
+    if call('SISMEMBER', COMPLETE, view) == 1 then
       mark(key, priority)
-    else
+    elseif call('SISMEMBER', FED, view) == 1 or call('EXISTS', followers_set(view .. '\t')) == 1 then
       call('ZADD', waiting_set(view), 'LT', priority, key)
+    else -- nobody has undertaken to list it, or asked for that
+      call('ZADD', TIMERS, 'LT', now + 1000, RETRY .. key)
     end
   end
 end

@@ -1,0 +1,127 @@
+"""From a node going unready to the assign call, and what noise costs."""
+
+import queue
+import random
+import statistics
+import time
+from datetime import UTC, datetime
+
+from benchmarks import contenders
+from benchmarks.world import in_parallel, pod
+from kubeshard.store.scripts import PREFIX
+from kubeshard_cli.sandbox.waiting import wait_for
+from tests.support.cloud import Cloud
+
+NAMESPACE = "edge"
+POOLS = f"/apis/flipop.digitalocean.com/v1alpha1/namespaces/{NAMESPACE}/floatingippools"
+NODES_EACH, PODS_EACH, IPS_EACH = 50, 4, 2
+
+
+def _ready(status="True"):
+    beat = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"conditions": [{"type": "Ready", "status": status, "lastHeartbeatTime": beat}]}
+
+
+def _add_node(world, number):
+    pool = number // NODES_EACH
+    labels = {"pool": f"p{pool}", **{f"example.com/label-{n}": f"value-{n}" for n in range(12)}}
+    node = {
+        "metadata": {"name": f"n{number}", "labels": labels},
+        "spec": {"providerID": f"digitalocean://{number + 1}"},
+        "status": _ready(),
+    }
+    world.call("POST", "/api/v1/nodes", node)
+    for index in range(PODS_EACH):
+        body = pod(f"n{number}-{index}", "none")
+        body["metadata"]["labels"]["app"] = "worker" if index else f"ingress-{pool}"
+        body["spec"]["nodeName"] = f"n{number}"
+        world.add_pod(NAMESPACE, body)
+        _set_pod(world, body["metadata"]["name"], "True")
+
+
+def _set_pod(world, name, ready):
+    status = {"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]}
+    world.call("PATCH", f"/api/v1/namespaces/{NAMESPACE}/pods/{name}/status", {"status": status})
+
+
+def _add_pool(world, cloud, name, match):
+    ips = [cloud.new_ip() for _ in range(IPS_EACH)]
+    target = {"zone": "example.com", "recordName": name}
+    spec = {"provider": "digitalocean", "ips": ips, "match": match, "dnsRecordSet": target}
+    head = {"apiVersion": "flipop.digitalocean.com/v1alpha1", "kind": "FloatingIPPool"}
+    world.call("POST", POOLS, head | {"metadata": {"name": name}, "spec": spec})
+    return ips
+
+
+def failover(world, report, pools):
+    count = pools * NODES_EACH
+    world.add_namespace(NAMESPACE)
+    in_parallel(lambda number: _add_node(world, number), range(count))
+    size = f"{count:,} nodes, {count * PODS_EACH:,} pods"
+    with Cloud() as cloud:
+        cloud.zones["example.com"] = {}
+        world.sandbox.variables = cloud.environment
+        ips = [
+            ip
+            for n in range(pools)
+            for ip in _add_pool(
+                world, cloud, f"p{n}", {"nodeLabel": f"pool=p{n}", "podLabel": f"app=ingress-{n}"}
+            )
+        ]
+        with contenders.kubeshard(world, "floatingippool") as running:
+            wait_for(lambda: len(cloud.zones["example.com"]) == len(ips), "every record", 600)
+            work = f"floatingippool, {size}, {pools} pools"
+            report.add(f"{work}: cold start", time.perf_counter() - running.started_at, "s")
+            report.add(f"{work}: memory", running.megabytes(), "MB")
+            _count_passes(world, report, running, count)
+            times = _time_failovers(world, cloud, random.Random(1).sample(ips, len(ips)), 0.05)
+            report.add(f"{work}: unready to assign call, p50", statistics.median(times), "ms")
+            report.add("The same, p99", statistics.quantiles(times, n=100)[-1], "ms", at_most=250)
+
+            world.call("DELETE", POOLS)
+            cloud.holders.clear()
+            ips = _add_pool(world, cloud, "all", {"podNamespace": NAMESPACE})
+            wait_for(lambda: len(cloud.records("example.com", "all")) == IPS_EACH, "the pool", 120)
+            times = _time_failovers(world, cloud, ips * 5, 2)
+            work = f"floatingippool, one pool that selects all {size}: unready to assign call, p50"
+            report.add(work, statistics.median(times), "ms")
+
+
+def _count_passes(world, report, running, count):
+    def passes(cause):
+        running.wait_until_idle()
+        before = running.metric("controller_runtime_reconcile_total")
+        cause()
+        running.wait_until_idle()
+        return running.metric("controller_runtime_reconcile_total") - before
+
+    def heartbeat(number):
+        world.call("PATCH", f"/api/v1/nodes/n{number}/status", {"status": _ready()})
+
+    def flip(index):
+        _set_pod(world, f"n{NODES_EACH - 1}-{index}", "False")
+
+    running.wait_until_idle()
+    running.redis.client.delete(f"{PREFIX}timers")  # so that no resync is counted
+    beats = passes(lambda: in_parallel(heartbeat, range(count)))
+    report.add(f"Passes after {count:,} node heartbeats", beats, "", at_most=0)
+    report.add(
+        "Passes after a pod that no pool selects fails", passes(lambda: flip(1)), "", at_most=0
+    )
+    report.add(
+        "Passes after a pod that one pool selects fails", passes(lambda: flip(0)), "", at_most=1
+    )
+
+
+def _time_failovers(world, cloud, ips, pause):
+    calls = queue.SimpleQueue()
+    cloud.before = lambda method, path: path.endswith("/actions") and calls.put(time.perf_counter())
+    times = []
+    for ip in ips:
+        time.sleep(pause)
+        started = time.perf_counter()
+        world.call(
+            "PATCH", f"/api/v1/nodes/n{cloud.holders[ip] - 1}/status", {"status": _ready("False")}
+        )
+        times.append(1000 * (calls.get(timeout=30) - started))
+    return times

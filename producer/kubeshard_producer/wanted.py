@@ -1,0 +1,37 @@
+"""Which watches the installation needs: each cluster's declared views, and what passes ask for."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from kubeshard.controller import Controller
+from kubeshard.errors import SetupError
+from kubeshard.key import SEPARATOR, scoped
+from kubeshard.view import Source, View, shape_of
+from kubeshard.watched import Scope, asked_view
+
+
+def wanted_watches(
+    controllers: Sequence[Controller[Any]], clusters: Collection[str], requests: Mapping[str, bytes]
+) -> dict[str, list[View]]:
+    by_source: dict[Source, list[View]] = defaultdict(list)
+    declared = (view for each in controllers for view in (*each.views.values(), *each.shares))
+    for view in dict.fromkeys(declared):
+        by_source[view.source].append(view)
+    wanted = {
+        scoped(cluster, str(source)): views
+        for cluster in clusters
+        for source, views in by_source.items()
+    }
+    templates = {shape_of(asked): asked for each in controllers for asked in each.asks}
+    for watch, packed in requests.items():
+        try:
+            scope = msgspec.msgpack.decode(packed, type=Scope)
+            view = asked_view(templates[scope.template], scope)
+        except (KeyError, ValueError, SetupError):  # from another version of a controller
+            continue
+        if (cluster := watch.partition(SEPARATOR)[0]) in clusters:
+            wanted[scoped(cluster, str(view.source))] = [view]
+    return wanted

@@ -1,0 +1,97 @@
+"""Live requests for any kind, as plain dictionaries. Writes are fenced by the key's lease."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from kubeshard.attempt import Attempt
+from kubeshard.expectations import CREATING, UPDATING, version_to_await
+from kubeshard.kube.cluster import JSON, MERGE_PATCH, Cluster, metadata_only
+from kubeshard.kube.discovery import Served
+from kubeshard.resource import Resource, decode_head
+from kubeshard.selector import Selector
+from kubeshard.writes import STRICT, Write, create_timeout, send_all
+
+Kind = type[Resource] | Served
+Manifest = dict[str, Any]
+
+
+class Client:
+    """A kind is a view's class, or what `find` returns. A name is `namespace/name`."""
+
+    def __init__(self, attempt: Attempt, cluster: Cluster) -> None:
+        self._attempt = attempt
+        self._cluster = cluster
+
+    def find(self, group: str, plural: str, version: str = "") -> Served:
+        """In the preferred version by default. Raises an `ApiError` with reason `NotServed`."""
+        with self._attempt.waiting_on(self._cluster.name):
+            return self._cluster.discovery.find_plural(group, plural, version)
+
+    def get(self, kind: Kind, name: str) -> Manifest | None:
+        with self._attempt.waiting_on(self._cluster.name):
+            served = self._served(kind)
+            body = self._cluster.read(served.api, served.kind, name)
+        return None if body is None else msgspec.json.decode(body, type=Manifest)
+
+    def list(
+        self, kind: Kind, selector: str = "", namespace: str = "", *, whole: bool = True
+    ) -> Iterator[Manifest]:
+        """Pages are fetched as they are needed. Without `whole`, only the metadata."""
+        query = {"labelSelector": str(Selector.parse(selector))}
+        with self._attempt.waiting_on(self._cluster.name):
+            collection = self._served(kind).collection(namespace)
+            accept = JSON if whole else metadata_only("List")
+            for page in self._cluster.pages(collection, query, accept):
+                yield from map(msgspec.json.decode, page.items or ())
+
+    def create(self, kind: Kind, manifest: Manifest) -> None:
+        """The manifest needs a fixed name, so that a repeat cannot make a second object."""
+        self._write("POST", kind, _name_in(manifest), manifest)
+
+    def replace(self, kind: Kind, manifest: Manifest) -> None:
+        """Refused with `Conflict` unless the manifest's `resourceVersion` is the current one."""
+        if not manifest["metadata"].get("resourceVersion"):
+            raise TypeError("replace needs the metadata.resourceVersion that was read")
+        self._write("PUT", kind, _name_in(manifest), manifest)
+
+    def patch(self, kind: Kind, name: str, patch: Manifest, *, dry_run: bool = False) -> None:
+        """A JSON merge patch. Put `resourceVersion` or `uid` in its metadata as a precondition."""
+        self._write("PATCH", kind, name, patch, dry_run=dry_run)
+
+    def _served(self, kind: Kind) -> Served:
+        if isinstance(kind, Served):
+            return kind
+        return self._cluster.discovery.find(kind.__api__, kind.__kind__)
+
+    def _write(
+        self, method: str, kind: Kind, name: str, body: Manifest, *, dry_run: bool = False
+    ) -> None:
+        attempt, cluster = self._attempt, self._cluster
+
+        def send(timeout: float) -> str:
+            path, namespace = served.item(name), name.rpartition("/")[0]
+            answer = cluster.request(
+                method,
+                f"{served.collection(namespace) if method == 'POST' else path}?{STRICT}"
+                f"&timeout={timeout:.3f}s{'&dryRun=All' if dry_run else ''}",
+                {"apiVersion": served.api, "kind": served.kind} | body,
+                content_type=MERGE_PATCH if method == "PATCH" else JSON,
+                timeout=timeout,
+            )
+            return version_to_await(attempt, view, decode_head(answer)) if view else ""
+
+        with attempt.waiting_on(cluster.name):
+            served = self._served(kind)
+            view = None if dry_run else attempt.view_showing(cluster, served)
+            timeout = create_timeout(attempt) if method == "POST" else float("inf")
+            state = f"{CREATING} {timeout}" if method == "POST" else UPDATING
+            send_all(attempt, view, [Write(name, state, send)], timeout, cluster)
+
+
+def _name_in(manifest: Manifest) -> str:
+    metadata = manifest.get("metadata", {})
+    if not metadata.get("name"):
+        raise TypeError("an object needs a fixed metadata.name, to be created once")
+    return f"{metadata.get('namespace', '')}/{metadata['name']}".removeprefix("/")

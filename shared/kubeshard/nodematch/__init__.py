@@ -1,0 +1,21 @@
+"""Which nodes are healthy and fit some criteria, and a controller that tells an action of yours."""
+
+from kubeshard.nodematch.match import Match, Toleration, match_problem, validate_match
+from kubeshard.nodematch.matcher import NodeEnableDisabler, NodeMatcher
+from kubeshard.nodematch.verdict import Survey, survey, survey_live
+from kubeshard.nodematch.views import RESERVED_IP, Node, Pod
+
+__all__ = [
+    "RESERVED_IP",
+    "Match",
+    "Node",
+    "NodeEnableDisabler",
+    "NodeMatcher",
+    "Pod",
+    "Survey",
+    "Toleration",
+    "match_problem",
+    "survey",
+    "survey_live",
+    "validate_match",
+]

@@ -1,0 +1,54 @@
+"""Criteria. Two are equal if their selectors are written alike and their tolerations in order."""
+
+import re
+
+from kubeshard.nodematch.views import Taint
+from kubeshard.resource import Fields
+from kubeshard.selector import Selector
+
+
+class Toleration(Fields):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def covers(self, taint: Taint) -> bool:
+        equal = self.operator in ("", "Equal") and self.value == taint.value
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (equal or self.operator == "Exists")
+        )
+
+
+class Match(Fields):
+    node_label: str = ""
+    pod_label: str = ""
+    pod_namespace: str = ""
+    """Empty means every namespace."""
+    tolerations: tuple[Toleration, ...] = ()
+
+    @property
+    def needs_pod(self) -> bool:
+        return bool(self.pod_label or self.pod_namespace)
+
+
+def validate_match(match: Match) -> None:
+    """Raises ValueError for a selector that cannot be parsed. Nothing else is checked."""
+    for subject, selector in (("node", match.node_label), ("pod", match.pod_label)):
+        try:
+            Selector.parse(selector)
+        except ValueError as error:
+            raise ValueError(f"parsing {subject} selector: {error}") from None
+
+
+def match_problem(match: Match) -> str:
+    """Why it cannot be surveyed, if so: a selector, or a namespace that cannot exist."""
+    try:
+        validate_match(match)
+    except ValueError as error:
+        return str(error)
+    if not re.fullmatch(r"([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?", match.pod_namespace):
+        return f"reading podNamespace: {match.pod_namespace[:70]!r} cannot name a namespace"
+    return ""

@@ -1,0 +1,125 @@
+"""A controller with one key in each cluster, which tells an action which nodes come and go."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import msgspec
+
+from kubeshard.context import Context
+from kubeshard.controller import Controller
+from kubeshard.errors import SetupError
+from kubeshard.key import Key
+from kubeshard.mapping import by_cluster
+from kubeshard.nodematch.match import Match, match_problem
+from kubeshard.nodematch.verdict import survey
+from kubeshard.nodematch.views import RESERVED_IP, Node, Pod
+from kubeshard.permissions import Permit
+from kubeshard.process.logs import log
+from kubeshard.resource import Resource
+
+_RESYNC = 270  # with its jitter, within five minutes
+
+
+class NodeEnableDisabler(Protocol):
+    """Both calls must be idempotent. For one cluster they never overlap.
+
+    An action may also have `prime_nodes(*nodes)`, which then gets the call that lists every enabled
+    node. Nothing else tells it of nodes that dropped out while Redis had lost its data.
+    """
+
+    def enable_nodes(self, *nodes: Node) -> None: ...
+
+    def disable_nodes(self, *nodes: Node) -> None: ...
+
+
+class Namespace(Resource, api="v1"):
+    pass
+
+
+class Told(msgspec.Struct):
+    match: Match
+    nodes: dict[str, Node]
+
+
+class NodeMatcher(Controller[Namespace]):
+    """`action` is called with each pass's context, so a class that takes one will do."""
+
+    def __init__(
+        self,
+        name: str,
+        match: Match | None,
+        action: Callable[[Context], NodeEnableDisabler],
+        *,
+        permits: Sequence[Permit] = (),
+    ) -> None:
+        if match and (problem := match_problem(match)):
+            raise SetupError(f"node matcher {name}: {problem}")
+        self.name, self._action, self.permits = name, action, permits
+        self.set_criteria(match)
+
+    def set_criteria(self, match: Match | None) -> None:
+        """Call it while the module loads. One that is not valid is logged, and leaves none."""
+        if match and (problem := match_problem(match)):
+            log.error(f"the node matcher's criteria are dropped: {problem}", controller=self.name)
+            match = None
+        self._match = match and msgspec.convert(msgspec.to_builtins(match), Match)
+        super().__init__(
+            self.name,
+            Namespace,
+            key=by_cluster(salt=repr(self._match)),  # so that new criteria run the key
+            read_only=True,
+            asks=[Node, Pod] if match and match.needs_pod else [Node],
+            record=Told,
+            resync=_RESYNC,
+            events=False,
+            permits=self.permits,
+        )
+        self.reconcile_key(self._tell)
+
+    def is_criteria_equal(self, match: Match) -> bool:
+        return self._match is not None and (
+            msgspec.json.encode(match) == msgspec.json.encode(self._match)
+        )
+
+    def get_node_by_name(self, ctx: Context, name: str) -> Node | None:
+        """The cached node, enabled or not, if `node_label` selects it."""
+        return ctx.watch(Node, self._match.node_label).get(name) if self._match else None
+
+    def _tell(self, _: Key, ctx: Context) -> None:
+        if (match := self._match) is None:
+            ctx.log.warning("the node matcher has no criteria, and does nothing")
+            return
+        nodes, enabled = survey(ctx, match)
+        told, action = ctx.recall(Told), self._action(ctx)
+        before, now = told.nodes if told else {}, {node.metadata.name: node for node in enabled}
+        leaving = [
+            nodes[name] if _same_machine(old, nodes.get(name)) else old
+            for name, old in before.items()
+            if not _same_machine(old, now.get(name))
+        ]
+        if leaving:
+            with ctx.outside():
+                action.disable_nodes(*leaving)
+            for node in leaving:
+                del before[node.metadata.name]
+            ctx.put(told)
+        if told is None or told.match != match:
+            with ctx.outside():
+                getattr(action, "prime_nodes", action.enable_nodes)(*enabled)
+        elif news := [node for node in enabled if _is_news(before.get(node.metadata.name), node)]:
+            with ctx.outside():
+                action.enable_nodes(*news)
+        if (latest := Told(match, now)) != told:
+            ctx.put(latest)
+
+
+def _same_machine(old: Node, new: Node | None) -> bool:
+    return new is not None and new.spec.provider_id == old.spec.provider_id
+
+
+def _is_news(old: Node | None, new: Node) -> bool:
+    def reach(node: Node) -> object:
+        metadata = node.metadata
+        return metadata.uid, metadata.annotations.get(RESERVED_IP), node.status.addresses
+
+    return old is None or reach(old) != reach(new)

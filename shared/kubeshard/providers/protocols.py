@@ -1,0 +1,80 @@
+"""A provider is made for each pass, by the function that its entry point names."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Protocol, runtime_checkable
+
+from kubeshard.context import Context
+from kubeshard.providers.errors import Postponed
+
+ENTRY_POINTS = "kubeshard.providers"
+
+_LEFT_FOR_URGENT = 0.2
+
+
+@runtime_checkable
+class IPProvider(Protocol):
+    name: str
+
+    def ip_to_provider_id(self, ip: str) -> str:
+        """The holder as in a node's `spec.providerID`, or "" if there is none."""
+
+    def assign_ip(self, ip: str, provider_id: str) -> None:
+        """Moves it even if it is attached. May raise `InProgress`."""
+
+    def node_to_ip(self, provider_id: str) -> str:
+        """The machine's floating IP, or ""."""
+
+    def create_ip(self, region: str) -> str:
+        """It must never be sent twice by a retrying HTTP client."""
+
+
+@runtime_checkable
+class DNSProvider(Protocol):
+    name: str
+
+    def ensure_dns_a_record_set(
+        self, zone: str, record_name: str, ips: Sequence[str], ttl: int
+    ) -> None:
+        """Afterwards the name has exactly these A records. A `ttl` of 0 asks for none."""
+
+    def record_name_and_zone_to_fqdn(self, zone: str, record_name: str) -> str: ...
+
+
+class Session:
+    def __init__(self, ctx: Context, memory: dict[str, str]) -> None:
+        self._ctx = ctx
+        self.memory = memory
+        """Kept with a pool between passes, for such things as pending actions. It can be lost."""
+        self.urgent = True
+        """False for routine checks, which leave part of a rate limit to failovers."""
+
+    @contextmanager
+    def request(self, account: str, per: Mapping[float, int]) -> Iterator[None]:
+        """Goes around each request. Raises `Postponed` if all workers together have used `per`."""
+        if wait := self._ctx.limit(account, per).take(0 if self.urgent else _LEFT_FOR_URGENT):
+            raise Postponed(wait)
+        with self._ctx.outside():
+            yield
+
+    def pause(self, account: str, seconds: float) -> None:
+        """Holds back every worker's requests, as the provider has asked."""
+        self._ctx.limit(account, {}).pause(seconds)
+
+
+def find_provider(name: str, session: Session) -> object | None:
+    """None if none has that name, or if it has no credentials."""
+    return _factory(name)(session) if name in _installed() else None
+
+
+@cache
+def _installed() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group=ENTRY_POINTS)}
+
+
+@cache
+def _factory(name: str) -> Callable[[Session], object | None]:
+    factory: Callable[[Session], object | None] = _installed()[name].load()
+    return factory

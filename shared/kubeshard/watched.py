@@ -1,0 +1,81 @@
+"""Watches that a pass asks for. Each lasts while some key's latest pass has read it."""
+
+from functools import lru_cache
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import msgspec
+
+from kubeshard.key import scoped
+from kubeshard.mapping import Mapping
+from kubeshard.resource import Head, Resource
+from kubeshard.selector import Selector
+from kubeshard.view import ASKED, Source, View
+
+if TYPE_CHECKING:
+    from kubeshard.attempt import Attempt
+
+R = TypeVar("R", bound=Resource)
+
+ALL = ""
+"""The one key under which such a view keeps its objects."""
+
+
+class Scope(msgspec.Struct, frozen=True, array_like=True):
+    """What a producer needs to build the same view as the worker that asked."""
+
+    template: str
+    api: str
+    kind: str
+    selector: str
+    namespaces: tuple[str, ...]
+    names: tuple[str, ...]
+    wakes: tuple[str, str] | None
+
+
+@lru_cache(maxsize=4096)
+def asked_view(resource: type[Resource], scope: Scope) -> View:
+    namespaces, names = set(scope.namespaces), set(scope.names)
+
+    def keys(head: Head, _: object) -> list[str]:
+        inside = not namespaces or head.metadata.namespace in namespaces
+        return [ALL] if inside and (not names or head.metadata.name in names) else []
+
+    tag = blake2b(msgspec.msgpack.encode(scope), digest_size=6).hexdigest()
+    source = Source(
+        scope.api,
+        scope.kind,
+        str(Selector.parse(scope.selector)),
+        namespace=scope.namespaces[0] if len(namespaces) == 1 else "",
+        tag=tag,  # a watch of its own, so that asking makes no other view list again
+    )
+    return View(ASKED, resource, Mapping(tag, keys), source=source, wakes=scope.wakes)
+
+
+class Watched(Generic[R]):
+    """Every read raises `Incomplete` until the objects have been listed."""
+
+    def __init__(self, attempt: "Attempt", resource: type[R], scope: Scope) -> None:
+        self._attempt = attempt
+        self._view = asked_view(resource, scope)
+        cluster = attempt.cluster.name
+        self._request = {
+            "watch": scoped(cluster, str(self._view.source)),
+            "scope": msgspec.msgpack.encode(scope),
+        }
+
+    def all(self) -> list[R]:
+        return self._view.load(self._attempt.read(self._view, ALL, "HVALS", asking=self._request))
+
+    def names(self) -> list[str]:
+        """Each object's `full_name`."""
+        names = self._attempt.read(self._view, ALL, "HKEYS", asking=self._request)
+        return [name.decode() for name in names]
+
+    def count(self) -> int:
+        return int(self._attempt.read(self._view, ALL, "HLEN", asking=self._request))
+
+    def get(self, full_name: str) -> R | None:
+        """For the keys in `wakes`: this neither keeps the watch nor follows its other objects."""
+        body = self._attempt.read(self._view, ALL, "HGET", full_name)
+        return self._view.load([body])[0] if body else None

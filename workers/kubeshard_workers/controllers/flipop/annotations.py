@@ -1,0 +1,57 @@
+"""Keeps each node's annotation equal to the pool's address that it holds."""
+
+import time
+from collections.abc import Mapping
+
+from kubeshard import ApiError, Context
+from kubeshard.nodematch import RESERVED_IP, Node
+from kubeshard_workers.controllers.flipop.dns import is_ipv4
+from kubeshard_workers.controllers.flipop.pool_state import PoolState
+
+# The cache needs a moment to show a write, and two pools must not fight over one node at speed.
+_REWRITE_AFTER = 5
+
+
+def annotate(state: PoolState, nodes: Mapping[str, Node], ctx: Context) -> None:
+    """Raises the first refusal, after trying every node."""
+    wanted = {
+        name: ip
+        for ip, address in reversed(state.addresses.items())
+        if (name := state.node_of(address)) and is_ipv4(ip)
+    }
+    shown = {name: node.metadata.annotations.get(RESERVED_IP) for name, node in nodes.items()}
+    ours = {*state.addresses, *state.spare, *(ip for ip, _ in state.annotated.values())}
+    bearers = {*state.annotated, *(name for name, ip in shown.items() if ip in ours)}
+    refusal = None
+    for name in (*sorted(bearers - wanted.keys()), *wanted):
+        try:
+            if name in wanted:
+                _set(state, name, wanted[name], shown[name], ctx)
+            else:
+                _remove(name, ours, ctx)
+                state.annotated.pop(name, None)
+        except ApiError as error:
+            refusal = refusal or (None if error.code == 404 else error)
+    if refusal:
+        raise refusal
+
+
+def _set(state: PoolState, name: str, ip: str, shown: str | None, ctx: Context) -> None:
+    known, written_at = state.annotated.get(name, ("", 0))
+    rest = written_at + _REWRITE_AFTER - time.time()
+    if shown == ip:
+        state.annotated[name] = ip, 0
+    elif known == ip and rest > 0:
+        ctx.again_after(rest)
+    else:
+        ctx.client().patch(Node, name, {"metadata": {"annotations": {RESERVED_IP: ip}}})
+        state.annotated[name] = ip, time.time()
+
+
+def _remove(name: str, ours: set[str], ctx: Context) -> None:
+    # Live, as the node may have left the selector, or have been given another pool's address.
+    node = ctx.fetch(Node, name)
+    if node and node.metadata.annotations.get(RESERVED_IP) in ours:
+        version = node.metadata.resource_version
+        metadata = {"resourceVersion": version, "annotations": {RESERVED_IP: None}}
+        ctx.client().patch(Node, name, {"metadata": metadata})

@@ -1,0 +1,81 @@
+"""Leaves the keys of a cluster that does not answer in Redis, and probes it instead."""
+
+import math
+import threading
+import time
+
+from kubeshard.errors import ApiError, ClusterUnavailable, RedisUnavailable
+from kubeshard.kube.cluster import Cluster
+from kubeshard.process.service import Service
+from kubeshard.store.queue import OUTSIDE, Claim, shares_of
+from kubeshard_workers.metrics import PARKED
+from kubeshard_workers.pool import Pool
+
+_REVIEW_EVERY = 0.05
+_SLOW = 0.25
+_SILENT = 1.0
+_PROBE_TIMEOUT = 5
+_LONGEST_PAUSE = 4
+
+
+class Parking:
+    def __init__(self, service: Service, pool: Pool) -> None:
+        self._service = service
+        self._pool = pool
+        self._probed_since: dict[Cluster, float] = {}
+        self._reviewed_at = 0.0
+        self._parked: set[str] = set()
+        self.shares: set[str] = set()
+        """The clusters and lanes for which nothing is to be claimed."""
+
+    def review(self) -> None:
+        if (now := time.monotonic()) - self._reviewed_at < _REVIEW_EVERY:
+            return
+        self._reviewed_at, clusters = now, self._service.clusters.snapshot()
+        parked = {name for name, cluster in clusters.items() if self._is_parked(cluster, now)}
+        for name in parked - self._parked:
+            PARKED.labels(name).set(1)
+        for name in self._parked - parked:
+            PARKED.remove(name)
+        self._parked, self.shares = parked, {shares_of(name, "")[0] for name in parked}
+        for controller in self._service.controllers if parked else ():
+            place = controller.own_view.mapping.place
+            lanes = (name for name in clusters if place(name)[0] in parked)
+            self.shares.update(shares_of(name, controller.name)[2] for name in lanes)
+        for claim in self._pool.running_for(_SLOW):
+            self._make_way(claim, clusters, now)
+
+    def _make_way(self, claim: Claim, clusters: dict[str, Cluster], now: float) -> None:
+        if claim.waits_on == OUTSIDE:
+            if now - claim.waits_since > _SLOW:
+                self._pool.set_aside(claim, keep_cluster_share=False)
+            return
+        home = claim.key.cluster
+        cluster = clusters.get(claim.waits_on or home)
+        if len(clusters) > 1 and cluster and cluster.traffic.is_slow(_SLOW):
+            self._pool.set_aside(claim, keep_cluster_share=True)
+
+    def _is_parked(self, cluster: Cluster, now: float) -> bool:
+        traffic = cluster.traffic
+        if cluster not in self._probed_since and traffic.is_silent(_SILENT):
+            self._probed_since[cluster] = now
+            threading.Thread(target=self._probe, args=[cluster], name="probe", daemon=True).start()
+        unanswered = now - self._probed_since.get(cluster, math.inf) > _SILENT
+        return unanswered or traffic.down is not None or traffic.held_until > now
+
+    def _probe(self, cluster: Cluster) -> None:
+        service, pause = self._service, 0.1
+        while service.clusters.get(cluster.name) is cluster and not service.stopping.is_set():
+            try:
+                cluster.probe(_PROBE_TIMEOUT)
+            except ClusterUnavailable as outage:
+                cluster.traffic.down = outage
+                service.troubles.report(cluster, outage, cluster=cluster.name)
+                service.stopping.wait(pause := min(_LONGEST_PAUSE, 2 * pause))
+                continue
+            except (ApiError, RedisUnavailable):  # the passes will say what is wrong
+                pass
+            service.troubles.clear(cluster, cluster=cluster.name)
+            break
+        cluster.traffic.down = None
+        del self._probed_since[cluster]

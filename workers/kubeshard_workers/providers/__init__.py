@@ -1,0 +1,1 @@
+"""The bundled providers of floating IPs and DNS records."""
