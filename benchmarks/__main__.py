@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import click
 
-from benchmarks import elasticquota, kubecluster, nodematch, podgroup, throughput, workloads
+from benchmarks import elasticquota, fleet, kubecluster, nodematch, podgroup, throughput, workloads
 from benchmarks.report import Report
 from benchmarks.world import World
 from kubeshard_cli.sandbox.sandbox import Sandbox
@@ -20,6 +20,9 @@ PARTS = (
     "kubecluster",
     "workloads",
     "nodematch",
+    "replication",
+    "isolation",
+    "idle",
 )
 
 
@@ -66,6 +69,15 @@ def main(parts, groups):
     if "nodematch" in parts:
         with fresh_world() as world:
             nodematch.failover(world, report, max(2, groups // 10))
+    if "replication" in parts:
+        with fresh_world() as world:
+            fleet.replication(world, report, 10 * groups)
+    if "isolation" in parts:
+        with fresh_world() as world:
+            fleet.isolation(world, report, 20 * groups)
+    if "idle" in parts:
+        with fresh_world() as world:
+            fleet.idle(world, report, (5, max(6, groups // 20)))
     click.echo(report)
     sys.exit(bool(report.missed))
 

@@ -19,7 +19,10 @@ class Running:
         self._processes = [psutil.Process(child.process.pid) for child in children]
 
     def megabytes(self):
-        return sum(process.memory_info().rss for process in self._processes) / 1e6
+        return sum(self.megabytes_each())
+
+    def megabytes_each(self):
+        return [process.memory_info().rss / 1e6 for process in self._processes]
 
     def cpu_seconds(self):
         # Each process's own CPU clock: /proc counts in steps of 10 ms.

@@ -109,7 +109,10 @@ def _count_passes(world, report, running, count):
         "Passes after a pod that no pool selects fails", passes(lambda: flip(1)), "", at_most=0
     )
     report.add(
-        "Passes after a pod that one pool selects fails", passes(lambda: flip(0)), "", at_most=1
+        "Passes after a pod of one pool fails: its own, and one for its status",
+        passes(lambda: flip(0)),
+        "",
+        at_most=2,
     )
 
 

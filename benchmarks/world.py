@@ -32,10 +32,10 @@ def pod(name, group, variant=0):
 
 
 class World:
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, name="sandbox", controllers=None):
         self.sandbox = sandbox
-        self.server = sandbox.api_server()
-        self.server.install_crds(crds_of(None))
+        self.server = sandbox.api_server(name)
+        self.server.install_crds(crds_of(controllers))
         self.call = self.server.call
 
     def add_namespace(self, name):

@@ -42,7 +42,18 @@ def all_ended(processes):
 @pytest.mark.parametrize(
     ("arguments", "kinds"),
     [
-        ([], ["ElasticQuota", "FloatingIPPool", "KubeCluster", "NodeDNSRecordSet", "PodGroup"]),
+        (
+            [],
+            [
+                "ElasticQuota",
+                "FloatingIPPool",
+                "KubeCluster",
+                "NodeDNSRecordSet",
+                "PodGroup",
+                "ClusterCachedResource",
+                "CachedObject",
+            ],
+        ),
         (["--controllers", "podgroup"], ["PodGroup"]),
     ],
 )
@@ -83,7 +94,7 @@ def test_the_demo_on_a_terminal_shows_its_addresses_and_ctrl_c_leaves_nothing(tm
         kubectl = shlex.split(re.search(r"  (\S+kubectl .*)\r", text)[1])
         assert re.search(r"search +Pending", subprocess.check_output(kubectl, text=True))
         children = psutil.Process(demo.pid).children(recursive=True)
-        assert len(children) == 7
+        assert len(children) == 8
         demo.send_signal(signal.SIGINT)
         assert demo.wait(30) == 0
     finally:

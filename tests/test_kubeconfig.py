@@ -14,6 +14,7 @@ from kubeshard.kube import kubeconfig
 from kubeshard.kube.kubeconfig import find_clusters
 from kubeshard_cli.sandbox.api_server import ADMIN, LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
+from tests.support.tunnel import Tunnel
 
 REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
@@ -100,6 +101,14 @@ def test_a_failed_exec_plugin_fails_the_request_instead_of_going_anonymous(clust
     with pytest.raises(ClusterUnavailable, match="credential plugin") as failure:
         client_for(cluster, tmp_path, plugin(code)).get("/version")
     assert "s3cret" not in str(failure.value)
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5"])
+def test_a_proxy_url_is_used_with_its_login(cluster, tmp_path, scheme):
+    with Tunnel() as tunnel:
+        url = f"{scheme}://me:p%40ss@127.0.0.1:{tunnel.port}"
+        assert whoami(client_for(cluster, tmp_path, **{"proxy-url": url})) == ADMIN
+        assert tunnel.seen == [(b"me:p@ss", cluster.port)]
 
 
 def test_impersonation_is_passed_on(cluster, tmp_path):

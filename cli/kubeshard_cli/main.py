@@ -29,7 +29,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except click.BadParameter as error:
             raise click.UsageError(error.format_message()) from None
-        except (click.ClickException, click.exceptions.Exit):
+        except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
         except Exception as error:
             from kubeshard.errors import KubeshardError
@@ -168,6 +168,39 @@ def workloads(
 
     url = _settings(values).redis_url
     show_workloads(url, cluster=cluster, namespace=namespace, kind=kind, sort=sort, as_json=as_json)
+
+
+@main.command()
+@click.argument("resource", required=False)
+@options(*given.VIEW)
+@click.option("--selector", "-l", default="", help="On the originals' labels.", metavar="SELECTOR")
+@click.option("--purge", help="Delete a retired cluster's copies instead.", metavar="CLUSTER")
+@click.option("--yes", is_flag=True, help="Purge without asking.")
+@setting("--hub", "The hub's cluster name. Default: the current context.", metavar="NAME")
+@setting("--installation", "Whose copies. Default: default.", metavar="ID")
+@options(*given.CLUSTERS)
+def copies(
+    resource: str | None,
+    cluster: str | None,
+    namespace: str | None,
+    as_json: bool,
+    selector: str,
+    purge: str | None,
+    yes: bool,
+    hub: str | None,
+    installation: str | None,
+    **values: Any,
+) -> None:
+    """List the fleet's copies of a resource, such as deployments.apps, from the hub."""
+    if bool(purge) == bool(resource) or (purge and (cluster or namespace or selector)):
+        raise click.UsageError("give either a resource to list, or --purge CLUSTER alone")
+    from kubeshard_cli.copies import Hub
+
+    store = Hub(_clusters(values, hub), installation)
+    if purge:
+        store.purge(purge, confirmed=yes)
+    else:
+        store.show(resource or "", cluster, namespace, selector, as_json=as_json)
 
 
 @main.command()

@@ -5,7 +5,7 @@ import math
 import random
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from urllib.parse import urlencode
@@ -25,6 +25,7 @@ from kubeshard_producer.translate import Translator, WatchEvent, decode_events
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
 _LONGEST_WATCH = 600
+_MOST_BYTES = 2 << 20
 # A wake-up costs far more than an event, so a dense stream is read in gulps. A change on a quiet
 # stream is never kept waiting.
 _DENSE = 0.01
@@ -126,7 +127,6 @@ class Watch(threading.Thread):
         except ApiError as error:
             if error.code == 404:
                 # The kind is gone, and what was cached of it must not be read meanwhile.
-                self._cluster.discovery.forget(self._source.api)
                 self._feed.begin_listing()
             raise
 
@@ -149,9 +149,9 @@ class Watch(threading.Thread):
             upcoming = fetcher.submit(next, pages, None)
             while page := upcoming.result():
                 upcoming = fetcher.submit(next, pages, None)
-                items, version = page.items or [], page.metadata.resource_version
-                for start in range(0, len(items), MOST_OBJECTS):
-                    self._feed.ingest(self._translator.items(items[start : start + MOST_OBJECTS]))
+                version = page.metadata.resource_version
+                for batch in _batches(page.items or []):
+                    self._feed.ingest(self._translator.items(batch))
         self._feed.finish_listing(version)
         LISTS.labels(**self._labels).inc()
 
@@ -207,3 +207,13 @@ class Watch(threading.Thread):
 
     def _accept(self, suffix: str) -> str:
         return metadata_only(suffix) if self._metadata_only else JSON
+
+
+def _batches(items: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:
+    """Bounded in bytes as well, since a view may keep whole objects."""
+    start = size = 0
+    for end, item in enumerate(items, 1):
+        size += len(item)
+        if size >= _MOST_BYTES or end - start == MOST_OBJECTS or end == len(items):
+            yield items[start:end]
+            start, size = end, 0

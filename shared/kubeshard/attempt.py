@@ -55,7 +55,9 @@ class Attempt:
 
     def cluster_named(self, name: str) -> Cluster:
         if (cluster := self.clusters.get(name)) is None:
-            raise ClusterUnavailable(f"cluster {name} is not among those that this worker serves.")
+            raise ClusterUnavailable(
+                f"cluster {name} is not among those that this worker serves.", name
+            )
         return cluster
 
     def cluster_of(self, view: View) -> Cluster:

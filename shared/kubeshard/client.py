@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from kubeshard.attempt import Attempt
+from kubeshard.errors import ApiError
 from kubeshard.expectations import CREATING, UPDATING, version_to_await
 from kubeshard.kube.cluster import JSON, MERGE_PATCH, Cluster, metadata_only
 from kubeshard.kube.discovery import Served
@@ -30,10 +31,22 @@ class Client:
             return self._cluster.discovery.find_plural(group, plural, version)
 
     def get(self, kind: Kind, name: str) -> Manifest | None:
+        """None only if the kind is served and has no such object."""
+        try:
+            with self._attempt.waiting_on(self._cluster.name):
+                body = self._cluster.get(self._served(kind).item(name))
+        except ApiError as error:
+            if error.reason != "NotFound":
+                raise
+            return None
+        return msgspec.json.decode(body, type=Manifest)
+
+    def has_any(self, kind: Kind, namespace: str = "", selector: str = "") -> bool:
+        query = {"labelSelector": str(Selector.parse(selector))}
         with self._attempt.waiting_on(self._cluster.name):
-            served = self._served(kind)
-            body = self._cluster.read(served.api, served.kind, name)
-        return None if body is None else msgspec.json.decode(body, type=Manifest)
+            collection = self._served(kind).collection(namespace)
+            pages = self._cluster.pages(collection, query, metadata_only("List"), size=1)
+            return any(page.items for page in pages)
 
     def list(
         self, kind: Kind, selector: str = "", namespace: str = "", *, whole: bool = True

@@ -125,6 +125,17 @@ class Context:
         patch = object_patch(obj, fields)
         return bool(patch) and update(self._attempt, view, obj, patch)
 
+    def add_finalizer(self, obj: Resource) -> None:
+        """Puts the controller's own on an object, unless it has it or is being deleted."""
+        name, metadata = self._finalizer_of(obj)
+        if name not in metadata.finalizers and not metadata.deletion_timestamp:
+            self._set_finalizers(obj, [*metadata.finalizers, name])
+
+    def remove_finalizer(self, obj: Resource) -> None:
+        name, metadata = self._finalizer_of(obj)
+        if name in metadata.finalizers:
+            self._set_finalizers(obj, [each for each in metadata.finalizers if each != name])
+
     def create(self, resource: type[Resource], manifests: Iterable[dict[str, Any]]) -> bool:
         """Creates objects of an owned kind, adding their kind, namespace, owner and labels.
 
@@ -195,6 +206,17 @@ class Context:
     def again_after(self, seconds: float) -> None:
         """Runs this key again after that long, changed or not. The earliest request wins."""
         self._attempt.again_after(seconds)
+
+    def _finalizer_of(self, obj: Resource) -> tuple[str, Any]:
+        controller = self._attempt.controller
+        if not controller.finalizer or type(obj) is not controller.resource:
+            raise TypeError(f"controller {controller.name} has no `finalizer` for {obj.__kind__}")
+        return controller.finalizer, self._attempt.latest(obj).metadata
+
+    def _set_finalizers(self, obj: Resource, names: list[str]) -> None:
+        # The patch replaces the list, but carries the version, so nobody else's entry is lost.
+        patch = {"metadata": {"finalizers": names}}
+        update(self._attempt, self._view(type(obj)), self._attempt.latest(obj), patch)
 
     def _records(self, shape: type[S]) -> Records[S]:
         attempt = self._attempt

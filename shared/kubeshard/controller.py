@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -45,6 +45,8 @@ class Controller(Generic[R]):
         events: The source named on its Kubernetes Events, or False for none. Default: `name`.
         finalizer: Kept on each object until the function in `finalize` returns. Default: none.
         permits: What its passes need beyond the above, for `kubeshard rbac`. Default: nothing.
+        check: Called at start with the clusters' names, or None if they may change, to raise
+            `SetupError`. Default: none.
         crds: A YAML file for `kubeshard crds` to print. Default: none.
     """
 
@@ -66,6 +68,7 @@ class Controller(Generic[R]):
         events: str | bool = True,
         finalizer: str | None = None,
         permits: Sequence[Permit] = (),
+        check: Callable[[Collection[str] | None], None] | None = None,
         crds: Path | None = None,
     ) -> None:
         if not re.fullmatch(r"[a-z0-9][-a-z0-9]{0,62}", name):
@@ -91,6 +94,7 @@ class Controller(Generic[R]):
         self.component = name if events is True else events or ""
         self.finalizer = finalizer
         self.permits = permits
+        self.check = check
         self.crds = crds
         salt = repr([shape_of(each) for each in (*asks, record) if each])
         self.own_view = View(

@@ -16,15 +16,27 @@ class RedisUnavailable(KubeshardError):
 class ClusterUnavailable(KubeshardError):
     """No usable answer came from a cluster. A write may or may not have happened."""
 
+    def __init__(self, message: str, cluster: str) -> None:
+        super().__init__(message)
+        self.cluster = cluster
+
 
 class ApiError(KubeshardError):
     """The API server refused a request."""
 
-    def __init__(self, message: str, code: int, reason: str, retry_after: float = 0) -> None:
+    def __init__(
+        self, message: str, code: int, reason: str, retry_after: float = 0, cluster: str = ""
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.reason = reason
         self.retry_after = retry_after
+        self.cluster = cluster
+
+    def without_detail(self) -> "ApiError":
+        """For a request that held something secret, which the server's message may quote."""
+        message = f"cluster {self.cluster} answered {self.code} {self.reason}."
+        return ApiError(message, self.code, self.reason, self.retry_after, self.cluster)
 
 
 class Incomplete(KubeshardError):

@@ -52,7 +52,8 @@ def crds_of(names: Iterable[str] | None) -> str:
 def _load(name: str) -> list[Controller[Any]]:
     try:
         if installed := entry_points(group=ENTRY_POINTS, name=name):
-            return [point.load() for point in installed]
+            loaded = [point.load() for point in installed]  # each is one controller, or a tuple
+            return [each for one in loaded for each in (one if isinstance(one, tuple) else [one])]
         sys.path.append(str(Path.cwd()))
         module = _import_file(Path(name)) if name.endswith(".py") else importlib.import_module(name)
     except SetupError:

@@ -21,6 +21,8 @@ def rbac_manifests(
     for account in sorted({account for account, _ in roles}) if accounts_in else ():
         named = {"name": account, "namespace": accounts_in}
         yield {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": named}
+    for namespace in sorted({namespace for _, namespace in roles} - {""}):
+        yield {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
     for (account, namespace), rules in roles.items():
         kind, name = "Role" if namespace else "ClusterRole", account + ("-hub" if hub else "")
         head = {"apiVersion": f"{_GROUP}/v1", "kind": kind}

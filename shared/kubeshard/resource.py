@@ -51,6 +51,17 @@ class Metadata(Fields):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
+class FullMetadata(Metadata):
+    """What finalizers and conditions need, and what authors most often read."""
+
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    generation: int = 0
+    creation_timestamp: str = ""
+    deletion_timestamp: str | None = None
+    finalizers: tuple[str, ...] = ()
+
+
 class Resource(Fields):
     """A view of a kind: `class Pod(Resource, api="v1")`. `kind=` defaults to the class's name."""
 

@@ -5,6 +5,7 @@ import contextlib
 import re
 import ssl
 import threading
+import time
 
 from kubeshard_cli.sandbox.waiting import free_port
 
@@ -16,7 +17,7 @@ class Proxy:
         self.refusing = False
         self.lost = self.swallowed = self.failed = 0
         self._hold = self._lose = self._swallow = self._fail = None
-        self._connections = []
+        self._connections, self.failed_at = [], []
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -57,9 +58,9 @@ class Proxy:
         """Matching requests never reach the server, and get no answer."""
         self._swallow = request
 
-    def fail(self, request):
-        """Matching requests get a 503 from the proxy, as from a load balancer. None ends that."""
-        self._fail = request
+    def fail(self, request, status=503):
+        """Matching requests get that from the proxy, as from a load balancer. None ends that."""
+        self._fail, self._status = request, status
 
     def silence_open_connections(self):
         for connection in self._connections:
@@ -90,7 +91,11 @@ class Proxy:
                     self.swallowed += 1
                 elif self._fail and re.search(self._fail, state["request"]):
                     self.failed += 1
-                    to_client.write(b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\n\r\n")
+                    self.failed_at.append(time.time())
+                    wait = b"Retry-After: 2\r\n" if self._status == 429 else b""
+                    to_client.write(
+                        b"HTTP/1.1 %d No\r\n%sContent-Length: 0\r\n\r\n" % (self._status, wait)
+                    )
                 else:
                     to_server.write(data)
 

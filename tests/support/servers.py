@@ -13,23 +13,17 @@ WRITES = ("create", "update", "patch", "delete")
 
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
-# For the tests' own controllers, and for gang scheduling, which a setting turns on.
+# For the tests' own controllers, and for what settings turn on: publishing and gang scheduling.
 _FOR_TESTS = [
     {"apiGroups": groups, "resources": resources, "verbs": verbs.split()}
     for groups, resources, verbs in [
+        ([""], ["configmaps", "secrets", "namespaces"], "get list watch"),
+        (["apps"], ["deployments"], "get list watch"),
         (["test.kubeshard.dev"], ["*"], "get list watch patch"),
         (["scheduling.x-k8s.io", "scheduling.volcano.sh"], ["podgroups"], "*"),
         (["scheduling.k8s.io"], ["priorityclasses"], "get"),
     ]
 ]
-_FOR_TESTS.append(
-    {
-        "apiGroups": [""],
-        "resources": ["namespaces"],
-        "resourceNames": ["kube-system"],
-        "verbs": ["list", "watch"],
-    }
-)
 _POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",

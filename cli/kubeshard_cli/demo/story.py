@@ -1,49 +1,72 @@
-"""What the demo does to the example pods, and what the controllers must make of each step."""
+"""What the demo does, and what the controllers must make of each step."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-NAMESPACE = "demo"
-EXAMPLES = ("namespace.yaml", "podgroup.yaml", "elasticquota.yaml", "slurm.yaml")
+from kubeshard_cli.demo.stage import NODES, Stage, state_of
 
 
 class Step(NamedTuple):
     caption: str
-    pod_phases: dict[str, str]
-    groups: dict[str, str]
-    used: dict[str, str]
-    slurm: str = "Created"
+    act: Callable[[Stage], None]
+    changes: dict[str, object]
+    """In what `observe` gives. The rest must stay as it was."""
+
+
+def observe(stage: Stage) -> dict[str, object]:
+    return {
+        **{name: status.get("phase") for name, _, status in stage.read("podgroups")},
+        "used": [status.get("used") for _, _, status in stage.read("elasticquotas")],
+        "slurm": [state_of(status) for _, _, status in stage.read("kubeclusters")],
+        "serving": stage.serving(),
+        "releases": stage.releases(),
+    }
 
 
 STORY = (
     Step(
         "The pods exist, and none has started",
-        {},
-        {"training": "Scheduling", "render": "Scheduling", "search": "Pending"},
-        {"cpu": "0", "memory": "0"},
+        lambda stage: None,
+        {
+            "training": "Scheduling",
+            "render": "Scheduling",
+            "search": "Pending",
+            "used": [{"cpu": "0", "memory": "0"}],
+            "slurm": ["Created"],
+            "serving": list(NODES),
+            "releases": {"central": "1.0", "edge": "1.0"},
+        },
     ),
     Step(
         "Two of the three training pods start",
-        {"training-0": "Running", "training-1": "Running"},
-        {"training": "Scheduling", "render": "Scheduling", "search": "Pending"},
-        {"cpu": "1", "memory": "2Gi"},
+        lambda stage: stage.set_phase("Running", "training-0", "training-1"),
+        {"used": [{"cpu": "1", "memory": "2Gi"}]},
     ),
     Step(
         "The third starts, and so do the render pods",
-        {"training-2": "Running", "render-0": "Running", "render-1": "Running"},
-        {"training": "Running", "render": "Running", "search": "Pending"},
-        {"cpu": "2", "memory": "3584Mi"},
+        lambda stage: stage.set_phase("Running", "training-2", "render-0", "render-1"),
+        {"training": "Running", "render": "Running", "used": [{"cpu": "2", "memory": "3584Mi"}]},
     ),
     Step(
         "Both render pods succeed",
-        {"render-0": "Succeeded", "render-1": "Succeeded"},
-        {"training": "Running", "render": "Finished", "search": "Pending"},
-        {"cpu": "1500m", "memory": "3Gi"},
+        lambda stage: stage.set_phase("Succeeded", "render-0", "render-1"),
+        {"render": "Finished", "used": [{"cpu": "1500m", "memory": "3Gi"}]},
     ),
     Step(
         "The three pods that were created for the Slurm cluster start",
-        {"slurm-controller-0": "Running", "slurm-cpu-0": "Running", "slurm-cpu-1": "Running"},
-        {"training": "Running", "render": "Finished", "search": "Pending"},
-        {"cpu": "4", "memory": "6Gi"},
-        slurm="Running",
+        lambda stage: stage.set_phase(
+            "Running", "slurm-controller-0", "slurm-cpu-0", "slurm-cpu-1"
+        ),
+        {"used": [{"cpu": "4", "memory": "6Gi"}], "slurm": ["Running"]},
+    ),
+    Step(
+        "An ingress node of the edge cluster fails, and loses its label",
+        lambda stage: stage.set_node_ready(NODES[0], "False"),
+        {"serving": [NODES[1]]},
+    ),
+    Step(
+        "The edge cluster gets a new release, and the hub's copy follows",
+        lambda stage: stage.release_at_the_edge("1.1"),
+        {"releases": {"central": "1.0", "edge": "1.1"}},
     ),
 )

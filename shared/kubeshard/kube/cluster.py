@@ -1,5 +1,6 @@
 """Requests to one cluster. Nothing is repeated here except after a 401, which did nothing."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -21,9 +22,9 @@ MERGE_PATCH = "application/merge-patch+json"
 PAGE_SIZE = 500
 
 _TIMEOUT = 65  # just past the server's own limit
+_GROUP_RESOURCE = re.compile("/apis/([^/]+/[^/]+)/")
 _SENDERS = 16
 _LISTINGS = 4
-_KUBE_SYSTEM = "/api/v1/namespaces/kube-system"
 _RENEW_AT_MOST_EVERY = 1
 _REQUESTS = Counter(
     "rest_client_requests", "Requests to API servers.", ["code", "host", "method", "cluster"]
@@ -96,9 +97,11 @@ class Cluster:
         body = self.read(api, kind, full_name)
         return None if body is None else decode_head(body)
 
-    def pages(self, collection: str, query: dict[str, str], accept: str = JSON) -> Iterator[Page]:
+    def pages(
+        self, collection: str, query: dict[str, str], accept: str = JSON, size: int = PAGE_SIZE
+    ) -> Iterator[Page]:
         """One snapshot. If it expires halfway this raises, and the caller starts over."""
-        query = {**query, "limit": str(PAGE_SIZE)}
+        query = {**query, "limit": str(size)}
         while True:
             body = self.request("GET", f"{collection}?{urlencode(query)}", accept=accept)
             page = msgspec.json.decode(body, type=Page)
@@ -109,17 +112,18 @@ class Cluster:
 
     def identity(self) -> str:
         """Stays with a cluster whatever its name and address, and changes if it is rebuilt."""
-        return decode_head(self.get(_KUBE_SYSTEM)).metadata.uid
+        return decode_head(self.get("/api/v1/namespaces/kube-system")).metadata.uid
 
     def probe(self, timeout: float) -> None:
         """A request that is sent even while the cluster counts as down."""
-        self._send_in_turn("GET", _KUBE_SYSTEM, f"Accept: {JSON}\r\n", b"", timeout, stream=False)
+        self._send_in_turn("GET", "/readyz", "", b"", timeout, stream=False)
 
     def unavailable(self, error: OSError) -> ClusterUnavailable:
         address = self._endpoint.address if self._endpoint else "its address"
         return ClusterUnavailable(
             f"cluster {self.name} does not answer at {address} ({error}). "
-            "Check that it is up and that the kubeconfig is current."
+            "Check that it is up and that the kubeconfig is current.",
+            self.name,
         )
 
     def close(self) -> None:
@@ -130,7 +134,7 @@ class Cluster:
         self, method: str, path: str, headers: str, body: bytes, timeout: float, *, stream: bool
     ) -> tuple[Connection, bytes]:
         if self.traffic.down:
-            raise ClusterUnavailable(str(self.traffic.down))
+            raise ClusterUnavailable(str(self.traffic.down), self.name)
         return self._send_in_turn(method, path, headers, body, timeout, stream=stream)
 
     def _send_in_turn(
@@ -149,6 +153,8 @@ class Cluster:
             traffic.answered_at = time.monotonic()
             if error.code == 429:
                 traffic.hold(error.retry_after)
+            elif error.reason == "NotServed" and (api := _GROUP_RESOURCE.match(path)):
+                self.discovery.forget(api[1])
             raise
         except ClusterUnavailable:
             if request in traffic.sent:
@@ -220,7 +226,7 @@ class Cluster:
             try:
                 renewed = self._load_endpoint()
             except SetupError as error:
-                raise ClusterUnavailable(str(error)) from None
+                raise ClusterUnavailable(str(error), self.name) from None
             self.close()
             self._endpoint, self._loaded_at = renewed, time.monotonic()
             return renewed

@@ -100,8 +100,8 @@ def _proxy(server: Server, url: SplitResult) -> SplitResult | None:
     if not address:
         return None
     proxy = urlsplit(address if "://" in address else f"http://{address}")
-    if proxy.scheme != "http":
-        raise ValueError(f"its proxy speaks {proxy.scheme}, and only http proxies are supported")
+    if proxy.scheme not in ("http", "socks5"):
+        raise ValueError(f"its proxy speaks {proxy.scheme}, and only http and socks5 are supported")
     return proxy
 
 

@@ -131,7 +131,9 @@ class Discovery:
         self._known.pop(("kinds", api), None)
 
     def _not_served(self, what: str) -> ApiError:
-        return ApiError(f"cluster {self._cluster} does not serve {what}", 404, "NotServed")
+        return ApiError(
+            f"cluster {self._cluster} does not serve {what}", 404, "NotServed", 0, self._cluster
+        )
 
     def _kinds(self, api: str, age: float) -> dict[str, Served]:
         return self._remembered("kinds", api, age, self._read_kinds)

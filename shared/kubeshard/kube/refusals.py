@@ -18,6 +18,7 @@ class _Cause(msgspec.Struct):
 
 
 class _Details(msgspec.Struct, rename="camel"):
+    name: str = ""
     causes: list[_Cause] = []
     retry_after_seconds: int = 0
 
@@ -40,6 +41,8 @@ def refusal(
     code = code or status.code
     too_new = any(cause.reason == TOO_NEW for cause in status.details.causes)
     reason = TOO_NEW if too_new else status.reason
+    if code == 404 and not status.details.name:  # it is the path that is unknown, not an object
+        reason = "NotServed"
     path = path.partition("?")[0]
     # A validation message about a Secret can quote its values.
     detail = "" if _SECRETS.match(path) or not status.message else f": {status.message}"
@@ -48,4 +51,4 @@ def refusal(
     remedy = _REMEDIES.get(code, "") if code != 403 or " cannot " in status.message else ""
     message += f" to {method} {path}{detail}. {remedy}"
     wait = int(retry_after) if retry_after.isdigit() else status.details.retry_after_seconds
-    return ApiError(message.rstrip(), code, reason, wait)
+    return ApiError(message.rstrip(), code, reason, wait, cluster)

@@ -159,7 +159,9 @@ class Endpoint:
 
     def dial(self) -> socket.socket:
         host, port = str(self.server.hostname), self.server.port or (443 if self.tls else 80)
-        if proxy := self.proxy:
+        if (proxy := self.proxy) and proxy.scheme == "socks5":
+            return self._secure(_through_socks(proxy, host, port))
+        if proxy:
             route = http.client.HTTPConnection(
                 str(proxy.hostname), proxy.port or 80, _CONNECT_TIMEOUT
             )
@@ -170,6 +172,20 @@ class Endpoint:
         else:
             route = http.client.HTTPConnection(host, port, _CONNECT_TIMEOUT)
         route.connect()
-        plain: socket.socket = route.sock
+        return self._secure(route.sock)
+
+    def _secure(self, plain: socket.socket) -> socket.socket:
         plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         return self.tls.wrap_socket(plain, server_hostname=self.tls_name) if self.tls else plain
+
+
+def _through_socks(proxy: SplitResult, host: str, port: int) -> socket.socket:
+    from python_socks import ProxyError
+    from python_socks.sync import Proxy
+
+    try:
+        plain: socket.socket = Proxy.from_url(proxy.geturl()).connect(host, port, _CONNECT_TIMEOUT)
+    except ProxyError as error:
+        raise ConnectionError(f"the proxy refuses: {error}") from None
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return plain

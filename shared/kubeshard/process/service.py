@@ -28,6 +28,9 @@ class Service(ABC):
         self.store = Store(settings.redis_url, settings.shard_count)
         self.troubles = Troubles()
         self.clusters = Fleet(settings, self.troubles)
+        for controller in self.controllers:
+            if controller.check:
+                controller.check(None if self.clusters.folder else self.clusters)
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._has_redis = False
