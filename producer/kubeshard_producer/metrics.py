@@ -12,7 +12,7 @@ from kubeshard.key import SEPARATOR, Key
 from kubeshard.process.service import Service
 from kubeshard.store.leases import WatchLeases
 from kubeshard.store.queue import backlog
-from kubeshard.store.records import Records
+from kubeshard.store.records import read_records
 
 _WATCH = ["cluster", "watch"]
 EVENTS = Counter("kubeshard_watch_events", "Watch events written through to Redis.", _WATCH)
@@ -66,8 +66,6 @@ def _installation(service: Service) -> Iterator[Metric]:
                 {
                     Key(cluster, controller.name, name): record
                     for cluster in clusters
-                    for name, record in Records(store, cluster, controller.name, shape)
-                    .all()
-                    .items()
+                    for name, record in read_records(store, cluster, controller.name, shape).items()
                 }
             )

@@ -11,7 +11,7 @@ from kubeshard.expectations import CREATING, UPDATING, version_to_await
 from kubeshard.kube.cluster import JSON, MERGE_PATCH, Cluster, metadata_only
 from kubeshard.kube.discovery import Served
 from kubeshard.resource import Resource, decode_head
-from kubeshard.selector import Selector
+from kubeshard.selector import canonical
 from kubeshard.writes import STRICT, Write, create_timeout, send_all
 
 Kind = type[Resource] | Served
@@ -42,7 +42,7 @@ class Client:
         return msgspec.json.decode(body, type=Manifest)
 
     def has_any(self, kind: Kind, namespace: str = "", selector: str = "") -> bool:
-        query = {"labelSelector": str(Selector.parse(selector))}
+        query = {"labelSelector": canonical(selector)}
         with self._attempt.waiting_on(self._cluster.name):
             collection = self._served(kind).collection(namespace)
             pages = self._cluster.pages(collection, query, metadata_only("List"), size=1)
@@ -52,7 +52,7 @@ class Client:
         self, kind: Kind, selector: str = "", namespace: str = "", *, whole: bool = True
     ) -> Iterator[Manifest]:
         """Pages are fetched as they are needed. Without `whole`, only the metadata."""
-        query = {"labelSelector": str(Selector.parse(selector))}
+        query = {"labelSelector": canonical(selector)}
         with self._attempt.waiting_on(self._cluster.name):
             collection = self._served(kind).collection(namespace)
             accept = JSON if whole else metadata_only("List")

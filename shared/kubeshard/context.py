@@ -10,14 +10,14 @@ import msgspec
 from kubeshard.attempt import Attempt
 from kubeshard.client import Client
 from kubeshard.dependents import Dependents
-from kubeshard.key import Key
+from kubeshard.key import Key, scoped
 from kubeshard.merge_patch import object_patch, status_patch
 from kubeshard.process.logs import log
 from kubeshard.resource import Resource
-from kubeshard.selector import Selector
+from kubeshard.selector import canonical
 from kubeshard.store.limit import Limit
 from kubeshard.store.queue import BACKGROUND, FRESH, OUTSIDE
-from kubeshard.store.records import Records
+from kubeshard.store.records import read_records
 from kubeshard.view import View, shape_of
 from kubeshard.watched import Scope, Watched
 from kubeshard.writes import update
@@ -90,7 +90,7 @@ class Context:
             shape_of(resource),
             api or resource.__api__,
             kind or resource.__kind__,
-            str(Selector.parse(selector)),
+            canonical(selector),
             tuple(sorted(set(namespaces))),
             tuple(sorted(set(names))),
             wakes,
@@ -177,11 +177,19 @@ class Context:
 
     def recall(self, shape: type[S], name: str | None = None) -> S | None:
         """What an earlier pass of this key, or of the named key, has put. None proves nothing."""
-        return self._records(shape).get(self.key.name if name is None else name)
+        claim, keeper, wanted = self._attempt.claim, self._keeper_of(shape), shape_of(shape)
+        if name is None and keeper == self.key.controller:
+            stored = claim.record[1] if claim.record[:1] == [wanted.encode()] else None
+        else:
+            lane, name = scoped(self.key.cluster, keeper), name or self.key.name
+            stored = self._attempt.queue.read_record(lane, wanted, name, claim.claimed_at)
+        return msgspec.msgpack.decode(stored, type=shape) if stored else None
 
     def recall_all(self, shape: type[S]) -> dict[str, S]:
         """By key, the records of that type in this cluster."""
-        return self._records(shape).all()
+        return read_records(
+            self._attempt.queue.store, self.key.cluster, self._keeper_of(shape), shape
+        )
 
     def wake(self, controller: str, names: Iterable[str], *, urgent: bool = True) -> None:
         """Runs keys of this cluster. Those that are not urgent let fresh changes go first."""
@@ -218,11 +226,11 @@ class Context:
         patch = {"metadata": {"finalizers": names}}
         update(self._attempt, self._view(type(obj)), self._attempt.latest(obj), patch)
 
-    def _records(self, shape: type[S]) -> Records[S]:
+    def _keeper_of(self, shape: type) -> str:
         attempt = self._attempt
         for controller in (attempt.controller, *attempt.controllers.values()):
             if controller.record is shape:
-                return Records(attempt.queue.store, self.key.cluster, controller.name, shape)
+                return controller.name
         raise TypeError(f"no loaded controller has `record={shape.__name__}`")
 
     def _view(self, resource: type[Resource]) -> View:

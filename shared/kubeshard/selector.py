@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import msgspec
@@ -80,6 +81,11 @@ class Selector:
 
     def __str__(self) -> str:
         return ",".join(map(str, self._terms))
+
+
+@lru_cache(maxsize=1024)
+def canonical(text: str) -> str:
+    return str(Selector.parse(text))
 
 
 def _written_terms(text: str) -> Iterable[_Term]:

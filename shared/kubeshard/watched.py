@@ -2,14 +2,14 @@
 
 from functools import lru_cache
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import msgspec
 
 from kubeshard.key import scoped
 from kubeshard.mapping import Mapping
 from kubeshard.resource import Head, Resource
-from kubeshard.selector import Selector
+from kubeshard.selector import canonical
 from kubeshard.view import ASKED, Source, View
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def asked_view(resource: type[Resource], scope: Scope) -> View:
     source = Source(
         scope.api,
         scope.kind,
-        str(Selector.parse(scope.selector)),
+        canonical(scope.selector),
         namespace=scope.namespaces[0] if len(namespaces) == 1 else "",
         tag=tag,  # a watch of its own, so that asking makes no other view list again
     )
@@ -58,24 +58,31 @@ class Watched(Generic[R]):
     def __init__(self, attempt: "Attempt", resource: type[R], scope: Scope) -> None:
         self._attempt = attempt
         self._view = asked_view(resource, scope)
-        cluster = attempt.cluster.name
-        self._request = {
-            "watch": scoped(cluster, str(self._view.source)),
-            "scope": msgspec.msgpack.encode(scope),
-        }
+        self._scope = scope
 
     def all(self) -> list[R]:
-        return self._view.load(self._attempt.read(self._view, ALL, "HVALS", asking=self._request))
+        return self._view.load(self._ask("HVALS"))
 
     def names(self) -> list[str]:
         """Each object's `full_name`."""
-        names = self._attempt.read(self._view, ALL, "HKEYS", asking=self._request)
+        names = self._ask("HKEYS")
         return [name.decode() for name in names]
 
     def count(self) -> int:
-        return int(self._attempt.read(self._view, ALL, "HLEN", asking=self._request))
+        return int(self._ask("HLEN"))
 
     def get(self, full_name: str) -> R | None:
         """For the keys in `wakes`: this neither keeps the watch nor follows its other objects."""
-        body = self._attempt.read(self._view, ALL, "HGET", full_name)
+        claim = self._attempt.claim
+        wanted = scoped(claim.key.cluster, self._view.name).encode(), full_name.encode()
+        body = next((body for view, name, body in claim.named if (view, name) == wanted), None)
+        if body is None:
+            body = self._attempt.read(self._view, ALL, "HGET", full_name)
         return self._view.load([body])[0] if body else None
+
+    def _ask(self, command: str) -> Any:
+        request = {
+            "watch": scoped(self._attempt.claim.key.cluster, str(self._view.source)),
+            "scope": msgspec.msgpack.encode(self._scope),
+        }
+        return self._attempt.read(self._view, ALL, command, asking=request)

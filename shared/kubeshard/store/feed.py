@@ -51,6 +51,7 @@ class Feed:
             "open_watch",
             cluster=self._cluster,
             identity=identity,
+            each=self._each,
             elsewhere=self._views[0].mapping.at is not None,
             views=self._names,
             **self._holder,

@@ -19,6 +19,7 @@ SURVEY_EVERY = 0.05
 """How often a worker with no room looks at what it leaves waiting."""
 
 _BACKGROUND_FIRST_EVERY = 8
+_RECORDS_SHARED = 256
 
 Record = tuple[str, bytes] | tuple[()]
 """The shape and value of what a key is to keep, if anything. Empty bytes drop it."""
@@ -29,6 +30,7 @@ class Claim:
     key: Key
     token: str
     claimed_at: float
+    """When it arrived."""
     shard: int
     priority: bytes
     waited_ms: int
@@ -37,6 +39,10 @@ class Claim:
     """Earlier writes that have no version to wait for: expectation key, state, and age in ms."""
     objects: list[list[bytes] | int]
     """For each of the controller's views: the key's objects, INCOMPLETE or NOT_SENT."""
+    record: list[bytes]
+    """The shape and value of what the key has kept, if anything."""
+    named: list[tuple[bytes, bytes, bytes]]
+    """The object that the key is named after, in views that were asked for: view, name, body."""
     waits_on: str | None = None
     """The cluster, or OUTSIDE, whose answer the pass is waiting for."""
     waits_since: float = 0
@@ -88,6 +94,7 @@ class KeyQueue:
         self._worker = secrets.token_hex(6)
         self._turn = 0
         self._surveyed_at = 0.0
+        self._records: dict[tuple[str, str, str], tuple[float, bytes | None]] = {}
 
     def exchange(
         self,
@@ -120,8 +127,9 @@ class KeyQueue:
             full=dict.fromkeys(full, True),
             background_first=self._turn % _BACKGROUND_FIRST_EVERY == 0,
         )
+        now = time.monotonic()
         return Exchange(
-            [Claim(Key.parse(key.decode()), token, sent_at, *rest) for key, *rest in claims],
+            [Claim(Key.parse(key.decode()), token, now, *rest) for key, *rest in claims],
             drained,
             None if wait < 0 else wait / 1000,
             unfed.decode(),
@@ -150,6 +158,16 @@ class KeyQueue:
         complete, answer = self.store.run_with(script, args, related)
         return (b"" if answer is None else answer) if complete else None
 
+    def read_record(self, lane: str, shape: str, name: str, since: float) -> bytes | None:
+        """Another key's record, no older than `since`. Keys claimed together share one read."""
+        read_at, value = self._records.get((lane, shape, name), (0, None))
+        if read_at < since:
+            read_at, value = time.monotonic(), read_kept(self.store, lane, shape, "HGET", name)
+            if len(self._records) > _RECORDS_SHARED:
+                self._records = {}
+            self._records[lane, shape, name] = read_at, value
+        return value
+
     def expect(
         self,
         claim: Claim,
@@ -168,6 +186,14 @@ class KeyQueue:
             wake=[key.stored for key in wake],
             priority=priority,
         )
+
+
+def read_kept(store: Store, lane: str, shape: str, command: str, *words: str) -> Any:
+    """What a hash command says of a lane's records, or None if they have another shape."""
+    readable, answer = store.run_with(
+        "has_shape", {"lane": lane, "shape": shape}, (command, f"{PREFIX}kept:{lane}", *words)
+    )
+    return answer if readable else None
 
 
 def wake(store: Store, keys: Iterable[Key], priority: bytes = FRESH) -> None:

@@ -30,8 +30,13 @@ if not args.elsewhere and known_as ~= args.identity then
 end
 
 local fed, resumable = {}, call('HGET', ORIGINS, args.watch) == args.identity
-for _, view in ipairs(args.views) do
+for i, view in ipairs(args.views) do
   fed[view] = true
+  local lane = string.match(args.each[i], '^[^\t]*\t[^\t]*')
+  if lane then
+    call('HSET', each_hash(lane), view, args.each[i])
+    call('SET', P .. 'wakes:' .. view, lane)
+  end
   call('SADD', views_set(args.watch), view)
   call('SADD', FED, view)
   call('SREM', RETIRED, view)

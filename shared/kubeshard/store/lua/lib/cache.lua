@@ -4,6 +4,7 @@ local RETIRED = P .. 'retired' -- views that nobody feeds, and whose data is bei
 
 local function records_hash(view) return P .. 'records:' .. view end
 local function related_hash(view, name) return P .. 'related:' .. view .. '\t' .. name end
+local function each_hash(lane) return P .. 'each:' .. lane end -- view -> how its objects' keys begin
 local function views_set(watch) return P .. 'views:' .. watch end
 
 local function keys_of(record)
@@ -20,6 +21,11 @@ local function retire(watch, view)
   call('SREM', COMPLETE, view)
   call('SREM', LISTED, view)
   call('SREM', FED, view)
+  local lane = call('GET', P .. 'wakes:' .. view)
+  if lane then
+    call('HDEL', each_hash(lane), view)
+    call('DEL', P .. 'wakes:' .. view)
+  end
   call('SMOVE', views_set(watch), RETIRED, view)
 end
 

@@ -4,7 +4,7 @@ local MOST_PER_KEY = 256 -- larger sets are read outside Lua, and only if the pa
 local WARM_FOR, HELP_AFTER = 5000, 50
 
 local claims, room, objects_left, looks_left = {}, args.room, 8192, 2 * STEP
-local unfed = ''
+local unfed, bytes_left = '', 2 ^ 21
 
 -- The lane's views, the controller's own first, with false for one that is incomplete. Nil unless
 -- the worker has its cluster and controller, in the version whose views the producers feed: in an
@@ -56,7 +56,22 @@ local function objects_for(views, name)
   return found
 end
 
+-- The key's object in each complete view that wakes a key for each of its objects.
+local function named_objects(eaches, key)
+  local found = {}
+  for i = 1, #eaches, 2 do
+    local view, prefix = eaches[i], eaches[i + 1]
+    if string.sub(key, 1, #prefix) == prefix and call('SISMEMBER', COMPLETE, view) == 1 then
+      local object = string.sub(key, #prefix + 1)
+      local body = call('HGET', related_hash(view, ''), object) or ''
+      found[#found + 1], bytes_left = { view, object, body }, bytes_left - #body
+    end
+  end
+  return found
+end
+
 local function take_turn(priority, shard, lane, most)
+  local shape, eaches = call('HGET', KEPT, lane), call('HGETALL', each_hash(lane))
   local due = due_set(priority, shard, lane)
   local popped = call('ZPOPMIN', due, most)
   for i = 1, #popped, 2 do
@@ -66,9 +81,13 @@ local function take_turn(priority, shard, lane, most)
       call('ZADD', LEASES, now + LEASE, key)
       call('HSET', HOLDERS, key, args.token)
       unfollow_all(key)
-      local objects = objects_for(served(lane), string.sub(key, #lane + 2))
+      local name = string.sub(key, #lane + 2)
       local failures = tonumber(call('HGET', FAILURES, key)) or 0
-      claims[#claims + 1] = { key, shard, priority, now - popped[i + 1], failures, doubts, objects }
+      local record = shape and call('HGET', kept_hash(lane), name)
+      claims[#claims + 1] = {
+        key, shard, priority, now - popped[i + 1], failures, doubts, objects_for(served(lane), name),
+        record and { shape, record } or {}, bytes_left > 0 and named_objects(eaches, key) or {},
+      }
       room = room - 1
     end
   end
