@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SLURM_PACKAGES := slurmctld slurmd slurm-client munge iproute2
 
-.PHONY: install demo test test-slurm lint bench clean
+.PHONY: install demo test test-slurm lint bench chaos soak clean
 
 install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-dev
 
@@ -26,6 +26,12 @@ lint: install
 
 bench: .venv/.with-sandbox .venv/.with-bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+chaos: install
+	$(BIN)/python -m chaos $(CHAOS_ARGS)
+
+soak: install
+	$(BIN)/python -m chaos.soak
 
 clean:
 	rm -rf .venv

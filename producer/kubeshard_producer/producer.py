@@ -23,6 +23,10 @@ class Producer(Service):
         self._clusters: dict[str, Cluster] | None = None
         self._wanted: dict[str, list[View]] = {}
         self._running: dict[tuple[str, str, Cluster], Watch] = {}
+        self.clusters.prepare_each(self._prepare)
+
+    def _prepare(self, cluster: Cluster) -> None:
+        cluster.timeout = min(cluster.timeout, self.settings.watch_silence)
 
     def work(self) -> None:
         with report_state(self, self._leases, self._following):

@@ -186,6 +186,7 @@ class Watch(threading.Thread):
                     read_at = time.monotonic()
         except TimeoutError:
             self._lost_contact, self._gets_bookmarks = True, False
+            self._cluster.close()  # its idle connections have probably met the same fate
             log.info("the watch has gone silent; reconnecting", **self._labels)
         except OSError as error:
             raise self._cluster.unavailable(error) from None

@@ -47,6 +47,7 @@ class Attempt:
         self.awaited_views: list[str] = []
         self.record: Record = ()
         """What has been put, and is not in Redis yet."""
+        self.went_outside = False
         self.delay = math.inf
 
     @property
@@ -138,4 +139,6 @@ class Attempt:
             raise TypeError(f"controller {self.controller.name} was declared with `events=False`")
         kind = "Warning" if warning else "Normal"
         cluster, component = self.claim.key.cluster, self.controller.component
-        self._recorder.record(Event(cluster, component, obj, kind, reason, message, once))
+        self._recorder.record(
+            Event(cluster, component, obj, kind, reason, message, once, self.claim.key.stored)
+        )

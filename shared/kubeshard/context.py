@@ -204,8 +204,14 @@ class Context:
         It raises if another worker may have the key by now, and a slow call holds up no other key.
         """
         self._attempt.fence()
+        self._attempt.went_outside = True
         with self._attempt.waiting_on(OUTSIDE):
             yield
+
+    @property
+    def after_stray(self) -> bool:
+        """A pass that had lost its lease was `outside`, so what was known of there may be wrong."""
+        return bool(self._attempt.claim.after_stray)
 
     def limit(self, name: str, per: Mapping[float, int]) -> Limit:
         """A rate limit that all workers share: `{60: 250}` is 250 requests in any minute."""

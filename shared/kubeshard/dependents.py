@@ -17,7 +17,7 @@ from kubeshard.expectations import (
     expectation_key,
     identity,
 )
-from kubeshard.kube.cluster import MERGE_PATCH
+from kubeshard.kube.cluster import MERGE_PATCH, Cluster
 from kubeshard.resource import Resource, decode_head
 from kubeshard.view import View
 from kubeshard.writes import STRICT, Write, create_timeout, send_all
@@ -33,9 +33,12 @@ _NAMED_ONE_BY_ONE = 5
 class Dependents:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        self._cluster = attempt.cluster
         self._owner_is_current = False
         self._sent: dict[View, int] = {}
+
+    @property
+    def _cluster(self) -> Cluster:
+        return self._attempt.cluster
 
     def create(self, view: View, manifests: Iterable[dict[str, Any]]) -> bool:
         attempt, kind = self._attempt, view.source.kind
@@ -196,11 +199,11 @@ class Dependents:
         attempt, kind = self._attempt, view.source.kind
         owner = attempt.owner()
         names: list[str] = []
-        if not count or owner is None:
+        if count and owner and view.owned:
+            self._check_owner(owner)
+        if not (count and owner and attempt.controller.component):
             yield names
             return
-        if view.owned:
-            self._check_owner(owner)
         try:
             yield names
         except (ApiError, ClusterUnavailable) as error:

@@ -14,6 +14,8 @@ class Event(NamedTuple):
     message: str
     once: bool = False
     """Repeats are dropped rather than counted."""
+    key: str = ""
+    """Its counts are kept for as long as this key has an object."""
 
 
 class Recorder(Protocol):

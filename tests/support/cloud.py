@@ -28,7 +28,7 @@ class Cloud:
     def __init__(self):
         self.holders = {}  # ip -> droplet number or None
         self.zones = {}  # zone -> id -> record
-        self.actions = {}
+        self.actions, self.bought = {}, {}
         self.requests = []
         self.history = []  # (time, zone, name, addresses) after each DNS write
         self.action_ends = "completed"  # or errored, vanished, or in-progress for never
@@ -146,7 +146,8 @@ class Cloud:
             case "POST", ["v2", "floating_ips"]:
                 if not body["region"]:
                     raise Refusal(422)
-                return 202, {"floating_ip": {"ip": self.new_ip(), "droplet": None}}
+                self.bought[ip := self.new_ip()] = time.time()
+                return 202, {"floating_ip": {"ip": ip, "droplet": None}}
             case "GET", ["v2", "floating_ips", ip]:
                 droplet = self.holders[ip] and {"id": self.holders[ip]}
                 return 200, {"floating_ip": {"ip": ip, "droplet": droplet}}

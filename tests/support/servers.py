@@ -32,13 +32,18 @@ _POLICY = {
 }
 
 
-def audited_server(sandbox, name, *, permitted=True):
+def audited_server(sandbox, name, *, permitted=True, flags=()):
     """kubeshard's user gets the declared permissions, so the tests also show those to be enough."""
     policy, log = sandbox.folder / "policy.json", sandbox.folder / f"{name}.audit"
     policy.write_text(json.dumps(_POLICY))
     server = sandbox.api_server(
         name,
-        [f"--audit-policy-file={policy}", f"--audit-log-path={log}", "--audit-log-maxsize=999"],
+        [
+            f"--audit-policy-file={policy}",
+            f"--audit-log-path={log}",
+            "--audit-log-maxsize=999",
+            *flags,
+        ],
     )
     server.audit_log = log
     rules = [policy_rule(*each) for each in rules_of(load_controllers(installed_names())).items()]
@@ -53,7 +58,7 @@ def audited_server(sandbox, name, *, permitted=True):
 
 def grant(server, role):
     binding = {
-        "metadata": {"name": role},
+        "metadata": {"name": f"tests-{role}"},
         "roleRef": {"kind": "ClusterRole", "name": role},
         "subjects": [{"kind": "User", "name": LIMITED}],
     }

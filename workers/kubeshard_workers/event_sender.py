@@ -1,5 +1,6 @@
 """Sends Kubernetes Events in the background. Repeats from any worker raise one Event's count."""
 
+import contextlib
 import threading
 import time
 from collections import defaultdict, deque
@@ -80,11 +81,18 @@ class EventSender:
                 self._troubles.clear(("events", event.cluster), cluster=event.cluster)
             except Exception as error:
                 EVENTS_DROPPED.inc()
+                self._allow_repeat(event)
                 if not isinstance(error, RedisUnavailable):
                     problem = KubeshardError(f"cannot record Events: {error}")
                     self._troubles.report(("events", event.cluster), problem, cluster=event.cluster)
             with self._changed:
                 self._sending[event.cluster].remove(event.about.metadata.uid)
+
+    def _allow_repeat(self, event: Event) -> None:
+        if event.once:
+            self._forget_at = 0
+            with contextlib.suppress(RedisUnavailable):
+                self._store.run("count_event", key=event.key, event=_digest(event), unsent=True)
 
     def _take(self) -> Event | None:
         for cluster, waiting in self._waiting.items():
@@ -99,15 +107,15 @@ class EventSender:
 
     def _send(self, event: Event) -> None:
         about, cluster = event.about.metadata, self._clusters[event.cluster]
-        what = (about.uid, event.component, event.type, event.reason, event.message)
-        digest = blake2b(repr(what).encode(), digest_size=8).hexdigest()
+        digest = _digest(event)
 
         def counted(occurrences: int) -> int:
             source = f"{about.uid}:{event.component}:{event.reason}"
             return int(
                 self._store.run(
                     "count_event",
-                    object=source,
+                    key=event.key,
+                    reason=source,
                     event=digest,
                     occurrences=occurrences,
                     once=event.once,
@@ -142,6 +150,11 @@ class EventSender:
             # Redis has lost the count, so it carries on from the Event's.
             stored = msgspec.json.decode(patch(lastTimestamp=now), type=_Counted).count
             patch(count=max(counted(stored) if count == 1 else count, stored + 1))
+
+
+def _digest(event: Event) -> str:
+    what = (event.about.metadata.uid, event.component, event.type, event.reason, event.message)
+    return blake2b(repr(what).encode(), digest_size=8).hexdigest()
 
 
 def _body(event: Event, name: str, count: int, now: str) -> dict[str, object]:

@@ -10,13 +10,14 @@ from kubeshard.context import Context
 from kubeshard.errors import (
     ApiError,
     ClusterUnavailable,
+    Fenced,
     Incomplete,
     RedisUnavailable,
 )
 from kubeshard.expectations import satisfied
 from kubeshard.process.service import Service
 from kubeshard.recorder import Recorder
-from kubeshard.store.queue import FRESH, NO_DELAY, Claim, KeyQueue, Outcome
+from kubeshard.store.queue import FORGET, FRESH, NO_DELAY, Claim, KeyQueue, Outcome
 from kubeshard_workers.failures import Failures
 from kubeshard_workers.metrics import ControllerMetrics
 
@@ -34,6 +35,7 @@ class Passes:
             service.clusters, controllers, queue, recorder, service.settings
         )
         self._failures = Failures(service.store, service.troubles)
+        self._logs_passes = service.settings.log_level.lower() == "debug"
         self._metrics = {name: ControllerMetrics(name) for name in controllers}
 
     def run(self, claim: Claim) -> Outcome:
@@ -43,15 +45,17 @@ class Passes:
         attempt = Attempt(claim, self._surroundings)
         controller, metrics = attempt.controller, self._metrics[key.controller]
         verdict: Literal["done", "failed", "postponed"] = "postponed"
-        priority, result, resync = claim.priority, None, 0.0
+        priority, result, resync_ms = claim.priority, None, 0
         try:
             if satisfied(attempt):
                 assert controller.run
                 controller.run(key, Context(attempt))
                 verdict = "done"
                 result = "success" if attempt.delay == math.inf else "requeue_after"
-                if controller.resync and claim.objects[0] != []:
-                    resync = controller.resync * random.uniform(1, 1.1)
+                if claim.objects[0] == []:
+                    resync_ms = FORGET
+                elif controller.resync:
+                    resync_ms = math.ceil(1000 * controller.resync * random.uniform(1, 1.1))
                 if attempt.replies:
                     self._failures.wrote(claim)
         except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
@@ -62,21 +66,31 @@ class Passes:
                     result = "requeue"  # the cache was a moment behind
                 else:
                     result = "error"
-                    self._failures.report(claim, error, outage=_is_outage(error))
+                    self._failures.report(
+                        claim, error, outage=_is_outage(error) and not isinstance(error, Fenced)
+                    )
+        waited, took = (
+            claim.waited_ms / 1000 + started - claim.claimed_at,
+            time.monotonic() - started,
+        )
         if result:
-            waited = claim.waited_ms / 1000 + started - claim.claimed_at
-            metrics.observe(result, waited, time.monotonic() - started)
+            metrics.observe(result, waited, took)
+        if self._logs_passes:
+            ended = time.time()
+            times = {"waited": waited, "began": ended - took, "ended": ended}
+            Context(attempt).log.debug("reconciled", result=result or "postponed", **times)
         return Outcome(
             key.stored,
             claim.token,
             verdict,
             priority,
             NO_DELAY if attempt.delay == math.inf else math.ceil(attempt.delay * 1000),
-            math.ceil(resync * 1000),
+            resync_ms,
             attempt.replies,
             attempt.awaited_views,
             attempt.record,
             _rest_ms(time.thread_time() - cpu_before),
+            attempt.went_outside,
         )
 
 
@@ -88,7 +102,7 @@ def _rest_ms(cpu_seconds: float) -> int:
 def _is_outage(error: BaseException) -> bool:
     if isinstance(error, ApiError):
         return error.code in (401, 403, 429) or error.code >= 500 or error.reason == "NotServed"
-    return isinstance(error, ClusterUnavailable | RedisUnavailable)
+    return isinstance(error, ClusterUnavailable | RedisUnavailable | Fenced)
 
 
 def _backoff(earlier_failures: int, error: BaseException) -> float:

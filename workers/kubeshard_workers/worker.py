@@ -35,10 +35,7 @@ class Worker(Service):
             raise SetupError(
                 "owners would expire unrefreshed: raise --owner-lifetime above --owner-refresh"
             )
-        if settings.cluster_qps:
-            self.clusters.on_join = self._limit_requests
-            for cluster in self.clusters.values():
-                self._limit_requests(cluster)
+        self.clusters.prepare_each(self._prepare)
         self._queue = KeyQueue(
             self.store,
             self.clusters,
@@ -68,9 +65,12 @@ class Worker(Service):
             return f"the reconcile of {stuck[0].key} has hung for over {limit:g} s"
         return super().unhealthy()
 
-    def _limit_requests(self, cluster: Cluster) -> None:
-        limit = Limit(self.store, scoped(cluster.name, "api"), {1: self.settings.cluster_qps})
-        cluster.traffic.take_turn = limit.take
+    def _prepare(self, cluster: Cluster) -> None:
+        cluster.timeout = min(cluster.timeout, self.settings.pass_timeout)
+        if most := self.settings.cluster_qps:
+            cluster.traffic.take_turn = Limit(
+                self.store, scoped(cluster.name, "api"), {1: most}
+            ).take
 
     def _refresh_owners(self) -> None:
         cache = ReplyCache(self.store, self.settings)

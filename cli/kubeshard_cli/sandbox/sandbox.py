@@ -54,14 +54,16 @@ class Sandbox(ExitStack):
         """Runs a command with these settings, and with none from the user's environment."""
         return self.start(arguments[0], *KUBESHARD, *arguments, **settings)
 
-    def controller_manager(self, server: ApiServer, *controllers: str) -> Child:
+    def controller_manager(
+        self, server: ApiServer, *controllers: str, elected: bool = False
+    ) -> Child:
         """The real kube-controller-manager with only these controllers, and no rate limit."""
         return self.start(
             "kube-controller-manager",
             self.programs / "kube-controller-manager",
             f"--kubeconfig={server.kubeconfig}",
             f"--controllers={','.join(controllers)}",
-            "--leader-elect=false",
+            f"--leader-elect={elected}",
             "--secure-port=0",
             "--kube-api-qps=100000",
             "--kube-api-burst=100000",

@@ -54,6 +54,8 @@ class Cluster:
         self.namespace = namespace or "default"
         """The one that commands use when none is given."""
         self.traffic = Traffic()
+        self.timeout: float = _TIMEOUT
+        """For requests that name none."""
         self.discovery = Discovery(name, self.get)
         self.senders = ThreadPoolExecutor(_SENDERS, f"send to {name}")
         """For writes in bulk. Its own, so that a hanging cluster holds up no other."""
@@ -74,11 +76,18 @@ class Cluster:
         *,
         content_type: str = JSON,
         accept: str = JSON,
-        timeout: float = _TIMEOUT,
+        timeout: float | None = None,
     ) -> bytes:
         headers = f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
         payload = b"" if body is None else msgspec.json.encode(body)
-        return self._send(method, path, headers, payload, timeout, stream=False)[1]
+        return self._send(
+            method,
+            path,
+            headers,
+            payload,
+            self.timeout if timeout is None else timeout,
+            stream=False,
+        )[1]
 
     def stream(self, path: str, *, accept: str, timeout: float) -> Connection:
         """The caller reads the lines, and closes the connection."""

@@ -31,7 +31,7 @@ class Fleet(Mapping[str, Cluster]):
         self._allowed = settings.clusters_allow
         self._loaded_from: dict[str, tuple[Path, bytes]] = {}
         self._clusters: dict[str, Cluster] = {}
-        self.on_join: Callable[[Cluster], None] = lambda _: None
+        self._prepare: Callable[[Cluster], None] = lambda _: None
         self.folder = Path(settings.clusters_dir).expanduser() if settings.clusters_dir else None
         if self.folder is None:
             self._fixed = find_clusters(settings.kubeconfig, settings.contexts)
@@ -59,6 +59,12 @@ class Fleet(Mapping[str, Cluster]):
     def snapshot(self) -> dict[str, Cluster]:
         """The same object until something changes."""
         return self._clusters
+
+    def prepare_each(self, prepare: Callable[[Cluster], None]) -> None:
+        """Calls it for the present clusters, and for later ones before they are used."""
+        self._prepare = prepare
+        for cluster in self._clusters.values():
+            prepare(cluster)
 
     def rescan(self) -> None:
         if self.folder:
@@ -116,7 +122,7 @@ class Fleet(Mapping[str, Cluster]):
         context_endpoint(config, context, run_plugin=False)
         load = partial(context_endpoint, config, context, run_plugin=True)
         cluster = Cluster(name, load, config.namespace_of(context))
-        self.on_join(cluster)
+        self._prepare(cluster)
         self._loaded_from[name] = path, content
         return cluster
 

@@ -103,7 +103,7 @@ class NodeMatcher(Controller[Namespace]):
             for node in leaving:
                 del before[node.metadata.name]
             ctx.put(told)
-        if told is None or told.match != match:
+        if told is None or told.match != match or ctx.after_stray:
             with ctx.outside():
                 getattr(action, "prime_nodes", action.enable_nodes)(*enabled)
         elif news := [node for node in enabled if _is_news(before.get(node.metadata.name), node)]:

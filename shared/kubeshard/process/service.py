@@ -5,6 +5,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 
 from kubeshard.errors import RedisUnavailable
 from kubeshard.kube.fleet import Fleet
@@ -16,7 +17,6 @@ from kubeshard.store.scripts import Store
 
 _RETRY_REDIS_EVERY = 0.5
 _STALLED_AFTER = 30
-_RESCAN_EVERY = 1
 
 
 class Service(ABC):
@@ -56,7 +56,9 @@ class Service(ABC):
                 redis=self.store.address,
             )
             if self.clusters.folder:
-                self.start_thread("fleet", self._follow_folder)
+                self.start_thread("fleet", partial(self._each_second, self.clusters.rescan))
+            if self.store.has_sentinel:
+                self.start_thread("sentinel", partial(self._each_second, self.store.ask_sentinel))
             self.work()
             log.info(f"{role} stopped")
         finally:
@@ -100,9 +102,9 @@ class Service(ABC):
             return "stopping"
         return None if self._has_redis else f"waiting for Redis at {self.store.address}"
 
-    def _follow_folder(self) -> None:
-        while not self.stopping.wait(_RESCAN_EVERY):
-            self.clusters.rescan()
+    def _each_second(self, task: Callable[[], None]) -> None:
+        while not self.stopping.wait(1):
+            task()
 
     def _reach_redis(self) -> bool:
         try:

@@ -13,7 +13,7 @@ from kubeshard.store.scripts import PREFIX, Store
 
 FRESH, BACKGROUND = b"0", b"1"
 INCOMPLETE, NOT_SENT = 0, 1
-NO_DELAY = -1
+NO_DELAY = FORGET = -1
 OUTSIDE = ""
 SURVEY_EVERY = 0.05
 """How often a worker with no room looks at what it leaves waiting."""
@@ -43,6 +43,8 @@ class Claim:
     """The shape and value of what the key has kept, if anything."""
     named: list[tuple[bytes, bytes, bytes]]
     """The object that the key is named after, in views that were asked for: view, name, body."""
+    after_stray: int
+    """1 if a pass that had lost its lease may have acted outside since the last one."""
     waits_on: str | None = None
     """The cluster, or OUTSIDE, whose answer the pass is waiting for."""
     waits_since: float = 0
@@ -65,12 +67,14 @@ class Outcome(NamedTuple):
     priority: bytes
     delay_ms: int
     resync_ms: int
+    """Or FORGET, which ends the key's timers and counts."""
     replies: Mapping[str, str]
     """For each recorded write: the version that the cache must reach, a new state, or ""."""
     awaited_views: Sequence[str]
     record: Record = ()
     rest_ms: int = 0
     """How long the key waits for its next pass if it was marked during this one."""
+    went_outside: bool = False
 
 
 class Exchange(NamedTuple):

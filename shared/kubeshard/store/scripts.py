@@ -1,5 +1,6 @@
 """Runs the Lua scripts, and checks at start that the server is fit for them."""
 
+import contextlib
 import threading
 import time
 from functools import cache, lru_cache
@@ -52,8 +53,11 @@ class _HeldConnection:
         self._connection: Any = None
         self._used_at = 0.0
 
-    def take(self) -> Any:
-        if (now := time.monotonic()) - self._used_at > _CHECK_IDLE_AFTER:
+    def take(self, primary: object) -> Any:
+        held, now = self._connection, time.monotonic()
+        if deposed := primary and held and (held.host, held.port) != primary:
+            held.disconnect()
+        if deposed or now - self._used_at > _CHECK_IDLE_AFTER:
             if self._connection:
                 self._pool.release(self._connection)
             self._connection = None
@@ -76,6 +80,8 @@ class Store:
         self.address = describe(url)
         self.shard_count = shard_count
         self._local = threading.local()
+        self._primary: object = None
+        self.has_sentinel = isinstance(self.client.connection_pool, redis.SentinelConnectionPool)
 
     @classmethod
     def as_found(cls, url: str) -> Self:
@@ -145,6 +151,12 @@ class Store:
         except redis.RedisError as error:
             raise self._translate(error) from None
 
+    def ask_sentinel(self) -> None:
+        """A deposed primary takes writes until it hears of that, so its clients must leave it."""
+        pool: Any = self.client.connection_pool
+        with contextlib.suppress(redis.RedisError):
+            self._primary = pool.get_master_address()
+
     def release_thread(self) -> None:
         """Closes this thread's connection now, as the thread's end would."""
         self._local.__dict__.pop("held", None)
@@ -153,7 +165,7 @@ class Store:
         # Below redis-py's command layer, which costs more than most of these scripts do.
         if (held := getattr(self._local, "held", None)) is None:
             held = self._local.held = _HeldConnection(self.client.connection_pool)
-        connection = held.take()
+        connection = held.take(self._primary)
         if len(commands) == 1:
             connection.send_command(*commands[0])
             return [connection.read_response()]

@@ -1,10 +1,17 @@
 -- uses: epoch marks expectations cache followers kept finish claim
 -- A worker's one round trip: finishes, renews, returns what is overdue, and claims.
-for _, outcome in ipairs(args.outcomes) do finish(unpack(outcome)) end
-for _, lease in ipairs(args.renew) do
-  if call('HGET', HOLDERS, lease[1]) == lease[2] then call('ZADD', LEASES, now + LEASE, lease[1]) end
+local RECONNECTING = 1500
+
+-- After an outage every lease has run out, though its pass may still be running and about to renew.
+if now - (tonumber(meta[4]) or now) > LEASE / 2 and call('EXISTS', LEASES) == 1 then
+  claims_from = math.max(claims_from, now + RECONNECTING)
+  call('HSET', META, 'claims_from', claims_from)
 end
-return_overdue()
+call('HSET', META, 'alive_at', now)
+
+for _, outcome in ipairs(args.outcomes) do finish(unpack(outcome)) end
+for _, lease in ipairs(args.renew) do renew(unpack(lease)) end
+if now >= claims_from then return_overdue() end
 
 local drained, wait = {}, -1
 if now < claims_from then

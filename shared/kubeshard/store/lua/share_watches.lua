@@ -9,6 +9,7 @@ for _, gone in ipairs(call('ZRANGE', PRODUCERS, 0, now, 'BYSCORE')) do call('HDE
 call('ZREMRANGEBYSCORE', PRODUCERS, 0, now)
 call('ZADD', PRODUCERS, now + LEASE, args.producer)
 call('HSET', GROUPS, args.producer, args.group)
+if now - (tonumber(meta[4]) or 0) < LEASE / 2 then call('HSET', META, 'alive_at', now) end
 
 -- A producer takes nothing on the strength of an old list of requests.
 end_unasked_watches()

@@ -16,6 +16,7 @@ INVALID = "invalid dnsRecordSet specification"
 
 _ZONE = re.compile(r"[\w-]+(\.[\w-]+)*\.?")
 _LONGEST_NAME = 253
+_RECHECK = 1800
 
 
 def check_target(target: Target) -> None:
@@ -44,11 +45,16 @@ class Publisher(msgspec.Struct):
     due: float = math.inf
     attempts: int = 0
     error: str = ""
+    is_written: bool = False
 
     def want(self, target: Target, ips: Iterable[str]) -> None:
         wanted = sorted(set(ips))
         if (target, wanted) != (self.target, self.ips):
-            self.target, self.ips, self.due = target, wanted, 0
+            self.target, self.ips, self.due, self.is_written = target, wanted, 0, False
+
+    def doubt(self) -> None:
+        """The records may have changed behind our back."""
+        self.due = 0
 
     @property
     def is_due(self) -> bool:
@@ -70,4 +76,5 @@ class Publisher(msgspec.Struct):
             )
             self.attempts += 1
         else:
-            self.due, self.attempts, self.error = math.inf, 0, ""
+            self.is_written = True
+            self.due, self.attempts, self.error = time.time() + _RECHECK, 0, ""

@@ -85,6 +85,10 @@ class _Pass:
             state.spare, state.desired = listed[in_use:], spec.desired_ips
             names = {node.spec.provider_id: node.metadata.name for node in reversed(enabled)}
             state.enable(names, time.time())
+            if ctx.after_stray:
+                state.publisher.doubt()
+                for address in state.addresses.values():
+                    address.check_at = 0
             self._check()
             self._assign()
             self._publish()

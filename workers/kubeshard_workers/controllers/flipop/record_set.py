@@ -1,6 +1,5 @@
 """One pass over a NodeDNSRecordSet."""
 
-import math
 import time
 from collections.abc import Iterator
 
@@ -55,6 +54,8 @@ def reconcile_record_set(key: Key, ctx: Context) -> None:
     _warn_of_skipped(state, spec, enabled, ctx)
     publisher = state.publisher
     publisher.want(target, _publishable(spec, enabled))
+    if ctx.after_stray:
+        publisher.doubt()
     ctx.put(state)  # first, so that a write that is cut short is made again
     if publisher.is_due:
         if publisher.ips or _is_really_empty(record_set, ctx):
@@ -62,11 +63,10 @@ def reconcile_record_set(key: Key, ctx: Context) -> None:
         else:
             publisher.due = time.time() + _CONFIRM_AGAIN
         ctx.put(state)
-    if publisher.due < math.inf:
-        ctx.again_after(publisher.due - time.time())
+    ctx.again_after(publisher.due - time.time())
     if publisher.error:
         ctx.patch_status(record_set, state="in-progress", error=publisher.error)
-    elif publisher.due == math.inf:
+    elif publisher.is_written:
         ctx.patch_status(record_set, state="active", error=None)
 
 

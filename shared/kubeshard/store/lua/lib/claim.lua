@@ -72,6 +72,7 @@ end
 
 local function take_turn(priority, shard, lane, most)
   local shape, eaches = call('HGET', KEPT, lane), call('HGETALL', each_hash(lane))
+  local any_strays = call('EXISTS', STRAYS) == 1
   local due = due_set(priority, shard, lane)
   local popped = call('ZPOPMIN', due, most)
   for i = 1, #popped, 2 do
@@ -84,9 +85,11 @@ local function take_turn(priority, shard, lane, most)
       local name = string.sub(key, #lane + 2)
       local failures = tonumber(call('HGET', FAILURES, key)) or 0
       local record = shape and call('HGET', kept_hash(lane), name)
+      local stray = any_strays and call('HEXISTS', STRAYS, key) or 0
+      if stray == 1 then call('HSET', STRAYS, key, args.token) end
       claims[#claims + 1] = {
         key, shard, priority, now - popped[i + 1], failures, doubts, objects_for(served(lane), name),
-        record and { shape, record } or {}, bytes_left > 0 and named_objects(eaches, key) or {},
+        record and { shape, record } or {}, bytes_left > 0 and named_objects(eaches, key) or {}, stray,
       }
       room = room - 1
     end

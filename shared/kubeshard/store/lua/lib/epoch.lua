@@ -31,7 +31,7 @@ end
 
 local server = call('INFO', 'server')
 local run_id = string.match(server, '\nrun_id:(%x+)')
-local meta = call('HMGET', META, 'run_id', 'shards', 'claims_from')
+local meta = call('HMGET', META, 'run_id', 'shards', 'claims_from', 'alive_at')
 if meta[2] and meta[2] ~= ARGV[2] then return redis.error_reply('SHARDS ' .. meta[2]) end
 local shard_count, claims_from = tonumber(ARGV[2]), tonumber(meta[3])
 

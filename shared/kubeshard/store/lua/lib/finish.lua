@@ -1,5 +1,7 @@
 -- Ending a key's lease.
 local FAILURES = P .. 'failures' -- key -> how many passes in a row have failed
+local STRAYS = P .. 'strays' -- key -> '', or the token of the claim that was told of its stray pass
+local FORGET = -1
 
 local function end_lease(key)
   call('HDEL', HOLDERS, key)
@@ -19,9 +21,32 @@ local function forget_failures(key)
   end
 end
 
+-- A pass whose lease was lost with Redis's data may write no more, but keeps others off its key.
+local function renew(key, token)
+  local holder = call('HGET', HOLDERS, key)
+  if not holder and now < claims_from then
+    local shard, lane = shard_of(key), string.match(key, '^[^\t]*\t[^\t]*')
+    for _, priority in ipairs({ FRESH, BACKGROUND }) do call('ZREM', due_set(priority, shard, lane), key) end
+    call('HSET', HOLDERS, key, '!' .. token)
+  elseif holder ~= token and holder ~= '!' .. token then
+    return
+  end
+  call('ZADD', LEASES, now + LEASE, key)
+end
+
 -- The fields are those of Outcome in queue.py.
-local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, record, rest)
-  if call('HGET', HOLDERS, key) ~= token then return end
+local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, record, rest, outside)
+  local holder = call('HGET', HOLDERS, key)
+  if holder ~= token then
+    if holder == '!' .. token then end_lease(key) end
+    if outside then call('HSET', STRAYS, key, '') end
+    if outside or holder == '!' .. token then mark(key, FRESH) end
+    return
+  end
+  if resync == FORGET then -- its object has gone
+    call('ZREM', TIMERS, RETRY .. key, RESYNC .. key)
+    call('UNLINK', P .. 'events:' .. key)
+  end
   for field, version in pairs(replies) do confirm(key, field, version) end
   keep(key, unpack(record))
   if rest > 0 and delay ~= 0 and call('ZSCORE', AGAIN, key) then
@@ -33,6 +58,7 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
   end
   if verdict == 'done' then
     forget_failures(key)
+    if call('HGET', STRAYS, key) == token then call('HDEL', STRAYS, key) end
   elseif verdict == 'failed' then
     call('HINCRBY', FAILURES, key, 1)
   end

@@ -11,7 +11,13 @@ end
 
 local function unfollow_all(key)
   local subjects = call('SMEMBERS', followed_set(key))
-  for _, subject in ipairs(subjects) do call('SREM', followers_set(subject), key) end
+  for _, subject in ipairs(subjects) do
+    call('SREM', followers_set(subject), key)
+    -- A cached reply goes soon after its last follower. Reading it again restores its lifetime.
+    if string.find(subject, ' /', 1, true) and call('EXISTS', followers_set(subject)) == 0 then
+      call('PEXPIRE', P .. 'reply:' .. subject, 10000, 'LT')
+    end
+  end
   if #subjects > 0 then call('DEL', followed_set(key)) end
 end
 

@@ -1,0 +1,1 @@
+"""A seeded fault run on real servers, and the checker that judges it."""

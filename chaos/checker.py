@@ -1,0 +1,165 @@
+"""What must never have happened, judged from the histories alone. Each yields its violations."""
+
+from collections import Counter, defaultdict
+from datetime import datetime
+from itertools import pairwise
+
+from chaos import truth
+from chaos.truth import World, name_of
+
+# How long after a paused worker resumes its late write may still land.
+_LATE = 3
+
+
+def statuses(changes, started_at):
+    """Each group's status was true at some time, no earlier than the one before it.
+
+    A final phase was true while that very group existed.
+    """
+    world, past, cursor, born = World(), defaultdict(lambda: [(0, 0, 0, 0)]), Counter(), {}
+    for change in changes:
+        before, obj = world.apply(change), change.obj
+        if obj["kind"] == "Pod" and (name := truth.labels(obj).get(truth.GROUP)):
+            past[change.cluster, name].append(world.counts(change.cluster, name))
+            if change.at < started_at:
+                cursor[change.cluster, name] = len(past[change.cluster, name]) - 1
+        elif obj["kind"] == "PodGroup" and not change.gone:
+            key, status = (change.cluster, name_of(obj)), obj.get("status")
+            if before is None:
+                born[key] = len(past[key]) - 1
+            elif status != before.get("status"):
+                final = status["phase"] in truth.FINAL
+                times = range(max(cursor[key], born[key] if final else 0), len(past[key]))
+                true_at = [n for n in times if truth.status_of(past[key][n], obj) == status]
+                if not true_at or before.get("status", {}).get("phase") in truth.FINAL:
+                    yield (
+                        change.at,
+                        f"wrong {'final phase' if final else 'status'} of {key}: {status}",
+                    )
+                cursor[key] = min(true_at, default=cursor[key])
+
+
+def pod_deletions(changes, deleted_by_load):
+    world, condemned = World(), set(deleted_by_load)
+    for change in changes:
+        world.apply(change)
+        obj = change.obj
+        if obj["kind"] == "Pod" and change.gone and obj["metadata"]["uid"] not in condemned:
+            yield change.at, f"pod {name_of(obj)} of {change.cluster} deleted without cause"
+        elif obj["kind"] in ("Pod", "KubeCluster"):
+            for pod in world.all(change.cluster, "Pod") if obj["kind"] != "Pod" else [obj]:
+                if owner := truth.owner_of(pod):
+                    wanted = truth.wanted_pods(world.get(change.cluster, "KubeCluster", owner))
+                    if name_of(pod) not in wanted or pod["status"]["phase"] == "Failed":
+                        condemned.add(pod["metadata"]["uid"])
+
+
+def pod_creations(cluster, audit, excused):
+    """Fixed names make a second create fail, so it shows only as a 409 in the audit log.
+
+    It is excused if the first was in flight when its record was lost, or either sender was paused.
+    """
+    made_at = {}
+    for entry in audit:
+        name, code = entry["objectRef"]["name"], entry["responseStatus"]["code"]
+        at = datetime.fromisoformat(entry["requestReceivedTimestamp"]).timestamp()
+        if code == 201:
+            made_at[name] = at
+        elif code == 409 and not (_within(at, excused) or _within(made_at.get(name, 0), excused)):
+            yield at, f"pod {name} of {cluster} created twice"
+
+
+def copy_deletions(changes):
+    """The source was unwanted at some time since the copy was last written."""
+    world, unwanted = World(), {}
+    for change in changes:
+        world.apply(change)
+        if change.obj["kind"] == "ConfigMap":
+            key = change.cluster, name_of(change.obj)
+            unwanted[key] = unwanted.get(key) or not world.is_published(*key)
+        elif change.obj["kind"] == "CachedObject":
+            key = truth.origin_of(change.obj)
+            if change.gone and not unwanted[key]:
+                yield change.at, f"the copy of {key} was removed while wanted"
+            unwanted[key] = not world.is_published(*key)
+
+
+def record_removals(changes, cluster, written, pauses):
+    """An address leaves the set no more often than its node has stopped being enabled."""
+    world, enabled, failures = World(), set(), defaultdict(list)
+    for change in changes:
+        world.apply(change)
+        if change.cluster == cluster and change.obj["kind"] in ("Node", "Pod"):
+            before, enabled = enabled, world.addresses(cluster)
+            for address in before - enabled:
+                failures[address].append(change.at)
+    removals, late = Counter(), Counter()
+    for (_, before), (at, after) in pairwise(written):
+        if _within(at, pauses):
+            late.update(set(after) - set(before))  # what a late write adds has to go again
+            continue
+        for address in set(before) - set(after):
+            removals[address] += 1
+            if removals[address] > late[address] + sum(t < at + _LATE for t in failures[address]):
+                yield at, f"the record for {address} of {cluster} was removed while wanted"
+
+
+def anchored_address(ip, written, assignments, pauses):
+    for (_, before), (at, after) in pairwise(written):
+        if ip in before and ip not in after and not _within(at, pauses):
+            yield at, f"the record for {ip} was removed while wanted"
+    for request in assignments:
+        yield request.at, f"{ip} was moved off a healthy node"
+
+
+def purchases(changes, bought, excused):
+    listed = set()
+    for change in changes:
+        if change.obj["kind"] == "FloatingIPPool":
+            spec = change.obj["spec"]
+            listed.update(spec["ips"])
+            if len(spec["ips"]) > spec.get("desiredIPs", 2):
+                yield change.at, f"the pool of {change.cluster} has more addresses than desired"
+    for ip, at in bought.items():
+        if ip not in listed and not _within(at, excused):
+            yield at, f"{ip} was bought and never listed"
+
+
+def late_writes(changes):
+    """Once another pass has signed a ledger, an earlier one lands at most one more write."""
+    passes, late = defaultdict(list), Counter()
+    for change in changes:
+        if name_of(change.obj).endswith("-ledger") and "data" in change.obj and not change.gone:
+            signed, signature = (
+                passes[change.cluster, name_of(change.obj)],
+                change.obj["data"]["pass"],
+            )
+            if signature not in signed:
+                signed.append(signature)
+            elif signature != signed[-1]:
+                late[signature] += 1
+                if late[signature] == 2:
+                    yield (
+                        change.at,
+                        f"a pass kept writing to {name_of(change.obj)} without its lease",
+                    )
+
+
+def overlaps(passes, pauses_by_process):
+    by_key = defaultdict(list)
+    for each in passes:
+        spans = pauses_by_process.get(each["process"], ())
+        if not any(
+            began < each["ended"] and each["began"] < ended + _LATE for began, ended in spans
+        ):
+            by_key[each["cluster"], each["controller"], each["key"]].append(
+                (each["began"], each["ended"])
+            )
+    for key, spans in by_key.items():
+        for (_, ended), (began, _) in pairwise(sorted(spans)):
+            if began < ended:
+                yield began, f"two passes of {key} overlapped by {ended - began:.3f} s"
+
+
+def _within(at, spans):
+    return any(began <= at <= ended for began, ended in spans)

@@ -1,0 +1,200 @@
+"""The faults. Each is a generator that yields the seconds until its next step."""
+
+import heapq
+import itertools
+import random
+import signal
+import time
+from typing import NamedTuple
+
+from chaos.rig import CLUSTERS, PROCESSES
+from kubeshard.store.scripts import LEASE
+
+
+def _replace(rig, name, ending):
+    child = rig.processes.pop(name)
+    child.ended_by = ending if child.running else None
+    rig.ended.append(child)
+    child.process.send_signal(ending)
+    while child.running:
+        yield 0.1
+    rig.launch(name)
+
+
+def kill(rig, name):
+    yield from _replace(rig, name, signal.SIGKILL)
+
+
+def terminate(rig, name):
+    yield from _replace(rig, name, signal.SIGTERM)
+
+
+def pause(rig, name):
+    rig.processes[name].process.send_signal(signal.SIGSTOP)
+    yield LEASE + 3
+    rig.processes[name].process.send_signal(signal.SIGCONT)
+
+
+def upgrade(rig, _):
+    """Changes a view and adds a controller, one process at a time."""
+    rig.version += 1
+    for name in random.Random(rig.version).sample(PROCESSES, len(PROCESSES)):
+        yield from terminate(rig, name)
+        yield 0.5
+
+
+def flush(rig, _):
+    rig.pair.client.flushall()
+    yield 0
+
+
+def flush_before_slow_lists(rig, _):
+    """The workers resume while some views are whole and others are not."""
+    for proxy in rig.proxies.values():
+        proxy.hold(r"GET \S*/(pods|configmaps)\?.*limit=500")
+    rig.pair.client.flushall()
+    yield LEASE + 3
+    for proxy in rig.proxies.values():
+        proxy.release()
+
+
+def restart_empty(rig, _):
+    rig.pair.restart()
+    yield 0
+
+
+def restart_from_snapshot(rig, _):
+    snapshot = rig.pair.save()
+    yield 3
+    rig.pair.restart(snapshot)
+
+
+def out_of_memory(rig, _):
+    rig.pair.limit_memory(1)
+    yield LEASE + 2
+    rig.pair.limit_memory(0)
+
+
+def fail_over_to_lagging_replica(rig, _):
+    rig.pair.cut_replication()
+    yield 2
+    rig.pair.fail_over()
+
+
+def two_primaries(rig, _):
+    rig.pair.freeze_until_replaced()
+    yield LEASE + 2
+    rig.pair.demote()
+
+
+def restart_api_server(rig, cluster):
+    rig.servers[cluster].stop()
+    yield 1
+    rig.servers[cluster].start()
+
+
+def compact_etcd(rig, _):
+    rig.history.compact()
+    yield 0
+
+
+def silence(rig, cluster):
+    rig.proxies[cluster].silence_open_connections()
+    yield 0
+
+
+def lose_replies(rig, cluster):
+    for _ in range(30):
+        rig.proxies[cluster].lose_next_answer("^(POST|PUT|PATCH|DELETE)")
+        yield 0.1
+
+
+def answer_429(rig, cluster, status=429):
+    rig.proxies[cluster].fail(".", status)
+    yield 2
+    rig.proxies[cluster].fail(None)
+
+
+def answer_500(rig, cluster):
+    yield from answer_429(rig, cluster, 500)
+
+
+def reconcile_raises(rig, _, order="raise", seconds=2):
+    (rig.orders / order).touch()
+    yield seconds
+    (rig.orders / order).unlink()
+
+
+def reconcile_hangs(rig, _):
+    yield from reconcile_raises(rig, _, "hang", 12)
+
+
+LOSE_DATA = (
+    flush,
+    flush_before_slow_lists,
+    restart_empty,
+    restart_from_snapshot,
+    fail_over_to_lagging_replica,
+    two_primaries,
+)
+TARGETS = {
+    **dict.fromkeys([kill, terminate, pause], PROCESSES),
+    upgrade: ("everyone",),
+    **dict.fromkeys([*LOSE_DATA, out_of_memory], ("redis",)),
+    **dict.fromkeys([restart_api_server, silence, lose_replies, answer_429, answer_500], CLUSTERS),
+    compact_etcd: ("etcd",),
+    **dict.fromkeys([reconcile_raises, reconcile_hangs], ("witness",)),
+}
+_BY_NAME = {fault.__name__: fault for fault in TARGETS}
+
+
+class Planned(NamedTuple):
+    fault: str
+    target: str
+    after: float
+    """Seconds since the one before it began. It also waits until its target is free."""
+
+
+class Injected(NamedTuple):
+    fault: str
+    target: str
+    began: float
+    ended: float
+
+
+def schedule(seed, count):
+    chance = random.Random(seed)
+    weights = [
+        3 if targets is PROCESSES else 2 if targets is CLUSTERS else 1
+        for targets in TARGETS.values()
+    ]
+    return [
+        Planned(fault.__name__, chance.choice(TARGETS[fault]), chance.uniform(0.3, 3))
+        for fault in chance.choices(list(TARGETS), weights, k=count)
+    ]
+
+
+def inject(rig, plan, timeline):
+    """Faults overlap unless they share a target. All run on this thread, as children must."""
+    due, order, waiting, busy = [], itertools.count(), list(reversed(plan)), set()
+    next_at = time.time()
+    while waiting or due:
+        if waiting and time.time() >= next_at + waiting[-1].after:
+            fault, target, _ = waiting[-1]
+            holds = set(PROCESSES) if target == "everyone" else {target}
+            if not holds & busy:
+                waiting.pop()
+                busy |= holds
+                next_at = time.time()
+                timeline.append(Injected(fault, target, next_at, float("inf")))
+                steps = _BY_NAME[fault](rig, target)
+                heapq.heappush(due, (0, next(order), steps, holds, len(timeline) - 1))
+        if due and due[0][0] <= time.time():
+            _, _, steps, holds, index = heapq.heappop(due)
+            if (wait := next(steps, None)) is None:
+                busy -= holds
+                timeline[index] = timeline[index]._replace(ended=time.time())
+            else:
+                heapq.heappush(due, (time.time() + wait, next(order), steps, holds, index))
+        else:
+            time.sleep(0.02)

@@ -1,0 +1,164 @@
+"""One seed: load, faults, calm, and the verdict."""
+
+import json
+import subprocess
+import time
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from chaos import checker, end_state, faults, load
+from chaos.redis_pair import PASSWORD
+from chaos.rig import CLUSTERS, PROCESSES, Rig
+from chaos.truth import World
+from kubeshard_cli.children import KUBESHARD, environment
+from kubeshard_cli.sandbox.waiting import wait_for
+from tests.support.installation import http, logged
+from tests.support.servers import Audit
+
+_LATE = 3
+
+
+class Verdict(NamedTuple):
+    seed: int
+    timeline: list
+    violations: list
+    passes: Counter
+
+    def __str__(self):
+        head = (
+            f"seed {self.seed}: {len(self.timeline)} faults, {self.passes.total():,} passes, "
+            f"{len(self.violations)} violations"
+        )
+        if not self.violations:
+            return head
+        events = [
+            (f.began, f"{f.fault} {f.target} for {f.ended - f.began:.1f} s") for f in self.timeline
+        ]
+        events += [(at, f"VIOLATION {text}") for at, text in self.violations[:20]]
+        start = min(events)[0]
+        return "\n".join([head, *(f"  {at - start:6.1f}  {text}" for at, text in sorted(events))])
+
+
+def run(seed, plan, without="", keep_logs_in=None):
+    """With a mechanism taken out, only the history is judged."""
+    with Rig(without) as rig:
+        loads = {
+            name: load.ClusterLoad(server, rig.cloud, seed) for name, server in rig.servers.items()
+        }
+        audits = {name: Audit(server) for name, server in rig.servers.items()}
+        _catch_up(rig)
+        started_at, timeline = time.time(), []
+        for name in PROCESSES:
+            rig.launch(name)
+        violations = _persisting(lambda: _differences(rig, loads), 60)
+        with load.running([each.step for each in loads.values()], pause=0.08):
+            faults.inject(rig, plan, timeline)
+            time.sleep(2)  # the load goes on while the last fault has its effects
+        if not without:
+            violations += _persisting(lambda: _differences(rig, loads), 150)
+        _catch_up(rig)
+        passes = [
+            record | {"process": child.name}
+            for child in rig.everyone()
+            for record in logged(child, "^reconciled$")
+        ]
+        violations += _judge_history(rig, loads, audits, passes, timeline, started_at)
+        if not without:
+            for each in loads.values():
+                each.clear()
+            violations += _persisting(lambda: _leftovers(rig), 90)
+            violations += [(time.time(), text) for text in _judge_processes(rig)]
+        if violations and keep_logs_in:
+            keep_logs_in.mkdir(parents=True, exist_ok=True)
+            for index, child in enumerate(rig.everyone()):
+                (keep_logs_in / f"{seed}-{child.name}-{index}.log").write_text(child.output())
+        return Verdict(seed, timeline, violations, Counter(each["controller"] for each in passes))
+
+
+def _catch_up(rig):
+    revision = rig.history.revision()
+    wait_for(lambda: rig.history.has_reached(revision), "the history")
+
+
+def _persisting(problems, patience):
+    deadline = time.time() + patience
+    while (found := problems()) and time.time() < deadline:
+        time.sleep(0.5)
+    return [(time.time(), text) for text in found]
+
+
+def _differences(rig, loads):
+    def against(workloads):
+        _catch_up(rig)
+        world = World()
+        for change in list(rig.history.changes):
+            world.apply(change)
+        zones = {name: each.ns.zone for name, each in loads.items()}
+        return list(end_state.differences(world, CLUSTERS, rig.cloud, zones, workloads))
+
+    # The command is dear, so it waits until nothing else is wrong.
+    if others := [text for text in against([]) if "in workloads" not in text]:
+        return others
+    command, variables = [*KUBESHARD, "workloads", "--json"], environment(redis_url=rig.pair.url)
+    return against(
+        json.loads(subprocess.run(command, env=variables, capture_output=True).stdout or "[]")
+    )
+
+
+def _leftovers(rig):
+    return end_state.leftovers(key.decode() for key in rig.pair.client.scan_iter(count=1000))
+
+
+def _judge_history(rig, loads, audits, passes, timeline, started_at):
+    changes, cloud, pauses = list(rig.history.changes), rig.cloud, defaultdict(list)
+    losses, endings = [], []
+    for each in timeline:
+        if each.fault == "pause":
+            pauses[each.target].append((each.began, each.ended))
+        elif each.fault in [fault.__name__ for fault in faults.LOSE_DATA]:
+            losses.append((each.began - 1, each.ended + 1))
+        elif each.fault == "kill":
+            endings.append((each.began - 1, each.ended))
+    resumes = [
+        (ended - 1, ended + _LATE)
+        for name in pauses
+        if "worker" in name
+        for _, ended in pauses[name]
+    ]
+    stops = [(began - 1, began + 1) for spans in pauses.values() for began, _ in spans]
+    full = [(each.began - 1, each.began + 1) for each in timeline if each.fault == "out_of_memory"]
+    found = [
+        *checker.statuses(changes, started_at),
+        *checker.pod_deletions(changes, set().union(*(each.deleted for each in loads.values()))),
+        *checker.copy_deletions(changes),
+        *checker.purchases(changes, cloud.bought, losses + endings + resumes + stops + full),
+        *checker.late_writes(changes),
+        *checker.overlaps(passes, pauses),
+    ]
+    for name, each in loads.items():
+        written = defaultdict(list)
+        for at, zone, record, addresses in cloud.history:
+            written[zone, record].append((at, addresses))
+        anchor = each.ns.get("floatingippools", "pool")["spec"]["ips"][0]
+        moves = cloud.calls(f"^POST .*/{anchor}/")
+        found += checker.record_removals(changes, name, written[each.ns.zone, "set"], resumes)
+        found += checker.anchored_address(anchor, written[each.ns.zone, "pool"], moves, resumes)
+        creates = audits[name].requests("create", resource="pods")
+        found += checker.pod_creations(name, creates, losses + resumes)
+    return found
+
+
+def _judge_processes(rig):
+    for child in rig.ended:
+        # SIGTERM before Python has installed its handler ends it by the signal.
+        if child.ended_by is None or child.process.returncode not in (0, -child.ended_by):
+            yield f"{child.name} ended by itself, with {child.process.returncode}"
+    for child in rig.processes.values():
+        if (answer := http(child.port, "/healthz"))[0] != 200:
+            yield f"{child.name} needs a restart: {answer}"
+    for child in rig.everyone():
+        if PASSWORD in child.output():
+            yield f"{child.name} has logged the Redis password"
+        for record in logged(child, ""):
+            if "exception" in record and "told to fail" not in record["event"]:
+                yield f"{child.name} has logged a traceback: {record['event']}"

@@ -1,0 +1,77 @@
+"""`make soak`: objects of every kind come and go under new names, and nothing may grow."""
+
+import itertools
+import statistics
+import sys
+import time
+from functools import partial
+
+import click
+import psutil
+
+from chaos import load
+from chaos.rig import PROCESSES, Rig
+from tests.support import kubeclusters
+from tests.support.hub import Publication
+from tests.support.nodes import Nodes
+from tests.support.objects import container
+
+_ALIVE = 5
+_ALLOWED_GROWTH = 1.05
+
+
+def _turn_over(server, cloud, living, numbers):
+    """Fills a new namespace, and empties the oldest."""
+    ns, name = Nodes(server, cloud), f"n{next(numbers)}"
+    ns.add("a", "b")
+    ns.run_pod("proxy", "a")
+    ns.pool([cloud.new_ip()], name, {"podNamespace": ns.name})
+    ns.record_set(f"{name}-set")
+    ns.group(name, 2)
+    for index in range(3):
+        ns.pod(f"{name}-{index}", name, "Running", containers=[container(cpu="1")])
+    ns.create("elasticquotas", name)
+    ns.create("configmaps", name, load.SHARED, data={"name": name})
+    kubeclusters.create(ns, name=name, wait=False, Cpu=kubeclusters.replicas(2))
+    living.append(ns)
+    if len(living) > _ALIVE:
+        living.pop(0).__exit__()
+
+
+@click.command()
+@click.option("--minutes", default=20.0)
+def main(minutes):
+    """Compares the second quarter of the run with the last."""
+    with Rig(recording=False) as rig:
+        numbers, steps, samples = itertools.count(), [], []
+        for server in rig.servers.values():
+            Publication(
+                server, "shared", "configmaps", labelSelector={"matchLabels": load.SHARED["labels"]}
+            )
+            steps.append(partial(_turn_over, server, rig.cloud, [], numbers))
+        for name in PROCESSES:
+            rig.launch(name)
+        children = {**rig.processes, "redis": rig.pair.primary.child}
+        processes = {name: psutil.Process(child.process.pid) for name, child in children.items()}
+        with load.running(steps, pause=1):
+            end_at = time.monotonic() + 60 * minutes
+            while time.monotonic() < end_at:
+                time.sleep(2)
+                sizes = {
+                    f"{name}, MB": each.memory_info().rss / 1e6 for name, each in processes.items()
+                }
+                samples.append(sizes | {"Redis keys": rig.pair.client.dbsize()})
+        click.echo(f"{next(numbers):,} namespaces were filled and emptied.")
+    quarter, grown = len(samples) // 4, []
+    for name in samples[0]:
+        early, late = (
+            statistics.mean(sample[name] for sample in part)
+            for part in (samples[quarter : 2 * quarter], samples[-quarter:])
+        )
+        click.echo(f"{name}: {early:.1f}, then {late:.1f}")
+        grown += [name] * (late > _ALLOWED_GROWTH * early)
+    sys.exit(f"Grown by more than a twentieth: {', '.join(grown)}" if grown else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""A user's controller that shows what the bundled ones hide, and that can be told to misbehave.
+
+Its passes are long and write without preconditions, so only the lease keeps them apart.
+"""
+
+import os
+import time
+from pathlib import Path
+from uuid import uuid4
+
+from chaos.mutants import take_out
+from kubeshard import Controller, Fields, Resource, field
+
+VERSION = int(os.environ["CHAOS_VERSION"])
+ORDERS = Path(os.environ["CHAOS_ORDERS"])
+take_out(os.environ["CHAOS_WITHOUT"])
+
+
+class Spec(Fields):
+    value: int = 0
+    upgrades: int = VERSION  # so that each version has another view
+
+
+class Status(Fields):
+    value: int | None = None
+
+
+class Widget(Resource, api="test.kubeshard.dev/v1"):
+    spec: Spec
+    status: Status = field(default_factory=Status)
+
+
+class ConfigMap(Resource, api="v1"):
+    pass
+
+
+witness = Controller("witness", Widget)
+
+
+@witness.reconcile
+def sign_the_ledger(widget, ctx):
+    while (ORDERS / "hang").exists():
+        time.sleep(0.05)
+    if (ORDERS / "raise").exists():
+        raise RuntimeError("told to fail")
+    ledger, signature = f"{widget.metadata.full_name}-ledger", uuid4().hex
+    for line in range(6):
+        ctx.client().patch(ConfigMap, ledger, {"data": {"pass": signature, "line": str(line)}})
+        time.sleep(0.25)
+    ctx.patch_status(widget, value=widget.spec.value)
+
+
+def _added_in(version):
+    added = Controller(f"added-{version}", Widget, read_only=True)
+    added.reconcile(lambda widget, ctx: None)
+    return added
+
+
+globals().update({f"added_{version}": _added_in(version) for version in range(1, VERSION + 1)})

@@ -1,0 +1,31 @@
+"""The checker fails when a mechanism is taken out of the engine."""
+
+import re
+
+import pytest
+
+from chaos.faults import Planned
+from chaos.run import run
+
+PAUSES = [Planned("pause", "worker-1", 1), Planned("pause", "worker-2", 0)]
+
+
+@pytest.mark.parametrize(
+    ("without", "plan", "violation"),
+    [
+        ("lease-check", [*PAUSES, Planned("compact_etcd", "etcd", 9)], "without its lease"),
+        ("exclusion", [Planned("compact_etcd", "etcd", 3)], "two passes of .* overlapped"),
+        ("completeness", [Planned("flush_before_slow_lists", "redis", 0)], "wrong (status|final)"),
+        (
+            "expectations",
+            [Planned("silence", "east", 0), Planned("compact_etcd", "etcd", 4)],
+            "twice",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) and " " not in value else "",
+)
+def test_without(without, plan, violation):
+    verdict = run(0, plan, without)
+    assert re.search(violation, "\n".join(text for _, text in verdict.violations)), str(verdict)
+    assert str(verdict).startswith("seed 0:")
+    assert plan[0].fault in str(verdict)

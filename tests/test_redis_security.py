@@ -1,0 +1,71 @@
+"""Redis behind TLS and an ACL user, directly and through Sentinel."""
+
+import subprocess
+from urllib.parse import quote
+
+import pytest
+
+from kubeshard_cli.sandbox.waiting import free_port, wait_for, wait_until_listening
+from tests.support.installation import wait_for_log
+
+PASSWORD, SENTINELS = "p@ss/word:1", "sentinel-secret"
+# What the manual says that the user needs.
+ACL = "~kubeshard:* ~rq:* +@all -@dangerous +info"
+
+
+@pytest.fixture
+def urls(site):
+    certificate, key = site.folder / "redis.crt", site.folder / "redis.key"
+    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=redis"
+    files = ["-out", certificate, "-keyout", key, "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(
+        [site.programs / "openssl", *make.split(), *files], check=True, capture_output=True
+    )
+
+    def start(program, *lines):
+        port, config = free_port(), site.folder / f"{program}.conf"
+        tls = [f"tls-port {port}", f"tls-cert-file {certificate}", f"tls-key-file {key}"]
+        tls += [f"tls-ca-cert-file {certificate}", "tls-auth-clients no", "tls-replication yes"]
+        config.write_text(
+            "\n".join(["port 0", "bind 127.0.0.1", f"dir {site.folder}", *tls, *lines])
+        )
+        wait_until_listening(site.start(program, site.programs / program, config), program, port)
+        return port
+
+    primary = start("valkey-server", "requirepass admin", f"user shard on >{PASSWORD} {ACL}")
+    sentinel = start(
+        "valkey-sentinel",
+        f"requirepass {SENTINELS}",
+        f"sentinel monitor queue 127.0.0.1 {primary} 1",
+        "sentinel auth-pass queue admin",
+    )
+    login, trust = f"shard:{quote(PASSWORD, safe='')}", f"ssl_ca_certs={certificate}"
+    return {
+        "direct": f"rediss://{login}@127.0.0.1:{primary}/0?{trust}",
+        "sentinel": f"rediss+sentinel://{login}@127.0.0.1:{sentinel}/queue/0?{trust}"
+        f"&sentinel_password={SENTINELS}",
+    }
+
+
+def assert_discreet(*children):
+    for secret in (PASSWORD, quote(PASSWORD, safe=""), SENTINELS):
+        assert all(secret not in child.output() for child in children)
+
+
+@pytest.mark.parametrize("route", ["direct", "sentinel"])
+def test_it_works_with_the_documented_acl(site, ns, urls, route):
+    children = site.start_all("podgroup", redis_url=urls[route], log_level="debug")
+    ns.group("g", 1)
+    ns.expect_group("g", "Pending")
+    assert all('"level": "warning"' not in child.output() for child in children)
+    assert_discreet(*children)
+
+
+def test_a_wrong_password_or_an_unknown_certificate_is_named_without_the_password(site, urls):
+    url = urls["direct"]
+    refused = site.launch("worker", "podgroup", ready=False, redis_url=url.replace("shard:", "x:"))
+    wait_for(lambda: not refused.running, "the refusal")
+    assert "refuses the login" in refused.output()
+    wary = site.launch("worker", "podgroup", ready=False, redis_url=url.partition("?")[0])
+    wait_for_log(wary, "certificate verify failed")
+    assert_discreet(refused, wary)
