@@ -10,7 +10,7 @@ demo: .venv/.with-sandbox .venv/.with-dashboard
 	@exec $(BIN)/kubeshard demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 # Needs root on Debian or Ubuntu: it installs Slurm, and makes network namespaces.
 test-slurm: install

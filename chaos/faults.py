@@ -103,6 +103,12 @@ def silence(rig, cluster):
     yield 0
 
 
+def lagging_watch(rig, cluster):
+    rig.proxies[cluster].hold(r"/pods\?watch")
+    yield 4
+    rig.proxies[cluster].release()
+
+
 def lose_replies(rig, cluster):
     for _ in range(30):
         rig.proxies[cluster].lose_next_answer("^(POST|PUT|PATCH|DELETE)")
@@ -141,7 +147,9 @@ TARGETS = {
     **dict.fromkeys([kill, terminate, pause], PROCESSES),
     upgrade: ("everyone",),
     **dict.fromkeys([*LOSE_DATA, out_of_memory], ("redis",)),
-    **dict.fromkeys([restart_api_server, silence, lose_replies, answer_429, answer_500], CLUSTERS),
+    **dict.fromkeys(
+        [restart_api_server, silence, lagging_watch, lose_replies, answer_429, answer_500], CLUSTERS
+    ),
     compact_etcd: ("etcd",),
     **dict.fromkeys([reconcile_raises, reconcile_hangs], ("witness",)),
 }

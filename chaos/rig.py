@@ -1,7 +1,8 @@
 """Two clusters behind proxies, a Redis pair, a cloud, two producers and three workers."""
 
 import json
-from pathlib import Path
+import os
+import sys
 
 from chaos import history
 from chaos.redis_pair import RedisPair
@@ -48,7 +49,7 @@ class Rig(Sandbox):
         (orders := self.folder / "orders").mkdir()
         self.orders = orders
         self.variables = self.cloud.environment | {
-            "PYTHONPATH": str(Path(__file__).parents[1]),
+            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
             "CHAOS_ORDERS": str(orders),
             "CHAOS_WITHOUT": self._without,
         }

@@ -18,7 +18,7 @@ PAUSES = [Planned("pause", "worker-1", 1), Planned("pause", "worker-2", 0)]
         ("completeness", [Planned("flush_before_slow_lists", "redis", 0)], "wrong (status|final)"),
         (
             "expectations",
-            [Planned("silence", "east", 0), Planned("compact_etcd", "etcd", 4)],
+            [Planned("lagging_watch", name, 0) for name in ("east", "west")],
             "twice",
         ),
     ],

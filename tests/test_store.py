@@ -306,6 +306,37 @@ def test_after_a_loss_leases_are_void_views_unknown_and_claims_wait(sandbox, los
     assert LEASE - 2 < exchange.wait <= LEASE
 
 
+@pytest.mark.parametrize("loss", ["flush", "outage"])
+def test_a_running_pass_keeps_others_off_its_key_across_a_loss(rig, loss):
+    wake(rig.store, keys("c", "a", 1))
+    [claim] = rig.claim()
+    if loss == "flush":
+        rig.store.client.flushall()
+        rig.feeds(rig.leases)
+    else:
+        rig.store.client.zadd(f"{PREFIX}leases", {claim.key.stored: 1})
+        rig.store.client.hset(f"{PREFIX}meta", "alive_at", 1)
+    wake(rig.store, [claim.key])
+    assert rig.claim() == []
+    rig.queue.exchange(renew=[claim])
+    rig.store.client.hset(f"{PREFIX}meta", "claims_from", 0)
+    assert rig.claim() == []
+    rig.finish(claim)
+    assert rig.run() == ["a0"]
+
+
+def test_the_next_pass_hears_of_one_that_went_outside_without_its_lease(rig):
+    wake(rig.store, keys("c", "a", 1))
+    [stray] = rig.claim()
+    rig.store.client.zadd(f"{PREFIX}leases", {stray.key.stored: 1})
+    [successor] = rig.claim()
+    rig.queue.exchange(outcomes=[stray.hand_back()._replace(went_outside=True)])
+    rig.finish(successor)
+    [told] = rig.claim()
+    rig.finish(told, delay=0)
+    assert [each.after_stray for each in (successor, told, *rig.claim())] == [0, 1, 0]
+
+
 def test_a_name_that_points_at_another_cluster_starts_from_nothing(rig):
     rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
     with pytest.raises(Fenced):

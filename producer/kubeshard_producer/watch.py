@@ -24,7 +24,7 @@ from kubeshard_producer.metrics import EVENTS, LISTS
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
-_LONGEST_WATCH = 600
+_LONGEST_WATCH, _BOOKMARK_EVERY = 600, 65
 _MOST_BYTES = 2 << 20
 # A wake-up costs far more than an event, so a dense stream is read in gulps. A change on a quiet
 # stream is never kept waiting.
@@ -157,7 +157,8 @@ class Watch(threading.Thread):
 
     def _watch(self, served: Served) -> None:
         # Without bookmarks, only the server's own timeout tells a quiet watch from a dead one.
-        longest = _LONGEST_WATCH if self._gets_bookmarks else self._silence * 0.8
+        has_pulse = self._gets_bookmarks and self._silence > _BOOKMARK_EVERY
+        longest = _LONGEST_WATCH if has_pulse else self._silence * 0.8
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",

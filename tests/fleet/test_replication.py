@@ -7,7 +7,8 @@ from hashlib import sha256
 
 import pytest
 
-from kubeshard import SetupError
+from kubeshard import Key, SetupError
+from kubeshard.store.queue import wake
 from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.children import KUBESHARD, environment
 from kubeshard_cli.sandbox.waiting import wait_for
@@ -237,6 +238,24 @@ def test_a_source_that_is_down_across_a_flush_loses_no_copy_and_nothing_is_rewri
     fleet.at_west.create("configmaps", "later", fleet.labelled())
     expect_copies(fleet, "east/c", "west/c", "west/later")
     assert len(audit.requests(*WRITES, resource="cachedobjects")) == 1
+
+
+def test_what_goes_while_its_watch_has_lapsed_is_swept(fleet):
+    for name in "ab":
+        fleet.at_east.create("configmaps", name, fleet.labelled())
+    children = fleet.start_all("replication")
+    fleet.publish(fleet.east).expect_ready(2)
+    fleet.stop(*children)
+    fleet.at_east.delete("configmaps", "a")
+    fleet.client.delete(*fleet.client.keys(f"{PREFIX}follow*"), f"{PREFIX}none")
+    fleet.client.zadd(
+        f"{PREFIX}asked", dict.fromkeys(fleet.client.zrange(f"{PREFIX}asked", 0, -1), 1)
+    )
+    fleet.launch("producer", "replication")
+    assert not fleet.client.exists(f"{PREFIX}requests")
+    fleet.launch("worker", "replication")
+    wake(fleet.store, [Key("east", "replication", "configmaps")])
+    expect_copies(fleet, "east/b")
 
 
 def test_with_the_hub_down_a_deletion_waits_and_says_so(fleet):

@@ -1,6 +1,5 @@
 """One pass over all the publications of one resource: plan, sweep, count, and let go."""
 
-import contextlib
 import time
 from hashlib import blake2b
 
@@ -54,9 +53,11 @@ def publish_resource(key: Key, ctx: Context) -> None:
         return
     progress.count_at = now + _COUNT_EVERY
     ctx.again_after(progress.check_at - now)
-    counts = None
-    with contextlib.suppress(Incomplete):  # the key runs again when it has been listed
+    try:
         counts = _sweep_and_count(progress, ctx)
+    except Incomplete:
+        # The key runs again after the listing. A new watch cannot tell what went before it began.
+        counts, progress.sweep_at = None, 0
     ctx.put(progress)
     for publication in publications:
         if publication.metadata.deletion_timestamp:

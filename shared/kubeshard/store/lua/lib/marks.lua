@@ -50,6 +50,7 @@ local function offer_jobs(shard, backlog)
       .. cmsgpack.pack({ shard }) .. '\128'
     call('HSET', 'rq:job:' .. id, 'data', data, 'origin', name, 'status', 'queued',
       'description', 'drain shard ' .. shard, 'created_at', ARGV[3], 'enqueued_at', ARGV[3])
+    call('EXPIRE', 'rq:job:' .. id, 60) -- a worker may die between taking it and starting it
     call('RPUSH', queue, id)
     call('SADD', 'rq:queues', queue)
   end
