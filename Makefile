@@ -2,15 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 SLURM_PACKAGES := slurmctld slurmd slurm-client munge iproute2
 
-.PHONY: install demo test test-slurm lint bench chaos soak clean
+.PHONY: install demo test test-slurm lint bench chaos soak chart system-tools clean
 
 install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-dev
 
 demo: .venv/.with-sandbox .venv/.with-dashboard
 	@exec $(BIN)/kubeshard demo
 
-test: lint
+test: lint system-tools
 	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+
+# conda-forge has neither. Where apt cannot give one, its test is skipped. promtool is only
+# unpacked, since its package would also start a Prometheus service.
+system-tools: | $(BIN)/pip
+	-@command -v chromium >/dev/null || [ "$$(id -u)" != 0 ] || \
+	  { apt-get update -qq && apt-get install -qq --yes --no-install-recommends chromium >/dev/null; }
+	-@command -v promtool >/dev/null || [ -x $(BIN)/promtool ] || { cd .venv && \
+	  { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; } && \
+	  dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=2 ./usr/bin/promtool && \
+	  rm prometheus_*.deb; }
 
 # Needs root on Debian or Ubuntu: it installs Slurm, and makes network namespaces.
 test-slurm: install
@@ -32,6 +42,10 @@ chaos: install
 
 soak: install
 	$(BIN)/python -m chaos.soak
+
+# After changing a bundled controller's CRDs, views or permits.
+chart: install
+	$(BIN)/python helm/generate.py
 
 clean:
 	rm -rf .venv

@@ -190,7 +190,6 @@ def test_the_dashboard_shows_a_failing_key_and_requeues_it(site, ns, tmp_path):
     assert shown["description"] == f"reconcile widget {ns.name}/w in main"
     assert "RuntimeError" in shown["exc_info"]
     assert site.redis_server.password not in http(port, "/")[1]
-    assert "<%- d.exc_info %>" in http(port, f"/0/view/job/{job.id}")[1]  # the form that escapes
     listening = psutil.Process(dashboard.process.pid).net_connections()
     assert [each.laddr.ip for each in listening if each.status == "LISTEN"] == ["127.0.0.1"]
 

@@ -1,6 +1,7 @@
-"""`kubeshard dashboard`: rq-dashboard on loopback, reading MessagePack and never pickle."""
+"""`kubeshard dashboard`: rq-dashboard behind loopback or a password, reading no pickle."""
 
 import contextlib
+from hmac import compare_digest
 from urllib.parse import urlsplit
 
 import redis
@@ -18,24 +19,25 @@ from kubeshard.store.url import connect, describe
 from kubeshard_cli.children import interrupt_on_termination
 from kubeshard_workers.jobs import Serializer
 
-HOST = "127.0.0.1"
-_LOCAL_NAMES = (HOST, "localhost", "::1")
+_LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
 
 
-def serve_dashboard(redis_url: str, port: int) -> None:
+def serve_dashboard(redis_url: str, host: str, port: int, password: str) -> None:
+    if host not in _LOCAL_NAMES and not password:
+        raise SetupError(f"to listen on {host}, set KUBESHARD_DASHBOARD_PASSWORD")
     try:
-        server = create_server(_application(redis_url), host=HOST, port=port)
-    except OSError as error:
+        server = create_server(_application(redis_url, password), host=host, port=port)
+    except (OSError, ValueError) as error:
         raise SetupError(
-            f"cannot listen on {HOST}:{port} ({error.strerror}): set KUBESHARD_DASHBOARD_PORT"
+            f"cannot listen on {host}:{port} ({error}): set KUBESHARD_DASHBOARD_PORT or _HOST"
         ) from None
-    log.info(f"the dashboard is at http://{HOST}:{port}/")
+    log.info(f"the dashboard is at http://{host}:{port}/")
     interrupt_on_termination()
     with contextlib.suppress(KeyboardInterrupt):
         server.run()
 
 
-def _application(redis_url: str) -> Flask:
+def _application(redis_url: str, password: str) -> Flask:
     client, address = connect(redis_url), describe(redis_url)
     # Its Requeue button and worker list name no serializer, and would fall back to pickle.
     web.config.serializer = rq.serializers.PickleSerializer = Serializer  # type: ignore[assignment]
@@ -51,13 +53,17 @@ def _application(redis_url: str) -> Flask:
     )
 
     @app.before_request
-    def refuse_other_sites() -> None:
-        # Loopback alone does not stop a page in the user's browser from posting here.
-        origin = request.origin
-        if urlsplit(request.host_url).hostname not in _LOCAL_NAMES or (
-            origin and urlsplit(origin).netloc != request.host
-        ):
+    def refuse_strangers() -> Response | None:
+        # Neither loopback nor a remembered password stops another site's page from posting here.
+        is_foreign = request.origin and urlsplit(request.origin).netloc != request.host
+        acts_on_get = request.endpoint == "rq_dashboard.requeue_all" and request.method != "POST"
+        is_rebound = not password and urlsplit(request.host_url).hostname not in _LOCAL_NAMES
+        if is_foreign or acts_on_get or is_rebound:
             abort(403)
+        given = (request.authorization and request.authorization.password) or ""
+        if password and not compare_digest(given.encode(), password.encode()):
+            return Response("", 401, {"WWW-Authenticate": 'Basic realm="kubeshard"'})
+        return None
 
     @app.errorhandler(redis.RedisError)
     def redis_is_down(error: redis.RedisError) -> Response:

@@ -87,12 +87,68 @@ def run(workers: int, **values: Any) -> None:
 
 @main.command()
 @options(given.REDIS_URL)
-@setting("--dashboard-port", "On 127.0.0.1. Default: 9181.", type=given.PORT, default=9181)
-def dashboard(dashboard_port: int, **values: Any) -> None:
+@setting("--dashboard-port", "Default: 9181.", type=given.PORT, default=9181)
+@setting("--dashboard-host", "Default: 127.0.0.1. Any other needs a password.", default="127.0.0.1")
+@setting("--dashboard-password", "For HTTP basic authentication, with any user name.", default="")
+def dashboard(
+    dashboard_port: int, dashboard_host: str, dashboard_password: str, **values: Any
+) -> None:
     """Show the queues, workers and failing keys in a browser."""
     from kubeshard_cli.dashboard import serve_dashboard
 
-    serve_dashboard(_settings(values).redis_url, dashboard_port)
+    url = _settings(values).redis_url
+    serve_dashboard(url, dashboard_host, dashboard_port, dashboard_password.strip())
+
+
+@main.command()
+@options(given.REDIS_URL, given.JSON)
+@click.option("--watch", "-w", is_flag=True, help="Refresh every second.")
+def status(watch: bool, as_json: bool, redis_url: str | None) -> None:
+    """Show the clusters, watches, backlog, workers and failing keys."""
+    from kubeshard_cli.status import show_status
+
+    show_status(_redis(redis_url), as_json=as_json, watch=watch)
+
+
+@main.command()
+@click.argument("controller")
+@click.argument("name", metavar="NAMESPACE/NAME")
+@options(given.CLUSTER, given.REDIS_URL, given.JSON)
+@click.option("--retry", is_flag=True, help="Also run it now, in each cluster that is shown.")
+def explain(
+    controller: str,
+    name: str,
+    cluster: str | None,
+    retry: bool,
+    as_json: bool,
+    redis_url: str | None,
+) -> None:
+    """Show why an object is, or is not, being reconciled."""
+    from kubeshard_cli import explain
+
+    explain.explain(_redis(redis_url), controller, name, cluster, retry=retry, as_json=as_json)
+
+
+@main.command(cls=given.WithControllerFlags)
+@options(given.CONTROLLERS, *given.CLUSTERS)
+def clear_finalizers(**values: Any) -> None:
+    """Remove the chosen controllers' finalizers from all objects, after uninstalling."""
+    from kubeshard.loading import load_controllers
+    from kubeshard_cli import finalizers
+
+    finalizers.clear_finalizers(
+        load_controllers(values["controllers"] or ()), _clusters(values, None)
+    )
+
+
+@main.command(cls=given.WithControllerFlags)
+@options(given.CONTROLLERS)
+def chart_values(controllers: tuple[str, ...] | None) -> None:
+    """Print Helm values that deploy the chosen controllers, with their CRDs and permissions."""
+    from kubeshard_cli.chart_values import chart_values
+    from kubeshard_cli.tables import print_json
+
+    print_json(chart_values(controllers or ()))
 
 
 @main.command()
@@ -219,6 +275,12 @@ def _settings(values: dict[str, Any]) -> "Settings":
     settings = Settings(**{name: value for name, value in values.items() if value is not None})
     configure_logs(settings.log_level, settings.log_format)
     return settings
+
+
+def _redis(given_url: str | None) -> str:
+    from kubeshard.settings import Settings
+
+    return given_url or Settings.redis_url
 
 
 def _clusters(values: dict[str, Any], only: str | None) -> dict[str, "Cluster"]:

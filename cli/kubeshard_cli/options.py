@@ -178,11 +178,9 @@ WORKER = (
         type=_Number(max=100),
     ),
 )
-VIEW = (
-    click.option("--cluster", help="A cluster's name, which is its context's.", metavar="NAME"),
-    click.option("--namespace", "-n", metavar="NAME"),
-    click.option("--json", "as_json", is_flag=True, help="Print JSON."),
-)
+CLUSTER = click.option("--cluster", help="A cluster's name, or a glob.", metavar="NAME")
+JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+VIEW = (CLUSTER, click.option("--namespace", "-n", metavar="NAME"), JSON)
 SHARDS = setting(
     "--shards", "The shards to serve, as 0-3,7. Default: all.", callback=_shards, metavar="LIST"
 )

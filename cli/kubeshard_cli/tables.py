@@ -1,18 +1,33 @@
 """Output for people and for programs."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from kubeshard.owners import OwnerKey
+if TYPE_CHECKING:
+    from kubeshard.owners import OwnerKey
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Plain columns as kubectl prints them, quick for thousands of rows. Empty without any."""
+    cells = [header, *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join(lines) if len(cells) > 1 else ""
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns as kubectl prints them, which stay quick for thousands of rows."""
-    cells = [header, *([printable(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    click.echo("\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+    click.echo(table(header, rows))
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    if seconds < 120:
+        return f"{max(0, seconds):.1f}s"
+    return f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.0f}h"
 
 
 def print_json(value: object) -> None:
@@ -24,5 +39,5 @@ def printable(text: str) -> str:
     return text if text.isprintable() else ascii(text)[1:-1]
 
 
-def key_json(key: OwnerKey | None) -> dict[str, str] | None:
+def key_json(key: "OwnerKey | None") -> dict[str, str] | None:
     return key and dict(zip(("apiVersion", "kind", "namespace", "name"), key[:4], strict=True))

@@ -10,8 +10,9 @@ from prometheus_client.registry import Collector
 from kubeshard.errors import RedisUnavailable
 from kubeshard.key import SEPARATOR, Key
 from kubeshard.process.service import Service
+from kubeshard.store.inspection import FOLLOWING, WatchState, overview
 from kubeshard.store.leases import WatchLeases
-from kubeshard.store.queue import backlog
+from kubeshard.store.queue import backlogs
 from kubeshard.store.records import read_records
 
 _WATCH = ["cluster", "watch"]
@@ -28,18 +29,13 @@ def forget_watch(name: str) -> None:
 
 @contextmanager
 def report_state(
-    service: Service, leases: WatchLeases, following: Callable[[], dict[str, bool]]
+    service: Service, leases: WatchLeases, states: Callable[[], list[WatchState]]
 ) -> Iterator[None]:
     """One producer reports for the installation, so a sum over processes is the true figure."""
 
     class State(Collector):
         def collect(self) -> Iterator[Metric]:
-            up = GaugeMetricFamily(
-                "kubeshard_watch_up", "1 while the watch follows its cluster.", labels=_WATCH
-            )
-            for watch, is_up in following().items():
-                up.add_metric(watch.split(SEPARATOR), is_up)
-            yield up
+            yield from _own_watches(states())
             with suppress(RedisUnavailable):
                 if leases.is_first:
                     yield from _installation(service)
@@ -51,15 +47,48 @@ def report_state(
         REGISTRY.unregister(collector)
 
 
+def _own_watches(states: list[WatchState]) -> Iterator[Metric]:
+    up, state, staleness = families = [
+        GaugeMetricFamily(f"kubeshard_watch_{name}", meaning, labels=labels)
+        for name, meaning, labels in [
+            ("up", "1 while the watch follows its cluster.", _WATCH),
+            ("state", "1 for the present one: following, listing or failing.", [*_WATCH, "state"]),
+            ("staleness_seconds", "Since the cluster was last heard on this watch.", _WATCH),
+        ]
+    ]
+    for each in states:
+        up.add_metric([each.cluster, each.watch], each.state == FOLLOWING)
+        state.add_metric([each.cluster, each.watch, each.state], 1)
+        staleness.add_metric([each.cluster, each.watch], each.staleness or 0)
+    yield from families
+
+
+def _queues(service: Service) -> Iterator[Metric]:
+    labels = ["cluster", "controller", "name"]
+    depth = GaugeMetricFamily("workqueue_depth", "Keys that are due.", labels=labels)
+    oldest = GaugeMetricFamily("kubeshard_oldest_due_seconds", "The longest wait.", labels=labels)
+    lanes = {
+        (cluster, c.name): (0, 0.0) for cluster in service.clusters for c in service.controllers
+    }
+    for each in backlogs(service.store):
+        due, waited = lanes.get((each.cluster, each.controller), (0, 0))
+        lanes[each.cluster, each.controller] = due + each.due, max(waited, each.oldest)
+    for (cluster, name), (due, waited) in lanes.items():
+        depth.add_metric([cluster, name, name], due)
+        oldest.add_metric([cluster, name, name], waited)
+    yield from (depth, oldest)
+
+
 def _installation(service: Service) -> Iterator[Metric]:
-    store, clusters = service.store, list(service.clusters)
-    depth = GaugeMetricFamily(
-        "workqueue_depth", "Keys that are due.", labels=["cluster", "controller", "name"]
-    )
-    lanes = [(cluster, each.name) for cluster in clusters for each in service.controllers]
-    for (cluster, name), count in (dict.fromkeys(lanes, 0) | backlog(store)).items():
-        depth.add_metric([cluster, name, name], count)
-    yield depth
+    store, clusters, whole = service.store, list(service.clusters), overview(service.store)
+    yield from _queues(service)
+    for name, meaning, value in [
+        ("workers", "Live workers.", len(whole.workers)),
+        ("running_keys", "Keys that are leased to a worker.", whole.running),
+        ("failing_keys", "Keys whose last pass failed.", whole.failing),
+        ("pending_expectations", "Writes that the cache does not show yet.", whole.pending_writes),
+    ]:
+        yield GaugeMetricFamily(f"kubeshard_{name}", meaning, value)
     for controller in service.controllers:
         if controller.metrics and (shape := controller.record):
             yield from controller.metrics(

@@ -1,18 +1,24 @@
 """The producer process: keeps its share of the watches running."""
 
+import time
+from collections.abc import Callable
+
 from kubeshard.errors import KubeshardError, RedisUnavailable
 from kubeshard.key import SEPARATOR, scoped
 from kubeshard.kube.cluster import Cluster
 from kubeshard.process.service import Service
 from kubeshard.settings import Settings
 from kubeshard.store.feed import Feed
+from kubeshard.store.inspection import WatchState, overview
 from kubeshard.store.leases import WatchLeases
+from kubeshard.store.queue import backlogs
 from kubeshard.view import View
 from kubeshard_producer.metrics import forget_watch, report_state
 from kubeshard_producer.wanted import wanted_watches
 from kubeshard_producer.watch import Watch
 
 _HEARTBEAT = 0.5
+_REPORT_EVERY = 3
 _BETWEEN_PURGE_STEPS = 0.02
 
 
@@ -23,13 +29,15 @@ class Producer(Service):
         self._clusters: dict[str, Cluster] | None = None
         self._wanted: dict[str, list[View]] = {}
         self._running: dict[tuple[str, str, Cluster], Watch] = {}
+        self._reported: object = None
+        self._report_at = 0.0
         self.clusters.prepare_each(self._prepare)
 
     def _prepare(self, cluster: Cluster) -> None:
         cluster.timeout = min(cluster.timeout, self.settings.watch_silence)
 
     def work(self) -> None:
-        with report_state(self, self._leases, self._following):
+        with report_state(self, self._leases, self._states):
             while not self.stopping.is_set():
                 try:
                     self._hold(self._renew())
@@ -45,7 +53,8 @@ class Producer(Service):
             self.pulse(outage)
 
     def _renew(self) -> dict[str, str]:
-        tokens = self._leases.renew() if self._clusters is self.clusters.snapshot() else None
+        is_current = self._clusters is self.clusters.snapshot()
+        tokens = self._leases.renew(self._report_if_due()) if is_current else None
         while tokens is None:
             self._clusters = self.clusters.snapshot()
             self._wanted = wanted_watches(self.controllers, self._clusters, self._leases.requests)
@@ -66,8 +75,24 @@ class Producer(Service):
         starting = [watch.name for watch in self._running.values() if watch.starting]
         return super().unready() or (f"listing {', '.join(starting)}" if starting else None)
 
-    def _following(self) -> dict[str, bool]:
-        return {name: watch.following for (name, *_), watch in self._running.items()}
+    def pages(self) -> dict[str, Callable[[], object]]:
+        return {"/backlog": self._workable_backlog}
+
+    def _workable_backlog(self) -> dict[str, int]:
+        """For an autoscaler. More workers would not help a cluster that does not answer."""
+        stuck = overview(self.store).unreachable()
+        return {"due": sum(each.due for each in backlogs(self.store) if each.cluster not in stuck)}
+
+    def _states(self) -> list[WatchState]:
+        return [watch.state() for watch in self._running.values()]
+
+    def _report_if_due(self) -> list[WatchState] | None:
+        states, now = self._states(), time.monotonic()
+        outline = [(each.cluster, each.watch, each.state) for each in states]
+        if outline == self._reported and now < self._report_at:
+            return None
+        self._reported, self._report_at = outline, now + _REPORT_EVERY
+        return states
 
     def _report_unfed(self) -> None:
         if not self._leases.unfed:

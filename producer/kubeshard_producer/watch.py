@@ -19,6 +19,7 @@ from kubeshard.kube.refusals import EXPIRED, TOO_NEW, refusal
 from kubeshard.kube.transport import Connection
 from kubeshard.process.logs import Troubles, log
 from kubeshard.store.feed import MOST_OBJECTS, Feed
+from kubeshard.store.inspection import FAILING, FOLLOWING, LISTING, WatchState
 from kubeshard.view import ASKED, View
 from kubeshard_producer.metrics import EVENTS, LISTS
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
@@ -69,7 +70,16 @@ class Watch(threading.Thread):
         self._gets_bookmarks = False
         self._retry = _FIRST_RETRY
         self.starting = True
-        self.following = False
+        self._following = False
+        self._trouble = ""
+        self._heard_at = time.monotonic()
+
+    def state(self) -> WatchState:
+        state = FOLLOWING if self._following else FAILING if self._trouble else LISTING
+        staleness = time.monotonic() - self._heard_at
+        return WatchState(
+            self._labels["cluster"], self._labels["watch"], state, staleness, self._trouble
+        )
 
     def stop(self) -> None:
         self._stopping.set()
@@ -105,7 +115,8 @@ class Watch(threading.Thread):
             return
         if not isinstance(error, KubeshardError):
             error = KubeshardError(f"cannot follow {self.name} ({error!r}).")
-        self._lost_contact, self.starting = True, False
+        self._lost_contact, self.starting, self._trouble = True, False, str(error)
+        self._following = False
         if isinstance(error, ClusterUnavailable) or not self._opened:  # all its watches meet this
             self._troubles.report(self._cluster, error, cluster=self._cluster.name)
         else:
@@ -142,6 +153,7 @@ class Watch(threading.Thread):
 
     def _list(self, served: Served) -> None:
         self._feed.begin_listing()
+        self._following = False
         collection = served.collection(self._namespace)
         pages = self._cluster.pages(collection, self._narrowing, self._accept("List"))
         # The server prepares the next page while this one is stored.
@@ -170,7 +182,7 @@ class Watch(threading.Thread):
         self._stream = self._cluster.stream(path, accept=self._accept(""), timeout=self._silence)
         opened_at = read_at = time.monotonic()
         counter = EVENTS.labels(**self._labels)
-        self.starting, self.following = False, True
+        self.starting, self._following, self._trouble, self._heard_at = False, True, "", opened_at
         self._troubles.clear(self, **self._labels)
         self._troubles.clear(self._cluster, cluster=self._cluster.name)
         try:
@@ -184,7 +196,7 @@ class Watch(threading.Thread):
                     dense = len(events) > 1 or (not changed and time.monotonic() - read_at < _DENSE)
                     if dense and not stream.has_more:
                         time.sleep(gather)
-                    read_at = time.monotonic()
+                    self._heard_at = read_at = time.monotonic()
         except TimeoutError:
             self._lost_contact, self._gets_bookmarks = True, False
             self._cluster.close()  # its idle connections have probably met the same fate
@@ -192,7 +204,6 @@ class Watch(threading.Thread):
         except OSError as error:
             raise self._cluster.unavailable(error) from None
         finally:
-            self.following = False
             self._lasted = time.monotonic() - opened_at > 1
             if self._lasted:
                 self._retry = _FIRST_RETRY

@@ -16,7 +16,7 @@ class Proxy:
         self.port = free_port()
         self.refusing = False
         self.lost = self.swallowed = self.failed = 0
-        self._hold = self._lose = self._swallow = self._fail = None
+        self._hold = self._lose = self._swallow = self._fail = self._written_to = None
         self._connections, self.failed_at = [], []
 
     def __enter__(self):
@@ -53,6 +53,19 @@ class Proxy:
 
     def lose_next_answer(self, request):
         self._lose = request
+
+    def lose_first_answers(self):
+        """Of the writes to each resource."""
+        self._written_to = set()
+
+    def _is_first_write(self, request):
+        method, path = request.split()[:2]
+        parts = re.sub(r"/namespaces/[^/]+/", "/", path.partition("?")[0]).split("/")
+        if self._written_to is None or method == "GET" or "dryRun" in path:
+            return False
+        known = len(self._written_to)
+        self._written_to.add(parts[3 if parts[1] == "api" else 4])
+        return len(self._written_to) > known
 
     def swallow(self, request):
         """Matching requests never reach the server, and get no answer."""
@@ -104,6 +117,8 @@ class Proxy:
             while data := await from_server.read(65536):
                 while state["silent"] or (self._hold and re.search(self._hold, state["request"])):
                     await asyncio.sleep(0.01)
+                if self._is_first_write(state["request"]):
+                    break
                 if self._lose and re.search(self._lose, state["request"]):
                     self._lose = None
                     self.lost += 1

@@ -28,7 +28,11 @@ _POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
-    "rules": [{"level": "Request", "users": [LIMITED]}, {"level": "None"}],
+    "rules": [
+        {"level": "Request", "users": [LIMITED]},
+        {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+        {"level": "None"},
+    ],
 }
 
 

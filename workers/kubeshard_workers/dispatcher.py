@@ -9,6 +9,7 @@ from kubeshard.errors import RedisUnavailable
 from kubeshard.key import SEPARATOR
 from kubeshard.process.logs import log
 from kubeshard.process.service import Service
+from kubeshard.store.inspection import Serving
 from kubeshard.store.queue import SURVEY_EVERY, Claim, KeyQueue, Outcome
 from kubeshard_workers.metrics import HUNG
 from kubeshard_workers.parking import Parking
@@ -57,6 +58,10 @@ class Dispatcher:
         """From any thread: keys are due on this shard. `drained` is set once none is left."""
         self._signals.append((shard, drained))
         self.nudge()
+
+    def serving(self) -> Serving:
+        controllers = [each.name for each in self._service.controllers]
+        return Serving(controllers, sorted(self._parking.parked), len(self.pool.running_for(0)))
 
     def run(self) -> None:
         self.pool.start()

@@ -1,6 +1,8 @@
 """Makes a failing key visible: once in the log, and once in RQ's failed registry."""
 
 import contextlib
+import os
+import sys
 import time
 import traceback
 from hashlib import sha1
@@ -9,6 +11,7 @@ import redis
 from rq.job import JobStatus
 from rq.results import Result
 
+import kubeshard
 from kubeshard.errors import KubeshardError, RedisUnavailable
 from kubeshard.key import Key
 from kubeshard.process.logs import Troubles, log
@@ -17,6 +20,7 @@ from kubeshard.store.scripts import Store
 from kubeshard_workers.jobs import SafeJob, Serializer, queue_name, retry
 
 _LISTED_FROM = 5  # failures in a row; fewer are ordinary bad luck
+_LIBRARY = kubeshard.__path__[0] + os.sep
 _REMEMBERED = 10_000
 _LISTED_FOR = 24 * 3600  # renewed at each failure, and ended by the first success
 
@@ -70,7 +74,7 @@ class Failures:
             status=JobStatus.FAILED,
             serializer=Serializer,
         )
-        text = "".join(traceback.format_exception(error)).encode(errors="replace").decode()
+        text = _readable_traceback(error)
         with self._redis.pipeline() as pipeline:
             job.save(pipeline)
             job.cleanup(_LISTED_FOR, pipeline)
@@ -78,3 +82,16 @@ class Failures:
             Result.create_failure(job, _LISTED_FOR, text, pipeline=pipeline)
             pipeline.zadd(job.failed_job_registry.key, {job.id: time.time() + _LISTED_FOR})
             pipeline.execute()
+
+
+def _readable_traceback(error: BaseException) -> str:
+    """The dashboard shows only the first lines, so they go to the controller's own frames."""
+    report = traceback.TracebackException.from_exception(error)
+    is_ours = isinstance(error, KubeshardError)
+    theirs = [frame for frame in report.stack[1:] if not frame.filename.startswith(_LIBRARY)]
+    if is_ours and theirs:
+        report.stack[:] = theirs
+    text = "".join(report.format(chain=not is_ours))
+    for folder in sorted(filter(None, sys.path), key=len, reverse=True):
+        text = text.replace(f'File "{folder}{os.sep}', 'File "')
+    return text.encode(errors="replace").decode()

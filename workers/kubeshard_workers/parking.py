@@ -24,7 +24,7 @@ class Parking:
         self._pool = pool
         self._probed_since: dict[Cluster, float] = {}
         self._reviewed_at = 0.0
-        self._parked: set[str] = set()
+        self.parked: set[str] = set()
         self.shares: set[str] = set()
         """The clusters and lanes for which nothing is to be claimed."""
 
@@ -33,11 +33,11 @@ class Parking:
             return
         self._reviewed_at, clusters = now, self._service.clusters.snapshot()
         parked = {name for name, cluster in clusters.items() if self._is_parked(cluster, now)}
-        for name in parked - self._parked:
+        for name in parked - self.parked:
             PARKED.labels(name).set(1)
-        for name in self._parked - parked:
+        for name in self.parked - parked:
             PARKED.remove(name)
-        self._parked, self.shares = parked, {shares_of(name, "")[0] for name in parked}
+        self.parked, self.shares = parked, {shares_of(name, "")[0] for name in parked}
         for controller in self._service.controllers if parked else ():
             place = controller.own_view.mapping.place
             lanes = (name for name in clusters if place(name)[0] in parked)

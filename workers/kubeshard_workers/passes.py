@@ -12,6 +12,7 @@ from kubeshard.errors import (
     ClusterUnavailable,
     Fenced,
     Incomplete,
+    KubeshardError,
     RedisUnavailable,
 )
 from kubeshard.expectations import satisfied
@@ -22,6 +23,7 @@ from kubeshard_workers.failures import Failures
 from kubeshard_workers.metrics import ControllerMetrics
 
 _COSTLY, _LONGEST_REST = 0.01, 2
+_LONGEST_CAUSE = 500
 _FIRST_BACKOFF = 0.005
 _LONGEST_BACKOFF = 1000
 # A fault of the surroundings is mended from outside, with no event to wake the key.
@@ -45,7 +47,7 @@ class Passes:
         attempt = Attempt(claim, self._surroundings)
         controller, metrics = attempt.controller, self._metrics[key.controller]
         verdict: Literal["done", "failed", "postponed"] = "postponed"
-        priority, result, resync_ms = claim.priority, None, 0
+        priority, result, resync_ms, cause = claim.priority, None, 0, ""
         try:
             if satisfied(attempt):
                 assert controller.run
@@ -60,7 +62,7 @@ class Passes:
                     self._failures.wrote(claim)
         except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
             if not (isinstance(error, Incomplete) and attempt.awaited_views):
-                verdict, priority = "failed", FRESH
+                verdict, priority, cause = "failed", FRESH, _describe(error)
                 attempt.again_after(_backoff(claim.failures, error))
                 if isinstance(error, ApiError) and error.reason == "Conflict":
                     result = "requeue"  # the cache was a moment behind
@@ -91,7 +93,13 @@ class Passes:
             attempt.record,
             _rest_ms(time.thread_time() - cpu_before),
             attempt.went_outside,
+            f"{result} {cause}" if result else "",
         )
+
+
+def _describe(error: BaseException) -> str:
+    text = str(error) if isinstance(error, KubeshardError) else f"{type(error).__name__}: {error}"
+    return text[:_LONGEST_CAUSE].encode(errors="replace").decode()
 
 
 def _rest_ms(cpu_seconds: float) -> int:

@@ -1,14 +1,12 @@
 """The RQ worker, adapted to outlive Redis and to leave signals and threads to the process."""
 
 import contextlib
-import os
-import secrets
-import socket
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
 import redis
 from rq import Queue, SimpleWorker, worker_registration
 from rq.exceptions import DequeueTimeout, StopRequested
@@ -19,6 +17,7 @@ from rq.utils import now
 
 from kubeshard.process.logs import log
 from kubeshard.process.service import Service
+from kubeshard.store.inspection import Serving
 from kubeshard.store.url import connect
 from kubeshard_workers.dispatcher import Dispatcher
 from kubeshard_workers.jobs import Host, SafeJob, Serializer, host, queue_name
@@ -29,7 +28,7 @@ _DEQUEUE_TIMEOUT = 1
 _MAINTENANCE_EVERY = 60
 
 
-def supervise(service: Service, shards: Sequence[int], dispatcher: Dispatcher) -> None:
+def supervise(service: Service, name: str, shards: Sequence[int], dispatcher: Dispatcher) -> None:
     """Runs jobs until the service stops. RQ gives up on many faults, so it is started again."""
 
     def signal(shard: int, drained: threading.Event) -> None:
@@ -38,12 +37,11 @@ def supervise(service: Service, shards: Sequence[int], dispatcher: Dispatcher) -
         dispatcher.signal(shard, drained)
 
     host.set(Host(service.store, signal))
-    name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}"
     while not service.stopping.is_set():
         try:
             # RQ changes its pool's timeouts, so it has a pool of its own.
             with connect(service.store.url) as connection:
-                worker = ShardWorker(connection, name, shards, service.stopping)
+                worker = ShardWorker(connection, name, shards, service.stopping, dispatcher.serving)
                 with contextlib.closing(connection.connection_pool):
                     worker.run_until_stopped()
         except redis.RedisError:
@@ -67,7 +65,12 @@ class ShardWorker(SimpleWorker):
     death_penalty_class = _NoTimeout
 
     def __init__(
-        self, connection: redis.Redis, name: str, shards: Sequence[int], stopping: threading.Event
+        self,
+        connection: redis.Redis,
+        name: str,
+        shards: Sequence[int],
+        stopping: threading.Event,
+        serving: Callable[[], Serving],
     ) -> None:
         super().__init__(
             [queue_name(shard) for shard in shards],
@@ -78,6 +81,7 @@ class ShardWorker(SimpleWorker):
             worker_ttl=_RECORD_TTL,
         )
         self._stopping = stopping
+        self._serving = serving
         self._registered_at = self._clear_up_at = 0.0
 
     def run_until_stopped(self) -> None:
@@ -116,6 +120,7 @@ class ShardWorker(SimpleWorker):
         with self.connection.pipeline() as pipeline:
             self.heartbeat(pipeline=pipeline)
             pipeline.hset(self.key, mapping={**self.serialize(), "state": self.get_state()})
+            pipeline.hset(self.key, "serving", msgspec.json.encode(self._serving()))
             pipeline.sadd(Queue.redis_queues_keys, *self.queue_keys())
             worker_registration.register(self, pipeline)
             pipeline.execute()

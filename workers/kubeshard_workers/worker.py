@@ -50,7 +50,9 @@ class Worker(Service):
         self._dispatcher.nudge()
 
     def work(self) -> None:
-        rq = self.start_thread("rq", lambda: supervise(self, self._shards, self._dispatcher))
+        rq = self.start_thread(
+            "rq", lambda: supervise(self, self._queue.worker, self._shards, self._dispatcher)
+        )
         self.start_thread("bell", self._listen)
         self.start_thread("owners", self._refresh_owners)
         self._events.start(self.start_thread)

@@ -18,10 +18,10 @@ _PACKAGES = (
 )
 
 
-def servers() -> Path:
+def servers(packages: tuple[str, ...] = _PACKAGES) -> Path:
     """The folder that holds the programs."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kubeshard"
-    prefix = cache / f"servers-{blake2b(repr(_PACKAGES).encode(), digest_size=4).hexdigest()}"
+    prefix = cache / f"servers-{blake2b(repr(packages).encode(), digest_size=4).hexdigest()}"
     finished = prefix / "finished"
     if not finished.exists():
         try:
@@ -29,7 +29,7 @@ def servers() -> Path:
             with (cache / "lock").open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not finished.exists():
-                    asyncio.run(_install(prefix, cache / "packages"))
+                    asyncio.run(_install(packages, prefix, cache / "packages"))
                     finished.touch()
         except ModuleNotFoundError:
             raise
@@ -41,13 +41,13 @@ def servers() -> Path:
     return prefix / "bin"
 
 
-async def _install(prefix: Path, downloads: Path) -> None:
+async def _install(packages: tuple[str, ...], prefix: Path, downloads: Path) -> None:
     import rattler  # an extra, and needed only this once
 
-    print(f"Installing etcd, Kubernetes and Valkey into {prefix}", file=sys.stderr, flush=True)
+    print(f"Installing {', '.join(packages)} into {prefix}", file=sys.stderr, flush=True)
     records = await rattler.solve(
         ["conda-forge"],
-        _PACKAGES,
+        packages,
         gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=True),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

@@ -19,6 +19,7 @@ from kubeshard.resource import Head, decode_head
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
 PAGE_SIZE = 500
 
 _TIMEOUT = 65  # just past the server's own limit

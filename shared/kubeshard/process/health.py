@@ -5,15 +5,18 @@ import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from kubeshard.errors import SetupError
+from kubeshard.errors import RedisUnavailable, SetupError
 
 Check = Callable[[], str | None]
 """Returns what is wrong, if anything."""
 
 
-def serve_health(host: str, port: int, checks: dict[str, Check]) -> ThreadingHTTPServer:
+def serve_health(
+    host: str, port: int, checks: dict[str, Check], pages: dict[str, Callable[[], object]]
+) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -24,6 +27,11 @@ def serve_health(host: str, port: int, checks: dict[str, Check]) -> ThreadingHTT
             elif path in checks:
                 problem = checks[path]()
                 self._answer(503 if problem else 200, f"{problem or 'ok'}\n".encode())
+            elif path in pages:
+                try:
+                    self._answer(200, msgspec.json.encode(pages[path]()), "application/json")
+                except RedisUnavailable as outage:
+                    self._answer(503, f"{outage}\n".encode())
             else:
                 self._answer(404, b"try /metrics, /healthz or /readyz\n")
 

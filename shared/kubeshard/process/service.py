@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 
+from prometheus_client import Gauge
+
 from kubeshard.errors import RedisUnavailable
 from kubeshard.kube.fleet import Fleet
 from kubeshard.loading import load_controllers
@@ -17,6 +19,7 @@ from kubeshard.store.scripts import Store
 
 _RETRY_REDIS_EVERY = 0.5
 _STALLED_AFTER = 30
+_REDIS_UP = Gauge("kubeshard_redis_up", "1 while this process can use Redis.")
 
 
 class Service(ABC):
@@ -43,7 +46,9 @@ class Service(ABC):
         server = None
         if self.settings.http_port is not None:
             checks = {"/healthz": self.unhealthy, "/readyz": self.unready}
-            server = serve_health(self.settings.http_host, self.settings.http_port, checks)
+            server = serve_health(
+                self.settings.http_host, self.settings.http_port, checks, self.pages()
+            )
         try:
             while not self._reach_redis():
                 if self.stopping.wait(_RETRY_REDIS_EVERY):
@@ -74,10 +79,16 @@ class Service(ABC):
     def work(self) -> None:
         """Calls `pulse` at least every few seconds until `stopping` is set."""
 
+    def pages(self) -> dict[str, Callable[[], object]]:
+        """By path, what else the HTTP port answers, as JSON."""
+        return {}
+
     def pulse(self, outage: RedisUnavailable | None = None) -> None:
         """The main loop is alive, and has just tried Redis with this result."""
         self._pulse = time.monotonic()
-        self._has_redis = outage is None
+        if self._has_redis != (outage is None):
+            self._has_redis = outage is None
+            _REDIS_UP.set(self._has_redis)
         if outage:
             self.troubles.report("redis", outage)
         else:

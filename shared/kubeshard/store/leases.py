@@ -4,8 +4,10 @@ import secrets
 from collections.abc import Collection, Mapping, Sequence
 
 import msgpack
+import msgspec
 
 from kubeshard.key import SEPARATOR
+from kubeshard.store.inspection import WatchState
 from kubeshard.store.scripts import Store
 from kubeshard.view import fingerprint
 
@@ -47,7 +49,7 @@ class WatchLeases:
             "scopes": [*present, *(lane for lane in lanes if f"{SEPARATOR}_" not in lane)],
         }
 
-    def renew(self) -> dict[str, str] | None:
+    def renew(self, report: Sequence[WatchState] | None = None) -> dict[str, str] | None:
         """The watches held now, with their tokens. A new token means a new start.
 
         None if `requests` has changed: call `want`, and renew again.
@@ -58,6 +60,7 @@ class WatchLeases:
                 "share_watches",
                 producer=self._producer,
                 beat=self._beat,
+                report=None if report is None else msgspec.msgpack.encode(report),
                 requests=self._requests_version,
                 dropped=list(self._dropped),
                 left=list(self._left),

@@ -1,6 +1,8 @@
 """The worker's side of the store: claiming keys, reading their objects, and finishing them."""
 
+import os
 import secrets
+import socket
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -75,6 +77,8 @@ class Outcome(NamedTuple):
     rest_ms: int = 0
     """How long the key waits for its next pass if it was marked during this one."""
     went_outside: bool = False
+    summary: str = ""
+    """For `explain`: the result, a space, and any error."""
 
 
 class Exchange(NamedTuple):
@@ -95,7 +99,7 @@ class KeyQueue:
         self.store = store
         self._clusters = clusters
         self._controllers = controllers
-        self._worker = secrets.token_hex(6)
+        self.worker = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
         self._turn = 0
         self._surveyed_at = 0.0
         self._records: dict[tuple[str, str, str], tuple[float, bytes | None]] = {}
@@ -114,7 +118,7 @@ class KeyQueue:
         Nothing is claimed for the `shares_of` a key that are named in `full`.
         """
         self._turn += 1
-        token = f"{self._worker}/{self._turn}"
+        token = f"{self.worker}/{self._turn}"
         sent_at = time.monotonic()
         if survey := sent_at - self._surveyed_at >= SURVEY_EVERY:
             self._surveyed_at = sent_at
@@ -204,11 +208,29 @@ def wake(store: Store, keys: Iterable[Key], priority: bytes = FRESH) -> None:
     store.run("wake", keys=[key.stored for key in keys], priority=priority)
 
 
+@dataclass(slots=True)
+class Backlog:
+    shard: int
+    cluster: str
+    controller: str
+    due: int
+    oldest: float
+    """Seconds that the first key has waited."""
+
+
+def backlogs(store: Store) -> list[Backlog]:
+    """In the order of the shards. A lane's fresh and background keys are listed apart."""
+    found = []
+    for shard in range(store.shard_count):
+        for lane, count, waited in store.run("backlog", shard=shard):
+            cluster, controller = lane.decode().split(SEPARATOR)
+            found.append(Backlog(shard, cluster, controller, count, waited / 1000))
+    return found
+
+
 def backlog(store: Store) -> Counter[tuple[str, str]]:
     """Due keys by cluster and controller."""
     counts: Counter[tuple[str, str]] = Counter()
-    for shard in range(store.shard_count):
-        for lane, count in store.run("backlog", shard=shard):
-            cluster, controller = lane.decode().split(SEPARATOR)
-            counts[cluster, controller] += count
+    for each in backlogs(store):
+        counts[each.cluster, each.controller] += each.due
     return counts

@@ -1,12 +1,15 @@
 -- uses: epoch marks expectations cache followers kept finish purge clear_up
 -- A producer's heartbeat: renews its lease, takes its share of the watches, and clears up.
 -- Producers of one group want the same views.
-if args.leaving then
-  call('HDEL', GROUPS, args.producer)
-  return call('ZREM', PRODUCERS, args.producer)
+local function forget(producer)
+  call('HDEL', GROUPS, producer)
+  call('HDEL', REPORTS, producer)
+  return call('ZREM', PRODUCERS, producer)
 end
-for _, gone in ipairs(call('ZRANGE', PRODUCERS, 0, now, 'BYSCORE')) do call('HDEL', GROUPS, gone) end
-call('ZREMRANGEBYSCORE', PRODUCERS, 0, now)
+
+if args.leaving then return forget(args.producer) end
+for _, gone in ipairs(call('ZRANGE', PRODUCERS, 0, now, 'BYSCORE')) do forget(gone) end
+if args.report then call('HSET', REPORTS, args.producer, now .. ' ' .. args.report) end
 call('ZADD', PRODUCERS, now + LEASE, args.producer)
 call('HSET', GROUPS, args.producer, args.group)
 if now - (tonumber(meta[4]) or 0) < LEASE / 2 then call('HSET', META, 'alive_at', now) end

@@ -62,7 +62,7 @@ local function empty_retired(view)
   local records = call('HRANDFIELD', records_hash(view), 2 * STEP, 'WITHVALUES')
   for i = 1, #records, 2 do
     for _, name in ipairs(keys_of(records[i + 1])) do -- the new view may not have this key at all
-      if call('HEXISTS', kept_hash(lane_of(view)), name) == 1 then mark(lane_of(view) .. '\t' .. name, BACKGROUND) end
+      if call('HEXISTS', last_hash(lane_of(view)), name) == 1 then mark(lane_of(view) .. '\t' .. name, BACKGROUND) end
     end
     drop_object(view, records[i], records[i + 1])
   end

@@ -10,6 +10,7 @@ local LEASES = P .. 'leases' -- key -> when its lease ends
 local HOLDERS = P .. 'holders' -- key -> the token of its claim
 local PRODUCERS = P .. 'producers' -- producer -> when its lease ends
 local GROUPS = P .. 'groups' -- producer -> a digest of the views that it wants
+local REPORTS = P .. 'reports' -- producer -> a time, and the state of its watches then
 local FEEDERS = P .. 'feeders' -- watch -> the token of the producer that holds it
 local POSITIONS = P .. 'positions' -- watch -> its checkpoint, or '~' and a listing's stamp
 local WANTED = P .. 'wanted' -- watch -> when a producer last wanted it
@@ -24,6 +25,7 @@ local FED = P .. 'fed' -- the views that a producer has undertaken to complete
 local LISTED = P .. 'listed' -- the views whose keys have all been marked in this epoch
 
 local function kept_hash(lane) return P .. 'kept:' .. lane end -- key's name -> its record
+local function last_hash(lane) return P .. 'last:' .. lane end -- key's name -> its last pass
 
 local function requests_changed()
   call('HSET', META, 'requests', now .. '-' .. call('HINCRBY', META, 'request_changes', 1))
@@ -47,6 +49,6 @@ if meta[1] ~= run_id then
     claims_from = claims_from - math.max(0, uptime) * 1000
   end
   for _, lane in ipairs(call('HKEYS', KEPT)) do call('UNLINK', kept_hash(lane)) end
-  call('UNLINK', HOLDERS, PRODUCERS, GROUPS, FEEDERS, POSITIONS, COMPLETE, LISTED, KEPT)
+  call('UNLINK', HOLDERS, PRODUCERS, GROUPS, REPORTS, FEEDERS, POSITIONS, COMPLETE, LISTED, KEPT)
   call('HSET', META, 'run_id', run_id, 'shards', shard_count, 'claims_from', claims_from)
 end

@@ -15,6 +15,7 @@ end
 
 local function forget_failures(key)
   if call('HDEL', FAILURES, key) == 1 then
+    call('ZREM', TIMERS, RETRY .. key)
     local job = 'key-' .. redis.sha1hex(key)
     call('ZREM', 'rq:failed:shard-' .. shard_of(key), job)
     call('DEL', 'rq:job:' .. job, 'rq:results:' .. job)
@@ -35,7 +36,7 @@ local function renew(key, token)
 end
 
 -- The fields are those of Outcome in queue.py.
-local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, record, rest, outside)
+local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, record, rest, outside, summary)
   local holder = call('HGET', HOLDERS, key)
   if holder ~= token then
     if holder == '!' .. token then end_lease(key) end
@@ -43,7 +44,10 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
     if outside or holder == '!' .. token then mark(key, FRESH) end
     return
   end
+  local lane, name = string.match(key, '^([^\t]*\t[^\t]*)\t(.*)')
+  if summary ~= '' then call('HSET', last_hash(lane), name, now .. ' ' .. summary) end
   if resync == FORGET then -- its object has gone
+    call('HDEL', last_hash(lane), name)
     call('ZREM', TIMERS, RETRY .. key, RESYNC .. key)
     call('UNLINK', P .. 'events:' .. key)
   end

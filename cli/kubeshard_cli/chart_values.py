@@ -1,0 +1,37 @@
+"""What the Helm chart needs to know of a controller, worked out from its declaration."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import yaml
+
+from kubeshard.loading import crds_of, load_controllers
+from kubeshard.permissions import policy_rule, rules_of
+
+
+def chart_values(names: Iterable[str]) -> dict[str, object]:
+    """A `.py` file travels in the values, and so needs no image of its own."""
+    short = {name: Path(name).name if name.endswith(".py") else name for name in names}
+    load_controllers(short)
+    return {
+        "controllers": list(short.values()),
+        "declarations": {short[name]: _declaration(name) for name in short},
+    }
+
+
+def _declaration(name: str) -> dict[str, object]:
+    rules = [
+        {
+            "role": rule.role,
+            "hub": rule.hub,
+            "namespace": rule.namespace,
+            "rule": policy_rule(rule, verbs),
+        }
+        for rule, verbs in rules_of(load_controllers([name])).items()
+    ]
+    source = {"source": Path(name).read_text("utf-8-sig")} if name.endswith(".py") else {}
+    return {
+        "rules": rules,
+        "crds": list(filter(None, yaml.safe_load_all(crds_of([name])))),
+        **source,
+    }

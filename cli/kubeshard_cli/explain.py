@@ -1,0 +1,98 @@
+"""`kubeshard explain`: why a key is, or is not, being reconciled."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+import click
+
+from kubeshard.errors import SetupError
+from kubeshard.key import Key
+from kubeshard.store.inspection import FOLLOWING, KeyState, Overview, key_state, overview
+from kubeshard.store.queue import wake
+from kubeshard.store.scripts import Store
+from kubeshard_cli.tables import duration, print_json, printable
+
+
+def explain(
+    redis_url: str, controller: str, name: str, cluster: str | None, *, retry: bool, as_json: bool
+) -> None:
+    store = Store.as_found(redis_url)
+    whole = overview(store)
+    known = sorted({each.cluster for each in whole.watches})
+    if not (
+        clusters := [each for each in known if each == cluster or fnmatchcase(each, cluster or "*")]
+    ):
+        raise SetupError(f"no producer watches {cluster or 'a cluster'}; see `kubeshard status`")
+    states = [s for each in clusters if (s := key_state(store, Key(each, controller, name)))]
+    if not states:
+        raise SetupError(f"no producer has the controller {controller}; see KUBESHARD_CONTROLLERS")
+    # With nothing found, what matters is where it could be hiding.
+    found = [each for each in states if _is_known(each)]
+    shown = (
+        found or [each for each in states if not all(v.complete for v in each.views)] or states[:1]
+    )
+    if retry and found:
+        wake(store, [each.key for each in found])
+    if as_json:
+        print_json(shown)
+    for state in () if as_json else shown:
+        click.echo(printable(str(state.key)))
+        for line in _sentences(state, whole):
+            click.echo(f"  {printable(line)}")
+        if retry and found:
+            click.echo("  It has been made due, with its backoff reset.")
+    if not found:
+        raise SetupError(f"{controller} knows no {name} in {', '.join(clusters)}")
+
+
+def _is_known(state: KeyState) -> bool:
+    times = (state.due_for, state.lease_left, state.retry_in, state.last)
+    return state.cached or any(each is not None for each in times)
+
+
+def _sentences(state: KeyState, whole: Overview) -> Iterator[str]:
+    yield from _now(state, whole)
+    if last := state.last:
+        yield f"Last pass: {last.result}, {duration(last.seconds_ago)} ago. {last.error}".rstrip()
+    watches = {each.watch: each for each in whole.watches if each.cluster == state.key.cluster}
+    for view in state.views:
+        if (watch := watches.get(view.watch)) and watch.state != FOLLOWING:
+            yield f"The watch {view.watch} is {watch.state}. {watch.trouble}".rstrip()
+
+
+def _now(state: KeyState, whole: Overview) -> Iterator[str]:
+    awaited = [view.watch for view in state.views if view.awaited]
+    if state.running_on:
+        again = ", and due again afterwards" if state.marked_again else ""
+        yield f"Running on {state.running_on}{again}."
+    elif state.lease_left is not None:
+        yield f"Resting for {duration(state.lease_left)} before its next pass."
+    elif state.due_for is not None:
+        obstacle = _obstacle(state, whole)
+        yield f"Due for {duration(state.due_for)}, on shard {state.shard}. {obstacle}"
+    elif awaited:
+        yield f"Waiting until {' and '.join(awaited)} has been listed."
+    elif state.failures and state.retry_in is not None:
+        yield f"Backing off for {duration(state.retry_in)}, after {state.failures} failures."
+    elif not _is_known(state):
+        yield "No such object is cached. Check its name, and any label that the controller needs."
+    elif not state.pending_writes:
+        timers = [each for each in (state.retry_in, state.resync_in) if each is not None]
+        yield "Idle until something changes" + (
+            f", or for {duration(min(timers))}." if timers else "."
+        )
+    if state.pending_writes:
+        yield f"Waiting for the cache to show {state.pending_writes} of its writes:"
+        yield from (f"  {what}: {how}" for what, how in state.some_writes.items())
+
+
+def _obstacle(state: KeyState, whole: Overview) -> str:
+    cluster, controller, _ = state.key
+    able = [w for w in whole.workers if controller in w.controllers and state.shard in w.shards]
+    if not able:
+        return f"No live worker has {controller} and that shard."
+    if all(cluster in worker.parked for worker in able):
+        return f"It is parked, as {cluster} does not answer the workers."
+    if state.claims_in:
+        return f"Workers pause for another {duration(state.claims_in)}, as Redis was lost or away."
+    return "The workers are busy, or run another version of the controller than the producers."

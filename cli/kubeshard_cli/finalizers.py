@@ -1,0 +1,45 @@
+"""`kubeshard clear-finalizers`: lets objects go once their controller has been uninstalled."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import click
+import msgspec
+
+from kubeshard import ApiError, Controller
+from kubeshard.kube.cluster import JSON_PATCH, Cluster, metadata_only
+from kubeshard.resource import FullMetadata
+
+
+class _Held(msgspec.Struct):
+    metadata: FullMetadata
+
+
+def clear_finalizers(
+    controllers: Iterable[Controller[Any]], clusters: Mapping[str, Cluster]
+) -> None:
+    for controller in controllers:
+        for name, cluster in clusters.items() if controller.finalizer else ():
+            click.echo(
+                f"{name}: removed {controller.finalizer} from {_clear(controller, cluster)} objects"
+            )
+
+
+def _clear(controller: Controller[Any], cluster: Cluster) -> int:
+    try:
+        served = cluster.discovery.find(controller.resource.__api__, controller.resource.__kind__)
+    except ApiError as error:
+        if error.reason != "NotServed":
+            raise
+        return 0
+    pages = cluster.pages(served.collection(), {}, metadata_only("List"))
+    items = (msgspec.json.decode(item, type=_Held) for page in pages for item in page.items or ())
+    held = [item.metadata for item in items if controller.finalizer in item.metadata.finalizers]
+    for metadata in held:
+        path = f"/metadata/finalizers/{metadata.finalizers.index(str(controller.finalizer))}"
+        patch = [
+            {"op": "test", "path": path, "value": controller.finalizer},
+            {"op": "remove", "path": path},
+        ]
+        cluster.request("PATCH", served.item(metadata.full_name), patch, content_type=JSON_PATCH)
+    return len(held)

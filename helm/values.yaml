@@ -1,0 +1,86 @@
+# podgroup, elasticquota, kubecluster, workloads, floatingippool, nodednsrecordset, replication.
+# Each brings its CRDs and the least permissions that it needs.
+controllers: []
+
+# Your own controllers. `kubeshard chart-values` prints this, together with `controllers`.
+declarations: {}
+
+# Any flag of the producer, the worker or a controller, such as `publish: configmaps`.
+settings: {}
+
+# No image is published: build the Dockerfile, push it, and name it here.
+image:
+  repository: kubeshard
+  tag: ""  # default: the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+crds:
+  # Those that something else has installed are left alone. Where the chart is rendered without
+  # asking the cluster, as by Argo CD, it cannot tell: turn this off if any exist.
+  install: true
+
+rbac:
+  extraRules: []  # for workers, such as `get` on custom kinds that own pods
+
+fleet:
+  secrets: []  # each key of each Secret is one cluster's kubeconfig
+  producerSecrets: []  # the same clusters with read-only credentials; default: `secrets`
+  inCluster: true  # also serve this cluster, as `in-cluster`
+
+redis:
+  # A Secret that holds your own Redis's URL. Without it, a Valkey is bundled.
+  existingSecret: ""
+  urlKey: url
+
+valkey:
+  image: valkey/valkey:9.1.0-alpine
+  password: ""  # default: generated once. Set it where the chart cannot ask the cluster.
+  maxMemory: 768mb  # keep this at three quarters of the limit
+  networkPolicy: true
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 1Gi}
+  pod: {}
+
+# In each component, `pod` is merged into the pod's spec: nodeSelector, tolerations and the like.
+producer:
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 96Mi}
+    limits: {memory: 1Gi}
+  envFrom: []
+  volumeMounts: []
+  volumes: []
+  pod: {}
+
+worker:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 96Mi}
+    limits: {memory: 1Gi}
+  envFrom: []  # such as [{secretRef: {name: cloud-tokens}}]
+  volumeMounts: []
+  volumes: []
+  pod: {}
+
+autoscaling:
+  mode: "off"  # keda scales workers on the backlog, hpa on CPU
+  minReplicas: 2
+  maxReplicas: 10
+  keysPerWorker: 200
+  cpuUtilization: 300  # percent of the request
+
+dashboard:
+  enabled: false
+  password: ""  # default: generated once
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  pod: {}
+
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  grafanaDashboard: false  # a ConfigMap for Grafana's sidecar
+  labels: {}  # by which your Prometheus selects them
