@@ -12,6 +12,7 @@ from benchmarks import (
     nodematch,
     podgroup,
     reliability,
+    shapes,
     throughput,
     workloads,
 )
@@ -35,6 +36,10 @@ PARTS = {
     "idle": lambda world, report, n: fleet.idle(world, report, (5, max(6, n // 20))),
     "scaling": lambda world, report, n: reliability.scaling(world, report, 9 * n),
     "recovery": lambda world, report, _: reliability.recovery(world, report),
+    "many": lambda world, report, n: shapes.many_pods(world, report, 150 * n),
+    "tiny": lambda world, report, n: shapes.tiny_groups(world, report, 20 * n),
+    "fat": lambda world, report, n: shapes.fat_pods(world, report, 10 * n),
+    "commands": lambda world, report, n: shapes.commands(world, report, 100 * n),
 }
 
 

@@ -11,6 +11,8 @@ from kubeshard.store.scripts import LEASE
 from kubeshard_cli.sandbox.waiting import free_port
 from tests.support.installation import metric
 
+_SLOW_LOG = ["--slowlog-log-slower-than", "1000", "--slowlog-max-len", "4096"]
+
 
 class Running:
     def __init__(self, children, started_at):
@@ -28,8 +30,15 @@ class Running:
         # Each process's own CPU clock: /proc counts in steps of 10 ms.
         return sum(time.clock_gettime((~process.pid << 3) | 2) for process in self._processes)
 
+    def longest_command(self):
+        """In milliseconds, if above one."""
+        slowest = max(
+            self.redis.client.slowlog_get(4096), key=lambda e: e["duration"], default=None
+        )
+        return slowest["duration"] / 1000 if slowest else 1
+
     def metric(self, name):
-        return sum(metric(child, name) for child in self.children if hasattr(child, "port"))
+        return sum(metric(child, name) for child in self.children if child.port)
 
     def wait_until_idle(self):
         busy = True
@@ -54,7 +63,7 @@ def _running(start):
 @contextmanager
 def kubeshard(world, controllers="podgroup", roles=("producer", "worker"), **settings):
     """Default settings, on an empty Redis that has been up for longer than a lease."""
-    redis = world.sandbox.redis(prepared=False)
+    redis = world.sandbox.redis(_SLOW_LOG, prepared=False)
     time.sleep(LEASE + 1)
     given = {"controllers": controllers, "kubeconfig": world.server.kubeconfig, **settings}
 

@@ -10,6 +10,7 @@ import msgspec
 import psutil
 
 from benchmarks import contenders
+from benchmarks.shapes import time_command
 from benchmarks.throughput import ROUNDS, library_sender
 from benchmarks.world import SCHEDULING, World, in_parallel, pod
 from kubeshard.kube.cluster import JSON
@@ -66,6 +67,8 @@ def replication(hub, report, count):
             if round_number == 0:
                 _time_changes(hub, source, report, running)
                 _restart(hub, report, running, count)
+                work = f"copies, {count:,} of them"
+                time_command(report, work, "copies", "cm", kubeconfig=hub.server.kubeconfig)
         source.server.stop()
         (hub.sandbox.folder / "clusters" / source.server.name).unlink()
 

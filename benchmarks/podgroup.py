@@ -40,7 +40,7 @@ def beside_peers(world, report, groups):
     report.add(f"Memory, {size}", ours.memory, "MB", "kopf", kopf.memory, at_most=1 / 3)
     report.add(f"Memory, {size}", ours.memory, "MB", "Go", go.memory, at_most=0.5)
     cpu = "CPU per irrelevant pod event"
-    report.add(cpu, ours.busy_event, "µs", "Go", go.busy_event, at_most=1)
+    report.add(cpu, ours.busy_event, "µs", "Go", go.busy_event, at_most=0.5)
     report.add(cpu, ours.busy_event, "µs", "kopf", kopf.busy_event)
     report.add(f"{cpu}, at 50 a second", ours.sparse_event, "µs", "Go", go.sparse_event)
     for work, field in (("", "latencies"), (", after a 6 s pause", "after_pause")):
@@ -56,16 +56,13 @@ def at_scale(world, report, groups):
     pods = groups * GROUP_SIZE
     world.clear_statuses("podgroups")
     with world.watching(GROUPS) as observer, contenders.kubeshard(world) as running:
-        running.redis.client.config_set("slowlog-log-slower-than", 5000)
         start = observer.until(groups, _is_running) - running.started_at
         memory = running.megabytes()
-        slowest = max(
-            (entry["duration"] for entry in running.redis.client.slowlog_get(128)), default=0
-        )
+        slowest = running.longest_command()
     with contenders.go_quota_controller(world, NAMESPACE, pods) as go:
         report.add(f"Cold start, {pods:,} pods", start, "s", "Go", go.ready_at - go.started_at)
         report.add(f"Memory, {pods:,} pods", memory, "MB", "Go", go.megabytes(), at_most=0.25)
-    report.add("Longest Redis command meanwhile", slowest / 1000, "ms")
+    report.add("Longest Redis command meanwhile", slowest, "ms", at_most=50)
 
 
 def _requests_alone(world):

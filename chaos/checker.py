@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from datetime import datetime
 from itertools import pairwise
+from math import inf
 
 from chaos import truth
 from chaos.truth import World, name_of
@@ -85,22 +86,25 @@ def copy_deletions(changes):
 
 
 def record_removals(changes, cluster, written, pauses):
-    """An address leaves the set no more often than its node has stopped being enabled."""
-    world, enabled, failures = World(), set(), defaultdict(list)
+    """An address leaves the set only if its node was not enabled at some time since it came in."""
+    world, moments = World(), []
     for change in changes:
         world.apply(change)
         if change.cluster == cluster and change.obj["kind"] in ("Node", "Pod"):
-            before, enabled = enabled, world.addresses(cluster)
-            for address in before - enabled:
-                failures[address].append(change.at)
-    removals, late = Counter(), Counter()
-    for (_, before), (at, after) in pairwise(written):
-        if _within(at, pauses):
-            late.update(set(after) - set(before))  # what a late write adds has to go again
-            continue
-        for address in set(before) - set(after):
-            removals[address] += 1
-            if removals[address] > late[address] + sum(t < at + _LATE for t in failures[address]):
+            moments.append((change.at, world.addresses(cluster)))
+    spans = [
+        (began, ended, enabled) for (began, enabled), (ended, _) in pairwise([*moments, (inf, ())])
+    ]
+    added_at = {}
+    for (_, before), (at, after) in pairwise([(0, ()), *written]):
+        added_at |= dict.fromkeys(set(after) - set(before), at)
+        for address in () if _within(at, pauses) else set(before) - set(after):
+            since = [
+                enabled
+                for began, ended, enabled in spans
+                if added_at[address] < ended and began < at + 1
+            ]
+            if all(address in enabled for enabled in since):
                 yield at, f"the record for {address} of {cluster} was removed while wanted"
 
 

@@ -1,4 +1,4 @@
-"""`kubeshard run --controllers examples/team.py`, once team-crd.yaml is applied."""
+"""`kubeshard run --controllers examples/team.py`, once `kubeshard crds` of it is applied."""
 
 from kubeshard import Context, Controller, Fields, Resource, by_label
 
@@ -19,7 +19,7 @@ class Pod(Resource, api="v1"):
     status: PodStatus  # only declared fields are decoded, cached or wake anyone
 
 
-teams = Controller("team", Team, watches={Pod: by_label("example.com/team")})
+teams = Controller("team", Team, watches={Pod: by_label("example.com/team")}, crds=Team)
 
 
 @teams.reconcile

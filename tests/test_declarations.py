@@ -1,15 +1,16 @@
 """What authors declare: views, controllers and status patches."""
 
-import msgspec
 import pytest
 
 from kubeshard import Controller, Fields, Metadata, Resource, by_label, by_namespace, field
 from kubeshard.errors import SetupError
+from kubeshard.kube.schema import unknown_fields
 from kubeshard.loading import installed_names, load_controllers
+from kubeshard.mapping import by_name
 from kubeshard.merge_patch import status_patch
-from kubeshard.view import field_paths
+from kubeshard.view import View
 from tests.support.installation import wait_for_log
-from tests.support.objects import becomes
+from tests.support.objects import container
 from tests.support.servers import ROOT
 
 
@@ -23,46 +24,16 @@ class Thing(Resource, api="example.com/v1"):
     status: Status | None = None
 
 
-def unknown_fields(server, resource):
-    """The view's paths that the server's schema of that kind does not have."""
-    api = resource.__api__
-    document = server.call("GET", f"/openapi/v3/{'apis' if '/' in api else 'api'}/{api}")
-    schemas = document["components"]["schemas"]
-    [root] = [each for name, each in schemas.items() if name.endswith(f".{resource.__kind__}")]
-
-    def exists(schema, path):
-        while reference := schema.get("allOf", [schema])[0].get("$ref"):
-            schema = schemas[reference.rpartition("/")[2]]
-        if not path:
-            return True
-        if schema.get("x-kubernetes-preserve-unknown-fields"):
-            return True
-        any_item = schema.get("items") or schema.get("additionalProperties")
-        inner = any_item if path[0] == "*" else schema.get("properties", {}).get(path[0], any_item)
-        if path[0] == "*" and inner is None:  # a struct that the view reads as a plain map
-            return "properties" in schema
-        return inner is not None and exists(inner, path[1:])
-
-    paths = dict(field_paths(msgspec.inspect.type_info(resource)))
-    return [".".join(path) for path in paths if not exists(root, path)]
-
-
-def test_every_bundled_view_names_real_fields(cluster):
+def test_every_bundled_view_names_real_fields_and_its_plural(cluster):
     for controller in load_controllers(installed_names()):
         for resource in (*controller.views, *controller.asks):
             if hasattr(resource, "__api__") and not hasattr(resource, "from_json"):
-                becomes(lambda resource=resource: unknown_fields(cluster, resource), [])
-
-
-def test_that_check_finds_a_field_that_camel_case_misspells(cluster):
-    class Spec(Fields):
-        provider_id: str = ""
-        right: str = field(name="providerID", default="")
-
-    class Node(Resource, api="v1"):
-        spec: Spec
-
-    assert unknown_fields(cluster, Node) == ["spec.providerId"]
+                kind, paths = (
+                    (resource.__api__, resource.__kind__),
+                    View("a", resource, by_name()).paths,
+                )
+                assert list(unknown_fields(cluster.cluster, *kind, paths)) == []
+                assert cluster.cluster.discovery.find(*kind).plural == resource.__plural__
 
 
 def test_a_views_name_follows_its_fields_mapping_and_controller():
@@ -154,17 +125,25 @@ def test_a_status_field_that_is_not_declared_is_refused():
         status_patch(Thing(metadata=Metadata(name="t")), {"ready": 1})
 
 
-def test_the_readmes_controller_runs(site, ns):
+def test_the_readmes_controller_runs(kubeshard):
     example = ROOT / "examples/team.py"
     assert example.read_text().partition('"""\n\n')[2] in (ROOT / "README.md").read_text()
-    site.server.install_crds((ROOT / "examples/team-crd.yaml").read_text())
-    site.start_all(example, kubeconfig=site.server.kubeconfig)
-    teams = f"/apis/example.com/v1/namespaces/{ns.name}/teams"
-    body = {"apiVersion": "example.com/v1", "kind": "Team", "metadata": {"name": "red"}}
-    site.server.call("POST", teams, body)
-    becomes(lambda: site.server.call("GET", f"{teams}/red").get("status"), {"running": 0})
-    ns.pod("p", phase="Running", metadata={"labels": {"example.com/team": "red"}})
-    becomes(lambda: site.server.call("GET", f"{teams}/red").get("status"), {"running": 1})
+    kubeshard.run(example)
+    kubeshard.apply({"apiVersion": "example.com/v1", "kind": "Team", "metadata": {"name": "red"}})
+    kubeshard.settle()
+    assert kubeshard.get("team", "red")["status"] == {"running": 0}
+    metadata = {"name": "p", "labels": {"example.com/team": "red"}}
+    kubeshard.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": metadata,
+            "spec": {"containers": [container()]},
+        }
+    )
+    kubeshard.patch("pod", "p", status={"phase": "Running"})
+    kubeshard.settle()
+    assert kubeshard.get("team", "red")["status"] == {"running": 1}
 
 
 BY_FUNCTION = """

@@ -109,10 +109,10 @@ def test_an_equal_value_in_another_notation_is_left_alone(scheduling, ns):
     quota(ns)
     ns.expect_used("q", {"memory": "1Gi"})
     becomes(lambda: len(ns.items("events")), 1)
-    scheduling.catch_up()
+    scheduling.settle()
     audit = Audit(ns.server)
     ns.set_status("elasticquotas", "q", used={"memory": 1073741824})
-    scheduling.catch_up()
+    scheduling.settle()
     assert audit.requests(*WRITES, namespace=ns.name) == []
 
 
@@ -122,7 +122,7 @@ def test_the_synced_event_names_the_quota_and_counts_the_writes(scheduling, ns):
     for count in range(1, 4):
         running(ns, f"p{count}", cpu="1")
         ns.expect_used("q", {"cpu": str(count)})
-    scheduling.catch_up()
+    scheduling.settle()
     writes = len(audit.statuses_written(namespace=ns.name))
     becomes(lambda: [event["count"] for event in ns.items("events")], [writes])
     [event] = ns.items("events")

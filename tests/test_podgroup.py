@@ -35,11 +35,11 @@ def test_each_row_of_the_phase_table_is_reached_in_one_write(
     scheduling, ns, quorum, pods, phase, counts
 ):
     members(ns, pods)
-    scheduling.catch_up(quotas=False)
+    scheduling.settle()
     audit = Audit(ns.server)
     ns.group("g", quorum)
     ns.expect_group("g", phase, **counts)
-    scheduling.catch_up(quotas=False)
+    scheduling.settle()
     assert len(audit.requests(*WRITES, namespace=ns.name)) == 1
 
 
@@ -119,7 +119,7 @@ def test_final_phases_are_frozen(scheduling, ns, pod, phase):
     ns.delete("pods", "p")
     members(ns, "RR")
     ns.patch("podgroups", "g", spec={"minMember": 2})
-    scheduling.catch_up(quotas=False)
+    scheduling.settle()
     assert ns.status("podgroups", "g") == {"phase": phase, pod.lower(): 1}
 
 

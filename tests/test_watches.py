@@ -112,11 +112,11 @@ def test_producers_split_the_watches_and_take_over_from_a_paused_one(site, ns):
     second = site.launch("producer", BOTH)
     becomes(lambda: [metric(each, "kubeshard_watch_up") for each in (first, second)], [2, 2])
     first.process.send_signal(signal.SIGSTOP)
-    site.catch_up()
+    site.settle()
     becomes(lambda: metric(second, "kubeshard_watch_up"), 4)
     first.process.send_signal(signal.SIGCONT)
     becomes(lambda: [metric(each, "kubeshard_watch_up") for each in (first, second)], [2, 2])
-    site.catch_up()
+    site.settle()
     assert audit.listings() == []
 
 
@@ -126,10 +126,10 @@ def test_a_settled_system_makes_no_writes_even_when_everything_is_listed_again(s
     ns.pod("p", "g", "Running", containers=[container(cpu="1")])
     _, worker = site.start_all(BOTH)
     becomes(lambda: len(ns.items("events")), 1)
-    site.catch_up()
+    site.settle()
     audit = Audit(site.server)
     site.client.flushall()
-    site.catch_up()
+    site.settle()
     assert audit.requests("list", resource="pods")
     assert audit.requests(*WRITES, namespace=ns.name) == []
     assert worker.running

@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from kubeshard.settings import variable_of
+
 # -P, or a user's `queue.py` in the working folder would replace the standard one.
 KUBESHARD = (sys.executable, "-P", "-m", "kubeshard_cli")
 
@@ -27,6 +29,8 @@ class Child:
         env: Mapping[str, str] | None = None,
     ) -> None:
         self.log = log
+        self.port = 0
+        """Where it listens, if whoever started it says so."""
         with ExitStack() as files:
             output = files.enter_context(log.open("ab")) if log else None
             self.process = subprocess.Popen(
@@ -84,8 +88,7 @@ def environment(**settings: object) -> dict[str, str]:
     }
     for name, value in settings.items():
         if value is not None:
-            variable = "KUBECONFIG" if name == "kubeconfig" else f"KUBESHARD_{name.upper()}"
-            variables[variable] = (
+            variables[variable_of(name)] = (
                 ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
             )
     return variables

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from kubeshard.settings import variable_of
+
 F = TypeVar("F", bound=Callable[..., Any])
 Option = Callable[[Any], Any]
 
@@ -28,8 +30,7 @@ _SECONDS = _Number(0, 86400, min_open=True)
 
 
 def setting(flag: str, help: str, **details: Any) -> Option:
-    variable = "KUBESHARD_" + flag.removeprefix("--").replace("-", "_").upper()
-    return click.option(flag, help=help, show_envvar=True, **{"envvar": variable, **details})
+    return click.option(flag, help=help, envvar=variable_of(flag), show_envvar=True, **details)
 
 
 class WithControllerFlags(click.Command):
@@ -39,7 +40,7 @@ class WithControllerFlags(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         if ctx.args:
-            from kubeshard.controller_settings import declared, variable_of
+            from kubeshard.controller_settings import declared
             from kubeshard.loading import load_controllers
 
             given: dict[str, list[str]] = {}
@@ -96,7 +97,6 @@ CLUSTERS = (
     setting(
         "--kubeconfig",
         "Default: ~/.kube/config, else the pod's service account.",
-        envvar="KUBECONFIG",
         metavar="PATHS",
     ),
     setting(

@@ -76,7 +76,7 @@ class Producer(Service):
         return super().unready() or (f"listing {', '.join(starting)}" if starting else None)
 
     def pages(self) -> dict[str, Callable[[], object]]:
-        return {"/backlog": self._workable_backlog}
+        return {"/backlog": self._workable_backlog, "/watches": self._states}
 
     def _workable_backlog(self) -> dict[str, int]:
         """For an autoscaler. More workers would not help a cluster that does not answer."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from urllib.parse import urlencode
+from weakref import WeakSet
 
 import msgspec
 
@@ -16,6 +17,7 @@ from kubeshard.errors import ApiError, ClusterUnavailable, Fenced, KubeshardErro
 from kubeshard.kube.cluster import JSON, Cluster, Page, metadata_only
 from kubeshard.kube.discovery import Served
 from kubeshard.kube.refusals import EXPIRED, TOO_NEW, refusal
+from kubeshard.kube.schema import unknown_fields
 from kubeshard.kube.transport import Connection
 from kubeshard.process.logs import Troubles, log
 from kubeshard.store.feed import MOST_OBJECTS, Feed
@@ -31,6 +33,8 @@ _MOST_BYTES = 2 << 20
 # stream is never kept waiting.
 _DENSE = 0.01
 _GATHER_NOISE, _GATHER_BURST = 0.025, 0.01
+
+_checked: WeakSet[View] = WeakSet()  # in one cluster each
 
 
 class Watch(threading.Thread):
@@ -71,14 +75,21 @@ class Watch(threading.Thread):
         self._retry = _FIRST_RETRY
         self.starting = True
         self._following = False
-        self._trouble = ""
+        self._trouble = self._path = self._version = ""
+        self._unchecked = [view for view in views if view.is_the_authors]
         self._heard_at = time.monotonic()
 
     def state(self) -> WatchState:
         state = FOLLOWING if self._following else FAILING if self._trouble else LISTING
         staleness = time.monotonic() - self._heard_at
         return WatchState(
-            self._labels["cluster"], self._labels["watch"], state, staleness, self._trouble
+            self._labels["cluster"],
+            self._labels["watch"],
+            state,
+            staleness,
+            self._trouble,
+            self._path,
+            self._version,
         )
 
     def stop(self) -> None:
@@ -128,6 +139,7 @@ class Watch(threading.Thread):
         self._opened = True
         try:
             served = self._cluster.discovery.find(*self._source[:2])
+            self._check_fields()
             if resumable and not self._expired and not self._server_went_back(served):
                 self._feed.release(self._feed.position)
             else:
@@ -140,6 +152,19 @@ class Watch(threading.Thread):
                 # The kind is gone, and what was cached of it must not be read meanwhile.
                 self._feed.begin_listing()
             raise
+
+    def _check_fields(self) -> None:
+        api, kind = self._source[:2]
+        with contextlib.suppress(ApiError, msgspec.DecodeError):  # the schema is only a courtesy
+            while self._unchecked:
+                if (view := self._unchecked.pop()) not in _checked:
+                    if unknown := list(unknown_fields(self._cluster, api, kind, view.paths)):
+                        log.error(
+                            f"{kind} has no field {', '.join(unknown)}, so a view "
+                            "always reads that as absent. Correct it, or use `field(name=...)`.",
+                            **self._labels,
+                        )
+                    _checked.add(view)
 
     def _server_went_back(self, served: Served) -> bool:
         """After a restore of etcd, a watch from the old checkpoint would only stay silent."""
@@ -180,6 +205,8 @@ class Watch(threading.Thread):
         }
         path = f"{served.collection(self._namespace)}?{urlencode(query)}"
         self._stream = self._cluster.stream(path, accept=self._accept(""), timeout=self._silence)
+        self._path = f"{served.collection(self._namespace)}?{urlencode(self._narrowing)}"
+        self._version = self._feed.position
         opened_at = read_at = time.monotonic()
         counter = EVENTS.labels(**self._labels)
         self.starting, self._following, self._trouble, self._heard_at = False, True, "", opened_at
@@ -213,7 +240,9 @@ class Watch(threading.Thread):
         changed = 0
         for start in range(0, len(usable), MOST_OBJECTS):
             batch = usable[start : start + MOST_OBJECTS]
-            changed += self._feed.ingest(*self._translator.events(batch))
+            changes, version = self._translator.events(batch)
+            changed += self._feed.ingest(changes, version)
+            self._version = version
         if len(usable) < len(events):
             raise refusal(self._cluster.name, "WATCH", path, bytes(events[len(usable)].object))
         return changed

@@ -10,7 +10,7 @@ from kubeshard.errors import ApiError
 from kubeshard.expectations import CREATING, UPDATING, version_to_await
 from kubeshard.kube.cluster import JSON, MERGE_PATCH, Cluster, metadata_only
 from kubeshard.kube.discovery import Served
-from kubeshard.resource import Resource, decode_head
+from kubeshard.resource import Resource, decode_head, full_name_in
 from kubeshard.selector import canonical
 from kubeshard.writes import STRICT, Write, create_timeout, send_all
 
@@ -49,10 +49,16 @@ class Client:
             return any(page.items for page in pages)
 
     def list(
-        self, kind: Kind, selector: str = "", namespace: str = "", *, whole: bool = True
+        self,
+        kind: Kind,
+        selector: str = "",
+        namespace: str = "",
+        *,
+        fields: str = "",
+        whole: bool = True,
     ) -> Iterator[Manifest]:
         """Pages are fetched as they are needed. Without `whole`, only the metadata."""
-        query = {"labelSelector": canonical(selector)}
+        query = {"labelSelector": canonical(selector), "fieldSelector": fields}
         with self._attempt.waiting_on(self._cluster.name):
             collection = self._served(kind).collection(namespace)
             accept = JSON if whole else metadata_only("List")
@@ -61,13 +67,13 @@ class Client:
 
     def create(self, kind: Kind, manifest: Manifest) -> None:
         """The manifest needs a fixed name, so that a repeat cannot make a second object."""
-        self._write("POST", kind, _name_in(manifest), manifest)
+        self._write("POST", kind, full_name_in(manifest), manifest)
 
     def replace(self, kind: Kind, manifest: Manifest) -> None:
         """Refused with `Conflict` unless the manifest's `resourceVersion` is the current one."""
         if not manifest["metadata"].get("resourceVersion"):
             raise TypeError("replace needs the metadata.resourceVersion that was read")
-        self._write("PUT", kind, _name_in(manifest), manifest)
+        self._write("PUT", kind, full_name_in(manifest), manifest)
 
     def patch(self, kind: Kind, name: str, patch: Manifest, *, dry_run: bool = False) -> None:
         """A JSON merge patch. Put `resourceVersion` or `uid` in its metadata as a precondition."""
@@ -101,10 +107,3 @@ class Client:
             timeout = create_timeout(attempt) if method == "POST" else float("inf")
             state = f"{CREATING} {timeout}" if method == "POST" else UPDATING
             send_all(attempt, view, [Write(name, state, send)], timeout, cluster)
-
-
-def _name_in(manifest: Manifest) -> str:
-    metadata = manifest.get("metadata", {})
-    if not metadata.get("name"):
-        raise TypeError("an object needs a fixed metadata.name, to be created once")
-    return f"{metadata.get('namespace', '')}/{metadata['name']}".removeprefix("/")

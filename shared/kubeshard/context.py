@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
@@ -62,6 +62,12 @@ class Context:
             objects = attempt.cached(view)
         writable = attempt.written and (view.written or view.owned)
         return list(map(attempt.latest, objects) if writable else objects)
+
+    def one(self, resource: type[R], name: str | None = None) -> R | None:
+        """The related object of that name, or without a name any."""
+        return next(
+            (obj for obj in self.related(resource) if name in (None, obj.metadata.name)), None
+        )
 
     def count(self, resource: type[Resource]) -> int:
         """How many objects `related` would give of a watched kind, without reading them."""
@@ -142,9 +148,15 @@ class Context:
         False if some are left for later, when the key runs again. It does not run before the
         cache shows those that were created.
         """
-        if not (view := self._view(resource)).owned:
-            raise TypeError(f"add {resource.__name__} to the `owns` of {self.key.controller}")
-        return self._dependents.create(view, manifests)
+        return self._dependents.create(self._owned(resource), manifests)
+
+    def apply(self, resource: type[R], manifest: dict[str, Any]) -> R | None:
+        """Server-side apply of an owned object, completed as by `create`. Returns the object.
+
+        No request is sent while the manifest is the same and nobody has changed its fields. None
+        while the name is held by one that is terminating, or by an earlier owner's.
+        """
+        return cast("R | None", self._dependents.apply(self._owned(resource), manifest))
 
     def delete(self, objects: Iterable[Resource]) -> None:
         """Deletes exactly these own or owned objects. One that is gone or going is no error."""
@@ -245,6 +257,11 @@ class Context:
                 f"controller {self.key.controller} does not watch {resource.__name__}: "
                 "add it to `watches` or `owns`"
             )
+        return view
+
+    def _owned(self, resource: type[Resource]) -> View:
+        if not (view := self._view(resource)).owned:
+            raise TypeError(f"add {resource.__name__} to the `owns` of {self.key.controller}")
         return view
 
     def _writable(self, resource: type[Resource]) -> View:

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_type_hints
 
 from msgspec import Struct
 from prometheus_client import Metric
@@ -47,7 +47,7 @@ class Controller(Generic[R]):
         permits: What its passes need beyond the above, for `kubeshard rbac`. Default: nothing.
         check: Called at start with the clusters' names, or None if they may change, to raise
             `SetupError`. Default: none.
-        crds: A YAML file for `kubeshard crds` to print. Default: none.
+        crds: For `kubeshard crds`: a YAML file, or a view to generate one from. Default: none.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Controller(Generic[R]):
         finalizer: str | None = None,
         permits: Sequence[Permit] = (),
         check: Callable[[Collection[str] | None], None] | None = None,
-        crds: Path | None = None,
+        crds: Path | type[Resource] | None = None,
     ) -> None:
         if not re.fullmatch(r"[a-z0-9][-a-z0-9]{0,62}", name):
             raise SetupError(
@@ -83,6 +83,14 @@ class Controller(Generic[R]):
         if owns and (key or read_only):
             raise SetupError(
                 f"controller {name} owns objects, so it can have neither `key` nor `read_only`"
+            )
+        metadata = get_type_hints(resource)["metadata"].__struct_fields__ if finalizer else ()
+        if finalizer and not (
+            "/" in finalizer and {"finalizers", "deletion_timestamp"} <= {*metadata}
+        ):
+            raise SetupError(
+                f"controller {name}: a finalizer needs a name such as example.com/{name}, "
+                f"and `metadata: FullMetadata` in {resource.__name__}"
             )
         self.name = name
         self.resource = resource
@@ -107,15 +115,30 @@ class Controller(Generic[R]):
         for owned in owns:
             self.views[owned] = View(name, owned, by_owner(resource, self.labels), owned=True)
         self.run: KeyReconciler | None = None
+        self._finalize: Callable[[R, Context], None] | None = None
 
     def reconcile(self, function: Callable[[R, "Context"], None]) -> Callable[[R, "Context"], None]:
         """Registers `function(obj, ctx)`, which is not called once the object is gone."""
 
         def each_object(_: Key, ctx: "Context") -> None:
             for obj in ctx.related(self.resource):
-                function(obj, ctx)
+                if self.finalizer:
+                    self._run_with_finalizer(function, obj, ctx)
+                else:
+                    function(obj, ctx)
 
         self._register(function, each_object)
+        return function
+
+    def finalize(self, function: Callable[[R, "Context"], None]) -> Callable[[R, "Context"], None]:
+        """Registers `function(obj, ctx)`, which runs in place of `reconcile` on a terminating one.
+
+        The finalizer is removed once it returns without having called `ctx.again_after`.
+        """
+        self._refuse_async(function)
+        if not self.finalizer:
+            raise SetupError(f'give controller {self.name} a `finalizer="example.com/{self.name}"`')
+        self._finalize = function
         return function
 
     def reconcile_key(self, function: KeyReconciler) -> KeyReconciler:
@@ -123,9 +146,24 @@ class Controller(Generic[R]):
         self._register(function, function)
         return function
 
-    def _register(self, written: Callable[..., None], run: KeyReconciler) -> None:
-        if inspect.iscoroutinefunction(written):
+    def _run_with_finalizer(
+        self, reconcile: Callable[[R, "Context"], None], obj: Any, ctx: "Context"
+    ) -> None:
+        if not obj.metadata.deletion_timestamp:
+            ctx.add_finalizer(obj)
+            reconcile(ctx._attempt.latest(obj), ctx)
+        elif self.finalizer in obj.metadata.finalizers:
+            if self._finalize:
+                self._finalize(obj, ctx)
+            if ctx._attempt.delay == math.inf:
+                ctx.remove_finalizer(obj)
+
+    def _refuse_async(self, function: Callable[..., None]) -> None:
+        if inspect.iscoroutinefunction(function):
             raise SetupError(f"controller {self.name}: reconciles run on threads; remove `async`")
+
+    def _register(self, written: Callable[..., None], run: KeyReconciler) -> None:
+        self._refuse_async(written)
         if self.run is not None:
             raise SetupError(f"controller {self.name} has two reconcile functions: keep one")
         self.run = run

@@ -7,15 +7,12 @@ import msgspec
 
 from kubeshard.errors import SetupError
 from kubeshard.resource import Fields
+from kubeshard.settings import variable_of
 
 S = TypeVar("S", bound=Fields)
 
 declared: set[str] = set()
 """The variables that loaded controllers read, so that the command line can refuse other flags."""
-
-
-def variable_of(name: str) -> str:
-    return "KUBESHARD_" + name.removeprefix("--").replace("-", "_").upper()
 
 
 def read_settings(shape: type[S]) -> S:

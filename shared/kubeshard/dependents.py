@@ -1,88 +1,102 @@
-"""Creating and deleting what a controller owns, with an Event on the owner for each outcome."""
+"""Creating, applying and deleting what a controller owns."""
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
+from kubeshard.applied import stamped
 from kubeshard.attempt import Attempt
-from kubeshard.errors import ApiError, ClusterUnavailable
-from kubeshard.expectations import (
-    CREATING,
-    DELETED,
-    DELETING,
-    SETTLED,
-    expectation_key,
-    identity,
-)
-from kubeshard.kube.cluster import MERGE_PATCH, Cluster
-from kubeshard.resource import Resource, decode_head
+from kubeshard.errors import ApiError
+from kubeshard.expectations import CREATING, DELETED, DELETING, SETTLED, UPDATING, identity
+from kubeshard.kube.cluster import APPLY_PATCH, MERGE_PATCH
+from kubeshard.kube.discovery import Served
+from kubeshard.ownership import Ownership
+from kubeshard.resource import Resource, decode_head, full_name_in
 from kubeshard.view import View
 from kubeshard.writes import STRICT, Write, create_timeout, send_all
 
 T = TypeVar("T")
+Manifest = dict[str, Any]
 
 MOST_WRITES = 500
 """Of one kind in one pass. The key runs again for the rest, so that no script grows long."""
-
-_NAMED_ONE_BY_ONE = 5
 
 
 class Dependents:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        self._owner_is_current = False
+        self._ownership = Ownership(attempt)
         self._sent: dict[View, int] = {}
 
-    @property
-    def _cluster(self) -> Cluster:
-        return self._attempt.cluster
-
-    def create(self, view: View, manifests: Iterable[dict[str, Any]]) -> bool:
-        attempt, kind = self._attempt, view.source.kind
-        if (owner := attempt.owner()) is None:
-            raise TypeError(f"{attempt.claim.key} has no object that could own a {kind}")
-        if self._cluster.discovery.find(*view.source[:2]).namespaced != bool(
-            owner.metadata.namespace
-        ):
-            raise TypeError(
-                f"{owner.__kind__} can own {kind} only if both or neither are namespaced"
-            )
-        # A namesake's leftovers are watched under this key, so their going wakes it.
-        held = {
-            each.obj.metadata.name
-            for each in attempt.cached(view)
-            if each.owner_uid != owner.metadata.uid
-        }
+    def create(self, view: View, manifests: Iterable[Manifest]) -> bool:
+        attempt, owner = self._attempt, self._ownership.owner_for(view)
+        cached = attempt.cached(view)
+        held = {each.obj.metadata.name for each in cached if each.owner_uid != owner.metadata.uid}
         blocked: list[str] = []
 
-        def free() -> Iterator[dict[str, Any]]:
+        def free() -> Iterator[Manifest]:
             for manifest in manifests:
-                if not (name := manifest.get("metadata", {}).get("name")):
-                    raise TypeError(f"a {kind} needs a fixed metadata.name, to be created once")
-                if name in held:
+                body = self._ownership.adopted(view, manifest, owner)
+                if (name := body["metadata"]["name"]) in held:
                     blocked.append(name)
                 else:
-                    yield self._adopted(view, manifest, owner)
+                    yield body
 
         bodies = list(islice(free(), MOST_WRITES + 1))
         if blocked:
-            message = f"{kind} {blocked[0]} still belongs to an earlier {owner.__kind__}"
-            attempt.event(owner, "ErrResourceExists", message, warning=True, once=True)
+            self._ownership.report_namesake(view, blocked[0], owner)
         timeout = create_timeout(attempt)
-        with self._reporting("Create", view, len(bodies)) as created:
+        with self._ownership.reporting("Create", view, len(bodies)) as created:
             writes = [
                 Write(
-                    "{namespace}/{name}".format(**body["metadata"]).removeprefix("/"),
+                    full_name_in(body),
                     f"{CREATING} {timeout}",
-                    partial(self._send_create, view, body, created),
+                    partial(self._send_create, view, body, owner, created),
                 )
                 for body in self._within_allowance(view, bodies)
             ]
-            send_all(attempt, view, writes, timeout, self._cluster)
+            send_all(attempt, view, writes, timeout, attempt.cluster)
         return not blocked and len(created) == len(bodies)
+
+    def apply(self, view: View, manifest: Manifest) -> Resource | None:
+        attempt, owner = self._attempt, self._ownership.owner_for(view)
+        body = self._ownership.adopted(view, manifest, owner)
+        if not view.is_secret:  # whose digest would let a weak value be guessed from Redis
+            body = stamped(body)
+        name, full_name = body["metadata"]["name"], full_name_in(body)
+        cached = next(
+            (each for each in attempt.cached(view) if each.obj.metadata.name == name), None
+        )
+        if cached and cached.owner_uid != owner.metadata.uid:
+            self._ownership.report_namesake(view, name, owner)
+            return None
+        if cached and (cached.terminating or (cached.applied and cached.applied.is_current(body))):
+            return None if cached.terminating else attempt.latest(cached.obj)
+        results: list[Resource] = []
+
+        def send(timeout: float) -> str:
+            path = (
+                f"{self._served(view).item(full_name)}?{STRICT}&force=true&timeout={timeout:.3f}s"
+            )
+            answer = attempt.cluster.request(
+                "PATCH", path, body, content_type=APPLY_PATCH, timeout=timeout
+            )
+            results.append(applied := view.from_json(answer))
+            attempt.written[applied.metadata.uid] = applied
+            return results[0].metadata.resource_version
+
+        with self._ownership.reporting("Apply", view, 1) as names:
+            if cached:  # with its UID, a late apply cannot bring back what has been deleted
+                body["metadata"]["uid"] = cached.obj.metadata.uid
+            elif live := attempt.cluster.read_head(*view.source[:2], full_name):
+                self._ownership.require_ours(view, live, owner)
+            timeout = math.inf if cached else create_timeout(attempt)
+            write = Write(full_name, UPDATING if cached else f"{CREATING} {timeout}", send)
+            send_all(attempt, view, [write], timeout, attempt.cluster)
+            names += [] if cached and view.is_secret else [name]
+        return results[0]
 
     def delete(self, view: View, objects: list[Resource]) -> None:
         attempt = self._attempt
@@ -95,7 +109,7 @@ class Dependents:
             objects = [each.obj for each in found if not each.terminating]
         else:
             objects = list(map(attempt.latest, objects))
-        with self._reporting("Delete", view, len(objects)) as deleted:
+        with self._ownership.reporting("Delete", view, len(objects)) as deleted:
             writes = [
                 Write(
                     obj.metadata.full_name,
@@ -106,6 +120,9 @@ class Dependents:
             ]
             send_all(attempt, view, writes, math.inf, attempt.cluster_of(view))
 
+    def _served(self, view: View) -> Served:
+        return self._attempt.cluster_of(view).discovery.find(*view.source[:2])
+
     def _within_allowance(self, view: View, wanted: list[T]) -> list[T]:
         allowed = wanted[: MOST_WRITES - self._sent.get(view, 0)]
         self._sent[view] = self._sent.get(view, 0) + len(allowed)
@@ -113,64 +130,32 @@ class Dependents:
             self._attempt.again_after(0)
         return allowed
 
-    def _adopted(self, view: View, manifest: dict[str, Any], owner: Resource) -> dict[str, Any]:
-        given = manifest["metadata"]
-        reference = {
-            "apiVersion": owner.__api__,
-            "kind": owner.__kind__,
-            "name": owner.metadata.name,
-            "uid": owner.metadata.uid,
-            "controller": True,
-            "blockOwnerDeletion": True,
-        }
-        metadata = given | {
-            "namespace": owner.metadata.namespace,
-            "labels": given.get("labels", {}) | self._attempt.controller.labels,
-            "ownerReferences": [reference],
-        }
-        return manifest | {
-            "apiVersion": view.source.api,
-            "kind": view.source.kind,
-            "metadata": metadata,
-        }
-
     def _send_create(
-        self, view: View, body: dict[str, Any], created: list[str], timeout: float
+        self, view: View, body: Manifest, owner: Resource, created: list[str], timeout: float
     ) -> str:
-        metadata = body["metadata"]
-        collection = self._cluster.discovery.find(*view.source[:2]).collection(
-            metadata["namespace"]
-        )
+        collection = self._served(view).collection(owner.metadata.namespace)
         try:
-            answer = self._cluster.request(
+            answer = self._attempt.cluster.request(
                 "POST", f"{collection}?{STRICT}&timeout={timeout:.3f}s", body, timeout=timeout
             )
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
-            return self._meet_namesake(view, metadata)
-        created.append(metadata["name"])
+            return self._meet_namesake(view, body, owner)
+        created.append(body["metadata"]["name"])
         return decode_head(answer).metadata.resource_version
 
-    def _meet_namesake(self, view: View, wanted: dict[str, Any]) -> str:
-        api, kind = view.source[:2]
-        name = f"{wanted['namespace']}/{wanted['name']}"
-        if (head := self._cluster.read_head(api, kind, name)) is None:
+    def _meet_namesake(self, view: View, body: Manifest, owner: Resource) -> str:
+        cluster, name = self._attempt.cluster, full_name_in(body)
+        if (live := cluster.read_head(*view.source[:2], name)) is None:
             self._attempt.again_after(0)
             return SETTLED
-        live = head.metadata
-        if not (live.controller and live.controller.uid == wanted["ownerReferences"][0]["uid"]):
-            raise ApiError(
-                f"{kind} {name} in cluster {self._cluster.name} exists and is not owned by "
-                f"{self._attempt.claim.key.name}. Remove it, or choose another name.",
-                409,
-                "AlreadyExists",
-            )
+        self._ownership.require_ours(view, live, owner)
         # It is ours, but has lost or never had the labels that bring it into the cache.
-        answer = self._cluster.request(
+        answer = cluster.request(
             "PATCH",
-            f"{self._cluster.discovery.find(api, kind).item(name)}?{STRICT}",
-            {"metadata": {"uid": live.uid, "labels": wanted["labels"]}},
+            f"{self._served(view).item(name)}?{STRICT}",
+            {"metadata": {"uid": live.metadata.uid, "labels": body["metadata"]["labels"]}},
             content_type=MERGE_PATCH,
         )
         return decode_head(answer).metadata.resource_version
@@ -184,54 +169,11 @@ class Dependents:
             },
             "propagationPolicy": "Background",
         }
-        cluster = self._attempt.cluster_of(view)
-        path = cluster.discovery.find(*view.source[:2]).item(metadata.full_name)
+        path = self._served(view).item(metadata.full_name)
         try:
-            cluster.request("DELETE", path, options, timeout=timeout)
+            self._attempt.cluster_of(view).request("DELETE", path, options, timeout=timeout)
             deleted.append(metadata.name)
         except ApiError as error:
             if error.code not in (404, 409):  # gone or replaced, which the cache will show as well
                 raise
         return f"{DELETED} {identity(obj)}"
-
-    @contextmanager
-    def _reporting(self, verb: str, view: View, count: int) -> Iterator[list[str]]:
-        attempt, kind = self._attempt, view.source.kind
-        owner = attempt.owner()
-        names: list[str] = []
-        if count and owner and view.owned:
-            self._check_owner(owner)
-        if not (count and owner and attempt.controller.component):
-            yield names
-            return
-        try:
-            yield names
-        except (ApiError, ClusterUnavailable) as error:
-            taken = isinstance(error, ApiError) and error.reason == "AlreadyExists"
-            reason = "ErrResourceExists" if taken else f"Failed{verb}{kind}"
-            attempt.event(owner, reason, str(error), warning=True)
-            raise
-        finally:
-            for message in _summary(f"{verb}d {kind}", names) if view.owned else ():
-                attempt.event(owner, f"Successful{verb}{kind}", message, warning=False)
-
-    def _check_owner(self, owner: Resource) -> None:
-        """Watches lag one another: a dependent's going may show before its owner's does."""
-        if self._owner_is_current:
-            return
-        attempt, name = self._attempt, owner.metadata.full_name
-        live = self._cluster.read_head(owner.__api__, owner.__kind__, name)
-        version = live.metadata.resource_version if live else None
-        if version != owner.metadata.resource_version:
-            key = expectation_key(self._cluster.name, attempt.controller.own_view, name)
-            attempt.replies[key] = version or f"{DELETED} {identity(owner)}"
-            raise ApiError(f"{owner.__kind__} {name} has changed meanwhile", 409, "Conflict")
-        self._owner_is_current = True
-
-
-def _summary(action: str, names: list[str]) -> list[str]:
-    if len(names) <= _NAMED_ONE_BY_ONE:
-        return [f"{action} {name}" for name in names]
-    return [
-        f"{action} {', '.join(names[:_NAMED_ONE_BY_ONE])} and {len(names) - _NAMED_ONE_BY_ONE} more"
-    ]

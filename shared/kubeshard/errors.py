@@ -39,6 +39,14 @@ class ApiError(KubeshardError):
         return ApiError(message, self.code, self.reason, self.retry_after, self.cluster)
 
 
+class TerminalError(KubeshardError):
+    """Retrying cannot help. The key waits for its next change, and its object gets a Warning."""
+
+    def __init__(self, message: str, reason: str = "ReconcileRefused") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 class Incomplete(KubeshardError):
     """A view is not fully listed, so what it holds is unknown. The key runs again once it is."""
 

@@ -10,7 +10,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import yaml
+
 from kubeshard.controller import Controller
+from kubeshard.crd import crd_for
 from kubeshard.errors import SetupError
 
 ENTRY_POINTS = "kubeshard.controllers"
@@ -40,8 +43,13 @@ def crds_of(names: Iterable[str] | None) -> str:
     """YAML for the named controllers, or for all that are installed."""
     controllers = load_controllers(names or installed_names())
     try:
-        paths = dict.fromkeys(controller.crds for controller in controllers)
-        texts = [path.read_text(encoding="utf-8-sig") for path in paths if path]
+        texts = [
+            given.read_text("utf-8-sig")
+            if isinstance(given, Path)
+            else yaml.dump(crd_for(given), sort_keys=False)
+            for given in dict.fromkeys(controller.crds for controller in controllers)
+            if given
+        ]
     except OSError as error:
         raise SetupError(
             f"cannot read {error.filename} ({error.strerror}): correct `crds=`"

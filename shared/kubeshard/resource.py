@@ -4,6 +4,7 @@ import re
 from typing import Any, ClassVar, dataclass_transform
 
 import msgspec
+from msgspec import field
 
 
 def _plural(kind: str) -> str:
@@ -12,7 +13,7 @@ def _plural(kind: str) -> str:
 
 
 class FieldsMeta(msgspec.StructMeta):
-    """Takes `api=`, `kind=` and `plural=`, which msgspec would refuse. Fields are keyword-only."""
+    """Takes `api=` and the like, which msgspec would refuse. Fields are keyword-only."""
 
     def __new__(
         mcs,
@@ -24,11 +25,13 @@ class FieldsMeta(msgspec.StructMeta):
         api: str | None = None,
         kind: str | None = None,
         plural: str | None = None,
+        namespaced: bool = True,
         **options: Any,
     ) -> "FieldsMeta":
         if api is not None:
             kind = kind or name
             namespace |= {"__api__": api, "__kind__": kind, "__plural__": plural or _plural(kind)}
+            namespace["__namespaced__"] = namespaced
         return super().__new__(mcs, name, bases, namespace, **{"kw_only": True, **options})
 
 
@@ -54,8 +57,8 @@ class Metadata(Fields):
 class FullMetadata(Metadata):
     """What finalizers and conditions need, and what authors most often read."""
 
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
     generation: int = 0
     creation_timestamp: str = ""
     deletion_timestamp: str | None = None
@@ -68,6 +71,7 @@ class Resource(Fields):
     __api__: ClassVar[str]
     __kind__: ClassVar[str]
     __plural__: ClassVar[str]
+    __namespaced__: ClassVar[bool]
 
     metadata: Metadata
 
@@ -101,3 +105,10 @@ class Head(Fields):
 
 
 decode_head = msgspec.json.Decoder(Head).decode
+
+
+def full_name_in(manifest: dict[str, Any]) -> str:
+    metadata = manifest.get("metadata", {})
+    if not metadata.get("name"):
+        raise TypeError("an object needs a fixed metadata.name, to be created once")
+    return f"{metadata.get('namespace') or ''}/{metadata['name']}".removeprefix("/")

@@ -24,3 +24,9 @@ class Settings:
     owner_refresh: float = 600
     owner_lifetime: float = 3600
     owner_jitter: float = 1
+
+
+def variable_of(name: str) -> str:
+    """For a flag, or for a setting's own name."""
+    plain = name.removeprefix("--").replace("-", "_").upper()
+    return plain if plain == "KUBECONFIG" else f"KUBESHARD_{plain}"

@@ -1,12 +1,97 @@
 """Test doubles."""
 
+import math
 import threading
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
 
+import msgspec
+
+from kubeshard.key import Key
+from kubeshard.merge_patch import object_patch, status_patch
 from kubeshard.owners import NodeInvalidOwner, OwnerKey
 from kubeshard.owners.errors import NODE_IS_NO_OWNER
+from kubeshard.process.logs import log
 from kubeshard.recorder import Event
+from kubeshard.resource import Resource
 
-__all__ = ["FakeOwnerFetcher", "FakeRecorder", "FakeWorkQueue", "NilOwnerFetcher"]
+R = TypeVar("R", bound=Resource)
+
+__all__ = ["FakeContext", "FakeOwnerFetcher", "FakeRecorder", "FakeWorkQueue", "NilOwnerFetcher"]
+
+
+class FakeContext:
+    """For calling a reconcile function directly. It reads what is added, and keeps each write.
+
+    Whatever is added is related to the key. Writes do not change what is read.
+    """
+
+    def __init__(self, name: str = "default/test") -> None:
+        self.key, self.log = Key("test", "test", name), log
+        self.statuses: list[dict[str, Any]] = []
+        """The merge patches, as they would be sent."""
+        self.patches: list[dict[str, Any]] = []
+        self.created: list[dict[str, Any]] = []
+        self.applied: list[dict[str, Any]] = []
+        self.deleted: list[Resource] = []
+        self.events: list[str] = []
+        self.record: msgspec.Struct | None = None
+        self.delay = math.inf
+        self._objects: list[Resource] = []
+
+    def add(self, resource: type[R], manifest: dict[str, Any]) -> R:
+        self._objects.append(obj := msgspec.convert(manifest, resource))
+        return obj
+
+    def related(self, resource: type[R]) -> list[R]:
+        return [obj for obj in self._objects if type(obj) is resource]
+
+    def one(self, resource: type[R], name: str | None = None) -> R | None:
+        return next(
+            (obj for obj in self.related(resource) if name in (None, obj.metadata.name)), None
+        )
+
+    def fetch(self, resource: type[R], name: str) -> R | None:
+        return next((obj for obj in self.related(resource) if obj.metadata.full_name == name), None)
+
+    def patch_status(self, obj: Resource, /, **fields: object) -> bool:
+        self.statuses += filter(None, [patch := status_patch(obj, fields)])
+        return bool(patch)
+
+    def patch(self, obj: Resource, /, **fields: object) -> bool:
+        self.patches += filter(None, [patch := object_patch(obj, fields)])
+        return bool(patch)
+
+    def create(self, resource: type[Resource], manifests: Iterable[dict[str, Any]]) -> bool:
+        self.created += manifests
+        return True
+
+    def apply(self, resource: type[R], manifest: dict[str, Any]) -> R | None:
+        self.applied.append(manifest)
+        return self.one(resource, manifest["metadata"]["name"]) or msgspec.convert(
+            manifest, resource
+        )
+
+    def delete(self, objects: Iterable[Resource]) -> None:
+        self.deleted += objects
+
+    def event(
+        self, obj: Resource, reason: str, message: str, *, warning: bool = False, once: bool = False
+    ) -> None:
+        self.events.append(f"{'Warning' if warning else 'Normal'} {reason} {message}")
+
+    def put(self, record: msgspec.Struct | None) -> None:
+        self.record = record
+
+    def recall(self, shape: type) -> Any:
+        return self.record
+
+    def outside(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def again_after(self, seconds: float) -> None:
+        self.delay = min(self.delay, seconds)
 
 
 class FakeRecorder:

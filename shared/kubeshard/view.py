@@ -9,6 +9,7 @@ import msgspec
 from msgspec import inspect as types
 from msgspec.structs import force_setattr
 
+from kubeshard.applied import Applied, applied_to
 from kubeshard.errors import Misfit, SetupError
 from kubeshard.mapping import Mapping, describe
 from kubeshard.resource import Head, Resource
@@ -22,6 +23,7 @@ ASKED = "_asked"
 
 R = TypeVar("R", bound=Resource)
 
+_BUNDLED = ("kubeshard.", "kubeshard_workers.")
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 
@@ -58,6 +60,7 @@ class Dependent(msgspec.Struct, Generic[R], array_like=True, gc=False):
     owner_uid: str
     terminating: bool
     obj: R
+    applied: Applied | None
 
 
 class View:
@@ -94,13 +97,15 @@ class View:
             name=mapping.name,
             tag=fingerprint(describe(mapping.at)) if mapping.at else "",
         )
+        self.paths = list(dict(field_paths(types.type_info(resource))))
         self.selector = Selector.parse(self.source.selector)
-        fields = dict(field_paths(types.type_info(resource)))
         own_decoder = getattr(resource, "from_json", None)
-        self.metadata_only = not own_decoder and all(path[0] == "metadata" for path in fields)
-        self._is_secret = self.source[:2] == ("v1", "Secret")
-        if self._is_secret:
-            _refuse_secret_values(resource, [("from_json",)] if own_decoder else fields)
+        self.metadata_only = not own_decoder and all(path[0] == "metadata" for path in self.paths)
+        # Bundled views are checked against the schemas by the tests.
+        self.is_the_authors = not (own_decoder or resource.__module__.startswith(_BUNDLED))
+        self.is_secret = self.source[:2] == ("v1", "Secret")
+        if self.is_secret:
+            _refuse_secret_values(resource, [("from_json",)] if own_decoder else self.paths)
         shape = repr((self.source, written, owned, mapping.identity, shape_of(resource), salt))
         self.name = f"{controller}/{self.source.kind}/{fingerprint(shape)}"
         self.from_json: Callable[[Any], Any] = own_decoder or msgspec.json.Decoder(resource).decode
@@ -116,12 +121,14 @@ class View:
             if self.owned:
                 owner = head.metadata.controller
                 body = _encode(
-                    Dependent(owner.uid if owner else "", head.metadata.terminating, obj)
+                    Dependent(
+                        owner.uid if owner else "", head.metadata.terminating, obj, applied_to(raw)
+                    )
                 )
             else:
                 body = _encode(obj)
         except Exception as error:  # the author's key function may raise anything
-            cause = type(error).__name__ if self._is_secret else error
+            cause = type(error).__name__ if self.is_secret else error
             problem = (
                 f"{self.source.kind} {head.metadata.full_name} does not fit the view of "
                 f"{self.controller}: {cause}. Correct the object, or widen the view."

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from kubeshard.applied import MANAGER
 from kubeshard.attempt import Attempt
 from kubeshard.errors import ApiError
 from kubeshard.expectations import SETTLED, UPDATING, expectation_key
@@ -11,7 +12,7 @@ from kubeshard.kube.cluster import MERGE_PATCH, Cluster
 from kubeshard.resource import Resource
 from kubeshard.view import View
 
-STRICT = "fieldManager=kubeshard&fieldValidation=Strict"
+STRICT = f"fieldManager={MANAGER}&fieldValidation=Strict"
 
 _LARGEST_BATCH = 32
 _FIRST_CREATE_TIMEOUT, _LONGEST_CREATE_TIMEOUT = 8, 60

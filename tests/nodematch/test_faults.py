@@ -63,6 +63,28 @@ def test_a_lagging_watch_never_empties_a_set(site, start, nodes, cloud, proxy):
     assert all(addresses for *_, addresses in cloud.history)
 
 
+def test_stale_news_of_a_pod_moves_no_address_and_removes_no_record(
+    site, start, nodes, cloud, proxy
+):
+    nodes.add("a", "b")
+    for name in "ab":
+        nodes.run_pod(name, name)
+    nodes.pool([ip := cloud.new_ip(nodes.droplets["a"])], match={"podNamespace": nodes.name})
+    nodes.record_set(match={"podNamespace": nodes.name})
+    producer, worker = start(kubeconfig=site.through(proxy))
+    nodes.expect_published("a", "b")
+    nodes.expect_records("pool", [ip])
+    site.stop(worker)
+    nodes.set_status("pods", "a", **ready("False"))
+    becomes(lambda: metric(producer, "workqueue_depth"), 2)
+    proxy.hold("/pods.*watch=true")
+    nodes.set_status("pods", "a", **ready())
+    since = len(cloud.requests)
+    site.launch("worker", BOTH)
+    site.wait_until_idle()
+    assert cloud.writes(since) == []
+
+
 def test_nothing_is_bought_while_the_spec_cannot_be_saved(site, start, nodes, cloud):
     with denied(site.server, "floatingippools"):
         start()

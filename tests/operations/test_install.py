@@ -19,7 +19,7 @@ from tests.support.installation import Installation, http
 from tests.support.nodes import Nodes, ready
 from tests.support.objects import WIDGET_CRD, Namespace, becomes, container
 from tests.support.proxy import Proxy
-from tests.support.servers import WRITES, Audit, audited_server
+from tests.support.servers import ROOT, WRITES, Audit, audited_server
 
 SCALABLE = WIDGET_CRD.replace(
     "{status: {}}", "{scale: {specReplicasPath: .spec.n, statusReplicasPath: .status.n}}"
@@ -132,6 +132,21 @@ def test_every_controller_runs_on_exactly_the_permissions_that_it_gets(release, 
         refused = [each for each in requests(audit) if each["responseStatus"]["code"] == 403]
         assert [each["requestURI"] for each in refused] == []
         release.site.stop(*children)
+    release.helm("uninstall")
+
+
+def test_the_tutorials_controller_is_deployed_from_its_file(release, bare):
+    tutorial = ROOT / "examples/tutorial"
+    printed = [*KUBESHARD, "chart-values", "--controllers", "my_controller.py"]
+    release.helm(
+        "install", json.loads(subprocess.check_output(printed, cwd=tutorial, env=environment()))
+    )
+    bare.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    children = [release.start(component) for component in ("valkey", "producer", "worker")]
+    release.site.apply(tutorial / "website.yaml")
+    wait_for(lambda: release.site.get("website", "blog").get("status"), "its status")
+    assert release.site.get("deployment", "blog")["spec"]["replicas"] == 2
+    release.site.stop(*children)
     release.helm("uninstall")
 
 

@@ -12,7 +12,8 @@ from rq.job import JobStatus
 from rq.results import Result
 
 import kubeshard
-from kubeshard.errors import KubeshardError, RedisUnavailable
+from kubeshard.attempt import Attempt
+from kubeshard.errors import KubeshardError, RedisUnavailable, TerminalError
 from kubeshard.key import Key
 from kubeshard.process.logs import Troubles, log
 from kubeshard.store.queue import Claim
@@ -50,6 +51,16 @@ class Failures:
         if claim.failures + 1 >= _LISTED_FROM:
             with contextlib.suppress(redis.RedisError):
                 self._list(claim, error)
+
+    def refuse(self, attempt: Attempt, error: TerminalError) -> None:
+        key = attempt.claim.key
+        if self._logged.get(key) != repr(error):
+            self._is_news(attempt.claim, error)
+            where = {"cluster": key.cluster, "controller": key.controller, "key": key.name}
+            log.warning(f"reconcile refused, until the next change: {error}", **where)
+        with contextlib.suppress(KubeshardError):  # such as an object that does not fit its view
+            if attempt.controller.component and (obj := attempt.owner()):
+                attempt.event(obj, error.reason, str(error), warning=True, once=True)
 
     def wrote(self, claim: Claim) -> None:
         key = claim.key

@@ -7,6 +7,9 @@ _RESULTS = ("success", "error", "requeue", "requeue_after")
 
 _TOTAL = Counter("controller_runtime_reconcile", "Passes, by result.", ["controller", "result"])
 _ERRORS = Counter("controller_runtime_reconcile_errors", "Passes that failed.", ["controller"])
+_TERMINAL = Counter(
+    "controller_runtime_terminal_reconcile_errors", "Errors that are not retried.", ["controller"]
+)
 _TIME = Histogram(
     "controller_runtime_reconcile_time_seconds", "Time in a pass.", ["controller"], buckets=_SECONDS
 )
@@ -30,15 +33,18 @@ class ControllerMetrics:
     def __init__(self, controller: str) -> None:
         self._total = {result: _TOTAL.labels(controller, result) for result in _RESULTS}
         self._errors = _ERRORS.labels(controller)
+        self._terminal = _TERMINAL.labels(controller)
         self._time = _TIME.labels(controller)
         self._wait = _WAIT.labels(controller, controller)
         self._retries = _RETRIES.labels(controller, controller)
 
     def observe(self, result: str, waited: float, took: float) -> None:
-        self._total[result].inc()
+        self._total["error" if result == "terminal" else result].inc()
         self._wait.observe(waited)
         self._time.observe(took)
-        if result == "error":
+        if result == "terminal":
+            self._terminal.inc()
+        if result in ("error", "terminal"):
             self._errors.inc()
         if result in ("error", "requeue"):
             self._retries.inc()

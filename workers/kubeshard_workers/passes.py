@@ -14,6 +14,7 @@ from kubeshard.errors import (
     Incomplete,
     KubeshardError,
     RedisUnavailable,
+    TerminalError,
 )
 from kubeshard.expectations import satisfied
 from kubeshard.process.service import Service
@@ -60,6 +61,9 @@ class Passes:
                     resync_ms = math.ceil(1000 * controller.resync * random.uniform(1, 1.1))
                 if attempt.replies:
                     self._failures.wrote(claim)
+        except TerminalError as error:
+            verdict, result, cause = "done", "terminal", _describe(error)
+            self._failures.refuse(attempt, error)
         except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
             if not (isinstance(error, Incomplete) and attempt.awaited_views):
                 verdict, priority, cause = "failed", FRESH, _describe(error)

@@ -19,6 +19,7 @@ from kubeshard.resource import Head, decode_head
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
 JSON_PATCH = "application/json-patch+json"
 PAGE_SIZE = 500
 

@@ -2,10 +2,11 @@
 
 from kubeshard.nodematch.match import Match, Toleration, match_problem, validate_match
 from kubeshard.nodematch.matcher import NodeEnableDisabler, NodeMatcher
-from kubeshard.nodematch.verdict import Survey, survey, survey_live
+from kubeshard.nodematch.verdict import PERMITS, Survey, survey, survey_live
 from kubeshard.nodematch.views import RESERVED_IP, Node, Pod
 
 __all__ = [
+    "PERMITS",
     "RESERVED_IP",
     "Match",
     "Node",

@@ -54,7 +54,7 @@ class NodeMatcher(Controller[Namespace]):
     ) -> None:
         if match and (problem := match_problem(match)):
             raise SetupError(f"node matcher {name}: {problem}")
-        self.name, self._action, self.permits = name, action, permits
+        self.name, self._action, self._permits = name, action, permits
         self.set_criteria(match)
 
     def set_criteria(self, match: Match | None) -> None:
@@ -63,16 +63,17 @@ class NodeMatcher(Controller[Namespace]):
             log.error(f"the node matcher's criteria are dropped: {problem}", controller=self.name)
             match = None
         self._match = match and msgspec.convert(msgspec.to_builtins(match), Match)
+        asks: list[type[Resource]] = [Node, Pod] if match and match.needs_pod else [Node]
         super().__init__(
             self.name,
             Namespace,
             key=by_cluster(salt=repr(self._match)),  # so that new criteria run the key
             read_only=True,
-            asks=[Node, Pod] if match and match.needs_pod else [Node],
+            asks=asks,
             record=Told,
             resync=_RESYNC,
             events=False,
-            permits=self.permits,
+            permits=[*self._permits, *(Permit(each, "list") for each in asks)],
         )
         self.reconcile_key(self._tell)
 
@@ -89,8 +90,8 @@ class NodeMatcher(Controller[Namespace]):
         if (match := self._match) is None:
             ctx.log.warning("the node matcher has no criteria, and does nothing")
             return
-        nodes, enabled = survey(ctx, match)
         told, action = ctx.recall(Told), self._action(ctx)
+        nodes, enabled = survey(ctx, match, told.nodes if told else ())
         before, now = told.nodes if told else {}, {node.metadata.name: node for node in enabled}
         leaving = [
             nodes[name] if _same_machine(old, nodes.get(name)) else old

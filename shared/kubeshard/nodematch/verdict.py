@@ -8,7 +8,12 @@ import msgspec
 from kubeshard.context import Context
 from kubeshard.nodematch.match import Match
 from kubeshard.nodematch.views import Condition, Node, Pod
+from kubeshard.permissions import Permit
 
+PERMITS = (Permit(Node, "list"), Permit(Pod, "list"))
+
+_READ_ONE_BY_ONE = 5
+_CONFIRM_AGAIN = 5
 _READY = Condition(type="Ready", status="True")
 
 
@@ -19,24 +24,39 @@ class Survey(NamedTuple):
     """Sorted by name."""
 
 
-def survey(ctx: Context, match: Match) -> Survey:
-    """From the cache, for a controller with `asks=[Node, Pod]`. A change wakes the key."""
+def survey(ctx: Context, match: Match, relied_on: Iterable[str] = ()) -> Survey:
+    """From the cache, for a controller with `asks=[Node, Pod]` and `PERMITS`. Changes wake the key.
+
+    Watches lag one another, so the nodes named in `relied_on` stay enabled unless a live read
+    agrees that they are not.
+    """
     nodes = ctx.watch(Node, match.node_label).all()
     namespaces = filter(None, [match.pod_namespace])
     pods = ctx.watch(Pod, match.pod_label, namespaces=namespaces).all() if match.needs_pod else []
-    return _judge(match, nodes, pods)
+    cached = _judge(match, nodes, pods)
+    if not (leaving := set(relied_on).difference(node.metadata.name for node in cached.enabled)):
+        return cached
+    names = leaving if len(leaving) <= _READ_ONE_BY_ONE else [""]
+    live = (node for name in names for node in survey_live(ctx, match, name).enabled)
+    if not (
+        staying := {node.metadata.name: node for node in live if node.metadata.name in leaving}
+    ):
+        return cached
+    ctx.again_after(_CONFIRM_AGAIN)
+    enabled = sorted([*cached.enabled, *staying.values()], key=lambda node: node.metadata.name)
+    return Survey(cached.nodes | staying, enabled)
 
 
-def survey_live(ctx: Context, match: Match) -> Survey:
-    """From the API server, which needs `list` on nodes and pods."""
+def survey_live(ctx: Context, match: Match, name: str = "") -> Survey:
+    """From the API server: all nodes, or only the one of that name."""
     client = ctx.client()
-    nodes = client.list(Node, match.node_label)
-    pods = client.list(Pod, match.pod_label, match.pod_namespace) if match.needs_pod else ()
-    return _judge(
-        match,
-        [msgspec.convert(node, Node) for node in nodes],
-        (msgspec.convert(pod, Pod) for pod in pods),
-    )
+    found = client.list(Node, match.node_label, fields=name and f"metadata.name={name}")
+    nodes = [msgspec.convert(node, Node) for node in found]
+    if not (match.needs_pod and any(map(_is_up, nodes))):
+        return _judge(match, nodes, ())
+    on_it = name and f"spec.nodeName={name}"
+    pods = client.list(Pod, match.pod_label, match.pod_namespace, fields=on_it)
+    return _judge(match, nodes, (msgspec.convert(pod, Pod) for pod in pods))
 
 
 def _judge(match: Match, nodes: list[Node], pods: Iterable[Pod]) -> Survey:

@@ -23,8 +23,12 @@ class _Controller(Resource):
     metadata: OwnedMetadata
 
 
+def _in_this_module(namespace: dict[str, object]) -> None:
+    namespace["__module__"] = __name__
+
+
 CACHE = tuple(
-    View(SHARED, types.new_class(kind, (_Controller,), {"api": api}), by_name())
+    View(SHARED, types.new_class(kind, (_Controller,), {"api": api}, _in_this_module), by_name())
     for kind, api in WELL_KNOWN.items()
 )
 """The well-known kinds' metadata. Producers keep it for all controllers if one `shares` it."""

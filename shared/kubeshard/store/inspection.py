@@ -17,6 +17,10 @@ class WatchState(msgspec.Struct):
     staleness: float | None = None
     """Seconds since the cluster was last heard on it. Up to a minute is normal on a quiet one."""
     trouble: str = ""
+    path: str = ""
+    """What lists the same objects."""
+    version: str = ""
+    """Of the last event that has been dealt with."""
 
 
 class Serving(msgspec.Struct):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from kubeshard import Controller, Permit
-from kubeshard.nodematch import Node, Pod
+from kubeshard.nodematch import PERMITS, Node, Pod
 from kubeshard_workers.controllers.flipop import metrics
 from kubeshard_workers.controllers.flipop.pool import reconcile_pool
 from kubeshard_workers.controllers.flipop.pool_state import PoolState
@@ -18,7 +18,7 @@ pools = Controller(
     metrics=metrics.of_pools,
     resync=54,  # with its jitter, within a minute
     events=False,
-    permits=[Permit(FloatingIPPool, "patch"), Permit(Node, "get patch")],
+    permits=[Permit(FloatingIPPool, "patch"), Permit(Node, "get patch"), *PERMITS],
     crds=Path(__file__).with_name("floatingippool.yaml"),
 )
 pools.reconcile_key(reconcile_pool)
@@ -31,7 +31,7 @@ record_sets = Controller(
     metrics=metrics.of_record_sets,
     resync=270,
     events=False,
-    permits=[Permit(Node, "list"), Permit(Pod, "list")],
+    permits=PERMITS,
     crds=Path(__file__).with_name("nodednsrecordset.yaml"),
 )
 record_sets.reconcile_key(reconcile_record_set)

@@ -21,7 +21,7 @@ _DEFAULT_TTL = 60
 
 
 def reconcile_pool(key: Key, ctx: Context) -> None:
-    pool = next(iter(ctx.related(FloatingIPPool)), None)
+    pool = ctx.one(FloatingIPPool)
     state = known = ctx.recall(PoolState)
     if pool is None:
         _warn_of_leak(known, ctx)
@@ -77,7 +77,7 @@ class _Pass:
 
     def run(self) -> None:
         state, ctx, spec = self._state, self._ctx, self._pool.spec
-        nodes, enabled = survey(ctx, spec.match)
+        nodes, enabled = survey(ctx, spec.match, relied_on=state.annotated)
         try:
             listed = list(dict.fromkeys(top_up(self._pool, state, self._calls, ctx)))
             in_use = spec.desired_ips or len(listed)

@@ -21,15 +21,15 @@ class RecordSetState(msgspec.Struct):
     provider: str = ""
     fqdn: str = ""
     publisher: Publisher = msgspec.field(default_factory=Publisher)
+    nodes: list[str] = []
     skipped: list[str] = []
 
 
 def reconcile_record_set(key: Key, ctx: Context) -> None:
-    if not (found := ctx.related(NodeDNSRecordSet)):
+    if (record_set := ctx.one(NodeDNSRecordSet)) is None:
         ctx.put(None)
         forget_calls(NodeDNSRecordSet, key.name)
         return
-    [record_set] = found
     spec = record_set.spec
     name = spec.dns_record_set.provider or spec.provider or "digitalocean"
     target = replace(spec.dns_record_set, provider=name)
@@ -45,11 +45,11 @@ def reconcile_record_set(key: Key, ctx: Context) -> None:
         ctx.patch_status(record_set, state="error", error=str(error))
         return
 
-    enabled = survey(ctx, spec.match).enabled
     state = ctx.recall(RecordSetState)
     if state is None or state.uid != record_set.metadata.uid:
         state = RecordSetState(record_set.metadata.uid)
-    state.provider = name
+    enabled = survey(ctx, spec.match, relied_on=state.nodes).enabled
+    state.provider, state.nodes = name, [node.metadata.name for node in enabled]
     state.fqdn = calls.provider.record_name_and_zone_to_fqdn(target.zone, target.record_name)
     _warn_of_skipped(state, spec, enabled, ctx)
     publisher = state.publisher

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kubeshard import Context, Controller, Permit
+from kubeshard import Context, Controller, Permit, TerminalError
 from kubeshard_workers.controllers.kubecluster.gang import PriorityClass, gang_for
 from kubeshard_workers.controllers.kubecluster.layout import Invalid, lay_out
 from kubeshard_workers.controllers.kubecluster.manifests import CONTROLLER_LABELS
@@ -42,6 +42,5 @@ def run_cluster(cluster: KubeCluster, ctx: Context) -> None:
         layout = lay_out(cluster, _HEADS)
         SCHEMAS[layout.schema].check(layout)
     except Invalid as error:
-        ctx.event(cluster, "KubeClusterFailedValidation", str(error), warning=True, once=True)
-        return
+        raise TerminalError(str(error), "KubeClusterFailedValidation") from None
     Pass(cluster, layout, SCHEMAS[layout.schema], _GANG, ctx).run()

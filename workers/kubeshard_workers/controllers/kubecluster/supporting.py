@@ -53,7 +53,7 @@ def ensure_pod_group(cluster: KubeCluster, layout: Layout, gang: Gang, ctx: Cont
         return found.value if found else 0
 
     policy = cluster.spec.run_policy.scheduling_policy
-    stored = _named(ctx.related(gang.resource), layout.name)
+    stored: Any = ctx.one(gang.resource, layout.name)
     spec = gang.spec(quorum(layout, policy, priority), policy, stored)
     copied = {k: v for k, v in cluster.metadata.annotations.items() if k not in _NOT_COPIED}
     if stored:
@@ -71,7 +71,7 @@ def ensure_files(
     cluster: KubeCluster, layout: Layout, schema: Schema, pods: Sequence[Pod], ctx: Context
 ) -> Ports | None:
     """The cluster's ports, or None while an object's name is not free yet."""
-    stored = _named(ctx.related(ConfigMap), layout.name)
+    stored = ctx.one(ConfigMap, layout.name)
     settled = schema.ports(
         layout, stored.data if stored else {}, {} if stored else _ports_in_use(ctx)
     )
@@ -87,7 +87,7 @@ def ensure_files(
         ctx.event(
             cluster, "SlurmPortsNotSet", f"No replica type declares both ports; chose {chosen}"
         )
-    if schema.has_munge_key and not _named(ctx.related(Secret), secret_name(layout)):
+    if schema.has_munge_key and not ctx.one(Secret, secret_name(layout)):
         original = stored and ctx.fetch(_OriginalConfigMap, stored.metadata.full_name)
         key = original and original.binary_data.get(_KEY_FILE)
         data = {_KEY_FILE: key or b64encode(secrets.token_bytes(_KEY_BYTES)).decode()}
@@ -101,10 +101,6 @@ def _ports_in_use(ctx: Context) -> Ports:
     services = ctx.related(Service)
     live = services and ctx.fetch(_ServiceWithPorts, services[0].metadata.full_name)
     return {port.name: port.port for port in live.spec.ports} if live else {}
-
-
-def _named(objects: Sequence[Resource], name: str) -> Any:
-    return next((obj for obj in objects if obj.metadata.name == name), None)
 
 
 def _manifest(layout: Layout, name: str, **content: object) -> dict[str, Any]:

@@ -24,12 +24,8 @@ def decide(publication: Publication | None, before: Plan, ctx: Context) -> Decis
         plan, conditions = Plan(action="withdraw"), list[Condition]()
     else:
         plan, conditions = _for_a_live_one(publication, before, ctx)
-    if publication:  # the checks may have edited its spec
-        [metadata] = [
-            each.metadata
-            for each in ctx.related(Publication)
-            if each.metadata.uid == publication.metadata.uid
-        ]
+    if latest := publication and ctx.one(Publication, publication.metadata.name):
+        metadata = latest.metadata  # the checks may have edited its spec
         plan = replace(plan, publication=metadata.uid, generation=metadata.generation)
     if plan.action != "pause" and (problem := _hub_problem(ctx, create=plan.action == "publish")):
         return replace(plan, action="pause"), [*conditions, problem]

@@ -25,7 +25,7 @@ _TOO_LARGE = Hitch(reason="TooLarge", message="above 1 MiB, only its name is cop
 
 def copy_object(key: Key, ctx: Context) -> None:
     resource, _, name = key.name.partition("/")
-    copy = next(iter(ctx.related(Copy)), None)
+    copy = ctx.one(Copy)
     # Without a plan nothing is known. One is on its way, with a sweep.
     plan = progress.plan if (progress := ctx.recall(Progress, resource)) else None
     if plan and plan.action == "pause":

@@ -1,11 +1,11 @@
 """What the two controllers tell each other, through their records."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
-from kubeshard import Context, Fields, Watched
+from kubeshard import Context, Fields
 from kubeshard_workers.controllers.replication import names
 from kubeshard_workers.controllers.replication.policy import SECRETS
 from kubeshard_workers.controllers.replication.selection import Selection
@@ -29,10 +29,10 @@ class Subject(Fields):
     namespaces: tuple[str, ...]
     secret_values: bool
 
-    def watch(self, ctx: Context, resource: str) -> Watched[Source] | Watched[SecretHead]:
+    def watch(self, ctx: Context, resource: str) -> Any:
         # Leaving out what is ours lets the hub be a source too.
         selector = ",".join(filter(None, [self.selection.labels, f"!{names.INSTALLATION}"]))
-        return ctx.watch(  # type: ignore[return-value]
+        return ctx.watch(
             SecretHead if resource == SECRETS else Source,
             selector,
             namespaces=self.namespaces,

@@ -1,0 +1,169 @@
+"""Shapes that nothing was tuned to, and every command, at the usual size and at ten times that."""
+
+import statistics
+import subprocess
+import time
+from contextlib import contextmanager
+
+from benchmarks import contenders
+from benchmarks.world import LABEL, SCHEDULING, in_parallel, pod
+from kubeshard import Key
+from kubeshard.loading import installed_names
+from kubeshard.settings import Settings
+from kubeshard.store.queue import backlog, wake
+from kubeshard.store.scripts import PREFIX, Store
+from kubeshard_cli.children import KUBESHARD, environment
+from kubeshard_cli.sandbox.waiting import wait_for
+from tests.support.hub import Publication
+
+NAMESPACE = "shapes"
+GROUPS = f"{SCHEDULING}/podgroups"
+LONGEST_SCRIPT = 50
+
+
+def _add_pods(world, numbers, group_of, padding=0):
+    def add(number):
+        body = pod(f"p{number}", group_of(number))
+        if not group_of(number):
+            del body["metadata"]["labels"][LABEL]
+        if padding:
+            body["metadata"]["annotations"] = {"padding": "x" * padding}
+        world.add_pod(NAMESPACE, body)
+
+    in_parallel(add, numbers)
+
+
+def _add_groups(world, names, quorum):
+    in_parallel(lambda name: world.add("PodGroup", NAMESPACE, name, {"minMember": quorum}), names)
+
+
+@contextmanager
+def _cold_start(world, report, work, groups, controllers="podgroup", **settings):
+    world.clear_statuses("podgroups")
+    with (
+        world.watching(GROUPS) as observer,
+        contenders.kubeshard(world, controllers, **settings) as running,
+    ):
+        observer.until(groups, lambda status: status.get("phase") == "Scheduling")
+        store = Store(running.redis.url, Settings.shard_count)
+        wait_for(
+            lambda: (
+                not (
+                    backlog(store).total()
+                    or store.client.sdiff(f"{PREFIX}fed", f"{PREFIX}complete")
+                )
+            ),
+            "the rest",
+            600,
+        )
+        report.add(f"{work}: cold start", time.perf_counter() - running.started_at, "s")
+        report.add("The same: memory", running.megabytes(), "MB")
+        yield running, observer
+        report.add(
+            "The same: longest Redis command",
+            running.longest_command(),
+            "ms",
+            at_most=LONGEST_SCRIPT,
+        )
+
+
+def _time_change(world, report, running, observer):
+    times = []
+    for number in range(10):
+        running.wait_until_idle()
+        started = time.perf_counter()
+        world.server.set_pod_phase(NAMESPACE, f"p{number}", "Running")
+        times.append(
+            1000 * (observer.until(1, lambda s, n=number: s.get("running") == n + 1) - started)
+        )
+    for number in range(10):
+        world.server.set_pod_phase(NAMESPACE, f"p{number}", "Pending")
+    report.add("The same: change to status, p50", statistics.median(times), "ms")
+
+
+def many_pods(world, report, most):
+    """One group has the first fifteenth of the pods, and the rest belong to none."""
+    world.add_namespace(NAMESPACE)
+    world.add("ElasticQuota", NAMESPACE, "quota", {})
+    world.add("PodGroup", NAMESPACE, "huge", {"minMember": 100})
+    Publication(world.server, "groups", "podgroups.scheduling.x-k8s.io")
+    everything = {"hub": world.server.name, "publish": "podgroups.scheduling.x-k8s.io"}
+    for made, count in ((0, most // 10), (most // 10, most)):
+        _add_pods(
+            world, range(made, count), lambda number: "" if number % 15 and number > 9 else "huge"
+        )
+        work = f"podgroup, one group of {count // 15:,} among {count:,} pods"
+        with _cold_start(world, report, work, 1) as (running, observer):
+            _time_change(world, report, running, observer)
+        work = f"All seven controllers, {count:,} pods"
+        with _cold_start(world, report, work, 1, ",".join(installed_names()), **everything) as (
+            running,
+            observer,
+        ):
+            _time_change(world, report, running, observer)
+            time_command(
+                report, f"workloads, {count:,} pods", "workloads", redis_url=running.redis.url
+            )
+
+
+def tiny_groups(world, report, most):
+    world.add_namespace(NAMESPACE)
+    for made, count in ((0, most // 10), (most // 10, most)):
+        _add_groups(world, [f"g{number}" for number in range(made, count)], 1)
+        _add_pods(world, range(made, count), lambda number: f"g{number}")
+        with _cold_start(world, report, f"podgroup, {count:,} groups of one", count):
+            pass
+
+
+def fat_pods(world, report, most):
+    world.add_namespace(NAMESPACE)
+    for made, count in ((0, most // 10), (most // 10, most)):
+        _add_groups(world, [f"g{number}" for number in range(made // 20, count // 20)], 20)
+        _add_pods(world, range(made, count), lambda number: f"g{number // 20}", padding=50_000)
+        with _cold_start(world, report, f"podgroup, {count:,} pods of 50 kB", count // 20):
+            pass
+
+
+def commands(world, report, keys):
+    time_command(report, "--help", "--help", at_most=0.15)
+    time_command(report, "crds", "crds")
+    for name in ("rbac", "chart-values"):
+        time_command(report, name, name, controllers=",".join(installed_names()))
+    world.add_namespace(NAMESPACE)
+    _add_pods(world, [0], lambda _: "")
+    time_command(
+        report, "owner", "owner", "pod/p0", "-n", NAMESPACE, kubeconfig=world.server.kubeconfig
+    )
+    with contenders.kubeshard(world, roles=["producer"]) as running:
+        store = Store(running.redis.url, Settings.shard_count)
+        for start in range(0, keys, 500):
+            names = [
+                Key(world.server.name, "podgroup", f"a/g{n}") for n in range(start, start + 500)
+            ]
+            wake(store, names)
+            store.client.hset(f"{PREFIX}failures", mapping={key.stored: 3 for key in names})
+        running.wait_until_idle()
+        store.client.slowlog_reset()
+        for name, *rest in (["status"], ["explain", "podgroup", "a/g7"]):
+            work = f"{name}, {keys:,} keys due and failing"
+            time_command(report, work, name, *rest, at_most=1, redis_url=running.redis.url)
+        report.add(
+            "Longest Redis command meanwhile",
+            running.longest_command(),
+            "ms",
+            at_most=LONGEST_SCRIPT,
+        )
+
+
+def time_command(report, work, *arguments, at_most=None, **settings):
+    def seconds():
+        started = time.perf_counter()
+        done = subprocess.run(
+            [*KUBESHARD, *arguments], env=environment(**settings), capture_output=True
+        )
+        assert done.stdout, done.stderr
+        return time.perf_counter() - started
+
+    report.add(
+        f"Command: {work}", statistics.median(seconds() for _ in range(5)), "s", at_most=at_most
+    )
