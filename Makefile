@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SLURM_PACKAGES := slurmctld slurmd slurm-client munge iproute2
 
-.PHONY: install demo test test-slurm lint bench chaos soak chart system-tools clean
+.PHONY: install demo test test-slurm test-packaging lint bench chaos soak chart system-tools clean
 
 install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-dev
 
@@ -27,6 +27,9 @@ test-slurm: install
 	dpkg --status $(SLURM_PACKAGES) >/dev/null 2>&1 || \
 	  { apt-get update && apt-get install --yes --no-install-recommends $(SLURM_PACKAGES); }
 	$(BIN)/pytest --real-slurm tests/real_slurm
+
+test-packaging: install
+	$(BIN)/pytest --packaging tests/packaging
 
 lint: install
 	$(BIN)/ruff check .

@@ -21,26 +21,32 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_ONLY_WITH = {"test_upstream.py": "upstream", "real_slurm": "real_slurm", "packaging": "packaging"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--real-slurm", action="store_true", help="Also the tests that need root.")
+    parser.addoption("--packaging", action="store_true", help="Also the tests that install it.")
     parser.addoption("--upstream", type=Path, help="A folder with the originals' CRDs and samples.")
 
 
 def pytest_ignore_collect(collection_path, config):
-    if collection_path.name == "test_upstream.py" and not config.getoption("upstream"):
-        return True
-    if collection_path.name == "real_slurm" and not config.getoption("real_slurm"):
-        return True
-    return None
+    option = _ONLY_WITH.get(collection_path.name)
+    return True if option and not config.getoption(option) else None
 
 
 @pytest.fixture(scope="session")
-def cluster():
+def kubeshard_cluster():
+    """In place of the plugin's: it is audited, and has every bundled CRD."""
     with Sandbox() as sandbox:
         server = audited_server(sandbox, "main")
         server.install_crds(crds_of(None) + "---\n" + WIDGET_CRD)
         yield server
+
+
+@pytest.fixture(scope="session")
+def cluster(kubeshard_cluster):
+    return kubeshard_cluster
 
 
 @pytest.fixture

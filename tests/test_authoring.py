@@ -223,8 +223,8 @@ def test_a_generated_crd_validates_defaults_and_keeps_what_is_declared(kubeshard
         "free": {"a": [1, {"b": 2}]},
     }
     assert stored(**given) == given | {"ratio": 0.5, "mode": "a"}
-    for wrong in ({"name": None}, {"name": "toolong"}, {"ratio": 0}, {"mode": "c"},
-                  {"since": "now"}, {"tags": {"a": 1}}, {"parts": [{}, {}]}, {"typo": 1}):  # fmt: skip
+    mistakes = [{"name": None}, {"name": "toolong"}, {"ratio": 0}, {"mode": "c"}, {"since": "now"}]
+    for wrong in (*mistakes, {"tags": {"a": 1}}, {"parts": [{}, {}]}, {"typo": 1}):
         with pytest.raises(KubeshardError, match=next(iter(wrong))):
             stored(**given | wrong)
 

@@ -13,6 +13,7 @@ from kubeshard.resource import Head
 from kubeshard.store.feed import Feed
 from kubeshard.store.leases import WatchLeases
 from kubeshard.store.queue import BACKGROUND, FRESH, INCOMPLETE, NO_DELAY, KeyQueue, Outcome, wake
+from kubeshard.store.reading import read_bodies
 from kubeshard.store.scripts import LEASE, PREFIX, Store
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers import jobs
@@ -133,7 +134,7 @@ def test_a_key_that_met_an_incomplete_view_runs_when_it_is_complete(rig):
     [claim] = rig.claim()
     view = scoped("c", PARTS.name)
     assert claim.objects[1] == INCOMPLETE
-    assert rig.queue.read(view, "a") is None
+    assert read_bodies(rig.store, view, "a") is None
     rig.finish(claim, views=[view])
     assert rig.run() == []
     rig.parts.finish_listing("2")
@@ -149,6 +150,30 @@ def test_listings_larger_than_a_script_takes_are_swept_and_released_whole(rig):
     rig.list(rig.things, {}, "3")
     assert sum(len(rig.run(500)) for _ in range(6)) == 2500
     assert rig.store.client.keys(f"{PREFIX}re[cl]*") == []
+
+
+@pytest.mark.parametrize("meanwhile", ["changes", "a flush"])
+def test_a_huge_key_is_read_in_pieces_and_still_as_one_snapshot(rig, monkeypatch, meanwhile):
+    def resize(numbers, size):
+        for start in range(0, len(numbers), 500):
+            batch = {f"p{n}": size and (size, "a") for n in numbers[start : start + 500]}
+            rig.parts.ingest(changes(PARTS, **batch), str(int(rig.parts.position) + 1))
+
+    def between_pieces(*words):
+        monkeypatch.undo()
+        if meanwhile == "a flush":
+            rig.store.client.flushall()
+        else:
+            resize(range(100), None)
+            resize(range(100, 12_100), 2)
+        return rig.store.command(*words)
+
+    resize(range(12_000), 1)
+    monkeypatch.setattr(rig.store, "command", between_pieces)
+    bodies = read_bodies(rig.store, scoped("c", PARTS.name), "a")
+    found = bodies and {part.metadata.name: part.spec.size for part in PARTS.load(bodies)}
+    assert found == (None if meanwhile == "a flush" else {f"p{n}": 2 for n in range(100, 12_100)})
+    assert rig.store.client.keys(f"{PREFIX}changes:*") + rig.store.client.keys("*readers") == []
 
 
 def test_a_producer_that_lost_its_watch_or_its_place_is_refused(rig):
@@ -299,7 +324,7 @@ def test_after_a_loss_leases_are_void_views_unknown_and_claims_wait(sandbox, los
         rig.queue.expect(claim, {"watch\nobject": "?update"})
     with pytest.raises(Fenced):
         rig.things.ingest({}, "2")
-    assert rig.queue.read(scoped("c", THINGS.name), "a") is None
+    assert read_bodies(rig.store, scoped("c", THINGS.name), "a") is None
     wake(rig.store, keys("c", "b", 1))
     exchange = rig.queue.exchange(shards=[0], room=9)
     assert exchange.claims == []
@@ -341,7 +366,7 @@ def test_a_name_that_points_at_another_cluster_starts_from_nothing(rig):
     rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
     with pytest.raises(Fenced):
         rig.things.open("another uid")
-    assert rig.queue.read(scoped("c", PARTS.name), "a") is None
+    assert read_bodies(rig.store, scoped("c", PARTS.name), "a") is None
     with pytest.raises(Fenced):
         rig.parts.ingest(changes(PARTS, p=(2, "a")), "3")
     wait_for(lambda: rig.leases.renew() is not None and not rig.leases.is_purging, "the purge")
@@ -357,7 +382,7 @@ def test_a_watch_that_nobody_wants_any_more_is_removed(rig):
     successor = rig.producer(THINGS)
     for _ in range(3):
         successor.renew()
-    assert rig.queue.read(scoped("c", PARTS.name), "a") is None
+    assert read_bodies(rig.store, scoped("c", PARTS.name), "a") is None
     assert rig.store.client.keys("*Part*") == []
 
 
@@ -373,7 +398,7 @@ def test_in_an_upgrade_old_workers_neither_read_frozen_views_nor_swallow_keys(ri
     def old_view_is_gone():
         token = upgraded.renew()[scoped("c", str(wider.source))]
         Feed(rig.store, "c", [wider], token).open("uid")
-        return rig.queue.read(scoped("c", PARTS.name), "a") is None
+        return read_bodies(rig.store, scoped("c", PARTS.name), "a") is None
 
     wait_for(old_view_is_gone, "the old view to be retired")
     wake(rig.store, keys("c", "a", 1))

@@ -14,6 +14,7 @@ from kubeshard.recorder import Event, Recorder
 from kubeshard.resource import Resource
 from kubeshard.settings import Settings
 from kubeshard.store.queue import FRESH, INCOMPLETE, Claim, KeyQueue, Record
+from kubeshard.store.reading import read_bodies, read_with
 from kubeshard.view import Dependent, View
 
 if TYPE_CHECKING:
@@ -76,17 +77,17 @@ class Attempt:
         if view not in self._loaded:
             if (sent := self._sent[view]) == INCOMPLETE:
                 raise self._incomplete(view)
-            bodies = (
-                self.read(view, self.claim.key.name, "HVALS") if isinstance(sent, int) else sent
-            )
+            bodies = self.read(view, self.claim.key.name) if isinstance(sent, int) else sent
             self._loaded[view] = view.load(bodies)
         return self._loaded[view]
 
-    def read(
-        self, view: View, name: str, *command: str, asking: Mapping[str, object] | None = None
-    ) -> Any:
-        stored, request = scoped(self.claim.key.cluster, view.name), asking and (self.claim, asking)
-        if (answer := self.queue.read(stored, name, *command, asking=request or None)) is None:
+    def read(self, view: View, name: str, *command: str, asking: Mapping[str, object] = {}) -> Any:
+        """A key's bodies, or what a hash command says of them."""
+        where = self.queue.store, scoped(self.claim.key.cluster, view.name), name
+        answer = (
+            read_with(*where, *command, asking=asking) if command else read_bodies(*where, asking)
+        )
+        if answer is None:
             raise self._incomplete(view)
         return answer
 

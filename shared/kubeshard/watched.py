@@ -61,7 +61,7 @@ class Watched(Generic[R]):
         self._scope = scope
 
     def all(self) -> list[R]:
-        return self._view.load(self._ask("HVALS"))
+        return self._view.load(self._ask())
 
     def names(self) -> list[str]:
         """Each object's `full_name`."""
@@ -80,9 +80,11 @@ class Watched(Generic[R]):
             body = self._attempt.read(self._view, ALL, "HGET", full_name)
         return self._view.load([body])[0] if body else None
 
-    def _ask(self, command: str) -> Any:
+    def _ask(self, *command: str) -> Any:
         request = {
+            "key": self._attempt.claim.key.stored,
+            "token": self._attempt.claim.token,
             "watch": scoped(self._attempt.claim.key.cluster, str(self._view.source)),
             "scope": msgspec.msgpack.encode(self._scope),
         }
-        return self._attempt.read(self._view, ALL, command, asking=request)
+        return self._attempt.read(self._view, ALL, *command, asking=request)

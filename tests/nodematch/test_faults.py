@@ -74,6 +74,7 @@ def test_stale_news_of_a_pod_moves_no_address_and_removes_no_record(
     producer, worker = start(kubeconfig=site.through(proxy))
     nodes.expect_published("a", "b")
     nodes.expect_records("pool", [ip])
+    site.wait_until_idle()
     site.stop(worker)
     nodes.set_status("pods", "a", **ready("False"))
     becomes(lambda: metric(producer, "workqueue_depth"), 2)

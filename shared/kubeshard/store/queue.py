@@ -149,23 +149,6 @@ class KeyQueue:
         rung = self.store.command("BLPOP", *bells, timeout)
         return int(rung[1]) if rung else None
 
-    def read(
-        self,
-        view: str,
-        name: str,
-        command: str = "HVALS",
-        *words: str,
-        asking: tuple[Claim, Mapping[str, object]] | None = None,
-    ) -> Any:
-        """What a hash command says of a key's objects in one view, or None if it is incomplete."""
-        script, args = "is_complete", dict[str, object](view=view)
-        if asking:
-            claim, request = asking
-            script, args = "ask", {**args, **request, "key": claim.key.stored, "token": claim.token}
-        related = (command, f"{PREFIX}related:{view}{SEPARATOR}{name}", *words)
-        complete, answer = self.store.run_with(script, args, related)
-        return (b"" if answer is None else answer) if complete else None
-
     def read_record(self, lane: str, shape: str, name: str, since: float) -> bytes | None:
         """Another key's record, no older than `since`. Keys claimed together share one read."""
         read_at, value = self._records.get((lane, shape, name), (0, None))

@@ -45,7 +45,7 @@ for _, batch in ipairs(args.batches) do
         if string.sub(old, 17) ~= string.sub(record, 17) then drop_object(view, object, old) end
       end
       if differs or written then
-        for _, name in ipairs(names) do call('HSET', related_hash(view, name), object, bodies[i]) end
+        for _, name in ipairs(names) do store_body(view, name, object, bodies[i]) end
       end
       if record ~= '' and (differs or listing) then call('HSET', hash, object, record) end
       if differs then changed = changed + 1 end

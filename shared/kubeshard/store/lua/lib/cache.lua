@@ -12,8 +12,36 @@ local function keys_of(record)
   return cmsgpack.unpack(string.sub(record, 17))
 end
 
+local function changes_set(reader) return P .. 'changes:' .. reader end
+
+local readers -- hash -> those who are reading it in pieces
+
+local function load_readers()
+  readers = {}
+  local stored = call('HGETALL', READERS)
+  for i = 1, #stored, 2 do
+    local hash, ends = unpack(cmsgpack.unpack(stored[i + 1]))
+    if ends < now then
+      call('HDEL', READERS, stored[i])
+      call('UNLINK', changes_set(stored[i]))
+    else
+      readers[hash] = { stored[i], unpack(readers[hash] or {}) }
+    end
+  end
+end
+
+-- Without a body, it removes the object from under that key.
+local function store_body(view, name, object, body)
+  local hash = related_hash(view, name)
+  if body then call('HSET', hash, object, body) else call('HDEL', hash, object) end
+  if not readers then load_readers() end
+  if readers[hash] then
+    for _, reader in ipairs(readers[hash]) do call('SADD', changes_set(reader), object) end
+  end
+end
+
 local function drop_object(view, object, record)
-  for _, name in ipairs(keys_of(record)) do call('HDEL', related_hash(view, name), object) end
+  for _, name in ipairs(keys_of(record)) do store_body(view, name, object) end
   call('HDEL', records_hash(view), object)
 end
 

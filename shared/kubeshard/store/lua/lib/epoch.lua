@@ -20,6 +20,7 @@ local ASKED = P .. 'asked' -- such a watch -> when it was last seen to have foll
 local CLUSTERS = P .. 'clusters' -- name -> the UID of its kube-system namespace
 local SEEN = P .. 'seen' -- cluster or lane -> when a producer last wanted it
 local KEPT = P .. 'kept' -- lane -> the shape of its keys' records
+local READERS = P .. 'readers' -- a read in pieces -> the hash that it reads, and until when
 local COMPLETE = P .. 'complete' -- the views that may be read
 local FED = P .. 'fed' -- the views that a producer has undertaken to complete
 local LISTED = P .. 'listed' -- the views whose keys have all been marked in this epoch
@@ -49,6 +50,6 @@ if meta[1] ~= run_id then
     claims_from = claims_from - math.max(0, uptime) * 1000
   end
   for _, lane in ipairs(call('HKEYS', KEPT)) do call('UNLINK', kept_hash(lane)) end
-  call('UNLINK', HOLDERS, PRODUCERS, GROUPS, REPORTS, FEEDERS, POSITIONS, COMPLETE, LISTED, KEPT)
+  call('UNLINK', HOLDERS, PRODUCERS, GROUPS, REPORTS, FEEDERS, POSITIONS, COMPLETE, LISTED, KEPT, READERS)
   call('HSET', META, 'run_id', run_id, 'shards', shard_count, 'claims_from', claims_from)
 end

@@ -1,2 +1,0 @@
--- uses: epoch
-return call('SISMEMBER', COMPLETE, args.view)
