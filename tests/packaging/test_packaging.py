@@ -44,7 +44,7 @@ def test_the_wheel_has_every_source_file_and_nothing_else(wheel):
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_install_runs_without_extras_and_the_demo_with_them(origin, wheel, site, ns, tmp_path):
-    url = wheel.as_uri() if origin == "wheel" else f"git+{ROOT.as_uri()}"
+    url = wheel.as_uri() if origin == "wheel" else f"git+file://localhost{ROOT}"
     run(sys.executable, "-m", "venv", tmp_path / "env")
     pip, program = (tmp_path / "env/bin" / name for name in ("pip", "kubeshard"))
     run(pip, "install", f"kubeshard @ {url}")
@@ -63,10 +63,7 @@ def test_the_dockerfiles_install_steps_work(site, ns, tmp_path):
     text = (ROOT / "Dockerfile").read_text()
     for step in re.findall(r"^RUN (.+)", text, re.MULTILINE):
         step = step.replace("/src", str(source)).replace("/opt", str(tmp_path))
-        run(
-            "sh",
-            "-c",
-            f"{re.search('ARG (.+)', text)[1]}; {step.replace('python -m', f'{sys.executable} -m')}",
-        )
+        default = re.search("ARG (.+)", text)[1]
+        run("sh", "-c", f"{default}; {step.replace('python -m', f'{sys.executable} -m')}")
     shutil.rmtree(source)
     reconciles(site, ns, tmp_path / "kubeshard/bin/kubeshard")
