@@ -89,12 +89,15 @@ def _installation(service: Service) -> Iterator[Metric]:
         ("pending_expectations", "Writes that the cache does not show yet.", whole.pending_writes),
     ]:
         yield GaugeMetricFamily(f"kubeshard_{name}", meaning, value)
+    families: dict[str, Metric] = {}
     for controller in service.controllers:
         if controller.metrics and (shape := controller.record):
-            yield from controller.metrics(
-                {
-                    Key(cluster, controller.name, name): record
-                    for cluster in clusters
-                    for name, record in read_records(store, cluster, controller.name, shape).items()
-                }
-            )
+            records = {
+                Key(cluster, controller.name, name): record
+                for cluster in clusters
+                for name, record in read_records(store, cluster, controller.name, shape).items()
+            }
+            for family in controller.metrics(records):  # two controllers may share one
+                if families.setdefault(family.name, family) is not family:
+                    families[family.name].samples += family.samples
+    yield from families.values()

@@ -57,7 +57,10 @@ class Producer(Service):
         tokens = self._leases.renew(self._report_if_due()) if is_current else None
         while tokens is None:
             self._clusters = self.clusters.snapshot()
+            before = self._wanted
             self._wanted = wanted_watches(self.controllers, self._clusters, self._leases.requests)
+            for watch in before.keys() - self._wanted.keys():
+                forget_watch(watch)
             names = {
                 watch: [scoped(watch.partition(SEPARATOR)[0], view.name) for view in views]
                 for watch, views in self._wanted.items()
@@ -123,8 +126,6 @@ class Producer(Service):
             running[name, token, cluster] = watch
         for lease in before.keys() - running.keys():
             before[lease].stop()
-            if lease[0] not in self._wanted:
-                forget_watch(lease[0])
         self._running = running
         if absent:
             problem = (

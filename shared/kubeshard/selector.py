@@ -83,7 +83,7 @@ class Selector:
         return ",".join(map(str, self._terms))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def canonical(text: str) -> str:
     return str(Selector.parse(text))
 

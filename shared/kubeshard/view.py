@@ -97,7 +97,7 @@ class View:
             name=mapping.name,
             tag=fingerprint(describe(mapping.at)) if mapping.at else "",
         )
-        self.paths = list(dict(field_paths(types.type_info(resource))))
+        self.paths, decode_json, self._from_cache = _readers(resource, owned)
         self.selector = Selector.parse(self.source.selector)
         own_decoder = getattr(resource, "from_json", None)
         self.metadata_only = not own_decoder and all(path[0] == "metadata" for path in self.paths)
@@ -108,9 +108,7 @@ class View:
             _refuse_secret_values(resource, [("from_json",)] if own_decoder else self.paths)
         shape = repr((self.source, written, owned, mapping.identity, shape_of(resource), salt))
         self.name = f"{controller}/{self.source.kind}/{fingerprint(shape)}"
-        self.from_json: Callable[[Any], Any] = own_decoder or msgspec.json.Decoder(resource).decode
-        stored: Any = Dependent[resource] if owned else resource  # type: ignore[valid-type]
-        self._from_cache = msgspec.msgpack.Decoder(stored).decode
+        self.from_json: Callable[[Any], Any] = own_decoder or decode_json
 
     def entry(self, head: Head, raw: msgspec.Raw) -> Entry:
         try:
@@ -150,6 +148,16 @@ class View:
                 if isinstance(stored, str):
                     raise Misfit(stored) from None
             raise
+
+
+@cache
+def _readers(
+    resource: type[Resource], owned: bool
+) -> tuple[list[tuple[str, ...]], Callable[[Any], Any], Callable[[bytes], Any]]:
+    """Its fields' paths, and its decoders from JSON and from the cache. Views share them."""
+    stored: Any = Dependent[resource] if owned else resource  # type: ignore[valid-type]
+    paths = list(dict(field_paths(types.type_info(resource))))
+    return paths, msgspec.json.Decoder(resource).decode, msgspec.msgpack.Decoder(stored).decode
 
 
 def fingerprint(text: str) -> str:

@@ -33,7 +33,7 @@ class Scope(msgspec.Struct, frozen=True, array_like=True):
     wakes: tuple[str, str] | None
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
 def asked_view(resource: type[Resource], scope: Scope) -> View:
     namespaces, names = set(scope.namespaces), set(scope.names)
 

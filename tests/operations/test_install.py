@@ -194,8 +194,9 @@ def nodes(ns):
     ns.record_set(match={"podLabel": "app=proxy"})
     ns.expect_published("a")
     wait_for(lambda: ns.annotation("a"), "the annotation")
-    ns.edit("a", status=ready("False"))
+    ns.set_status("pods", "proxy", **ready("False"))
     ns.expect_published()
+    ns.edit("a", status=ready("False"))
     becomes(lambda: ns.annotation("a"), None)
 
 

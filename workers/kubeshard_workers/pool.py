@@ -71,7 +71,8 @@ class Pool:
             with self._lock:
                 self._unstarted += claims
                 self.hungry.clear()
-                self._work.notify()
+                if self._startable():
+                    self._work.notify()
 
     def collect(self) -> PoolState:
         """The outcomes since the last call, and what may be claimed now."""
@@ -147,17 +148,25 @@ class Pool:
     def _next(self) -> Claim | None:
         with self._lock:
             while not self._closed:
-                for index, claim in enumerate(self._unstarted):
-                    if self._fits(claim, self._running):
-                        del self._unstarted[index]
-                        self._started[claim] = time.monotonic()
-                        self._count(shares_of(*claim.key[:2]), 1)
-                        if self._unstarted:  # each thread wakes the next, and only if needed
-                            self._work.notify()
-                        else:
-                            self.hungry.set()
-                        return claim
+                if claim := self._startable():
+                    self._unstarted.remove(claim)
+                    self._started[claim] = time.monotonic()
+                    self._count(shares_of(*claim.key[:2]), 1)
+                    if not self._unstarted:
+                        self.hungry.set()
+                    elif self._startable():  # each thread wakes the next, and only if needed
+                        self._work.notify()
+                    return claim
                 self._work.wait()
+        return None
+
+    def _startable(self) -> Claim | None:
+        full = None
+        for claim in self._unstarted:
+            if (lane := claim.key[:2]) != full:
+                if self._fits(claim, self._running):
+                    return claim
+                full = lane
         return None
 
     def _fits(self, claim: Claim, held: defaultdict[str, int], ahead: int = 0) -> bool:

@@ -1,25 +1,19 @@
 """One pass's calls to a provider: fenced, counted, and failing only with a `ProviderError`."""
 
+import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
-from prometheus_client import Counter, Histogram
+import msgspec
 
-from kubeshard import Context, KubeshardError, Resource
+from kubeshard import Context, KubeshardError
 from kubeshard.providers import InProgress, Postponed, ProviderError, Session, find_provider
 
 T = TypeVar("T")
 
-_LABELS = ["provider", "call", "kind", "namespace", "name"]
-_CALLS = Counter("flipop_providers_calls", "Calls to providers.", [*_LABELS, "outcome"])
-_TIME = Histogram(
-    "flipop_providers_call_duration_seconds",
-    "Time in a call to a provider.",
-    _LABELS,
-    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
-)
+BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, math.inf)
+
 _PATIENCE = 12  # after which the rest is left to the next pass, so that this one ends in time
 
 
@@ -27,10 +21,28 @@ class Invalid(Exception):
     """The spec cannot be acted on. The message is for `status.error`."""
 
 
+class Tally(msgspec.Struct, array_like=True):
+    """One sort of call to one provider. It is kept in the record, and so ends with its resource."""
+
+    errors: int = 0
+    seconds: float = 0
+    within: list[int] = msgspec.field(default_factory=lambda: [0] * len(BUCKETS))
+
+    def add(self, seconds: float, *, failed: bool) -> None:
+        self.errors, self.seconds = self.errors + failed, self.seconds + seconds
+        self.within = [
+            n + (seconds <= limit) for n, limit in zip(self.within, BUCKETS, strict=True)
+        ]
+
+
+Tallies = dict[str, dict[str, Tally]]
+"""By provider and call."""
+
+
 class Calls:
-    def __init__(self, name: str, about: Resource, ctx: Context, memory: dict[str, str]) -> None:
+    def __init__(self, name: str, ctx: Context, tallies: Tallies, memory: dict[str, str]) -> None:
         self._ctx = ctx
-        self._about = about
+        self._tallies = tallies
         self._spent = 0.0
         self.name = name
         self.session = Session(ctx, memory)
@@ -61,21 +73,6 @@ class Calls:
         finally:
             self._spent += (took := time.monotonic() - started)
             if outcome:
-                about = self._about
-                labels = (
-                    self.name,
-                    call,
-                    about.__kind__,
-                    about.metadata.namespace,
-                    about.metadata.name,
-                )
-                _CALLS.labels(*labels, outcome).inc()
-                _TIME.labels(*labels).observe(took)
+                tally = self._tallies.setdefault(self.name, {}).setdefault(call, Tally())
+                tally.add(took, failed=outcome == "error")
         return answer
-
-
-def forget_calls(kind: type[Resource], full_name: str) -> None:
-    namespace, _, name = full_name.partition("/")
-    for metric in (_CALLS, _TIME):
-        with suppress(KeyError):
-            metric.remove_by_labels({"kind": kind.__kind__, "namespace": namespace, "name": name})

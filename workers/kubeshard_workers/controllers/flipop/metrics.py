@@ -1,10 +1,11 @@
 """flipop's series, made from the records so that they end with their resource."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import Metric
 
 from kubeshard import Key
+from kubeshard_workers.controllers.flipop.calls import BUCKETS
 from kubeshard_workers.controllers.flipop.pool_state import PoolState
 from kubeshard_workers.controllers.flipop.record_set import RecordSetState
 
@@ -43,14 +44,36 @@ def of_pools(pools: dict[Key, PoolState]) -> Iterable[Metric]:
             samples.append(("ip_node", holder, 1))
         for name, labels, value in samples:
             families[name].add_sample(_POOL + name, _labels(key, pool) | labels, value)
-    return families.values()
+    return [*families.values(), *_of_calls("FloatingIPPool", pools)]
 
 
 def of_record_sets(record_sets: dict[Key, RecordSetState]) -> Iterable[Metric]:
     family = Metric("flipop_nodednsrecordset_records", "Addresses in the wanted set.", "gauge")
     for key, state in record_sets.items():
         family.add_sample(family.name, _labels(key, state), len(state.publisher.ips))
-    return [family]
+    return [family, *_of_calls("NodeDNSRecordSet", record_sets)]
+
+
+def _of_calls(kind: str, states: Mapping[Key, PoolState | RecordSetState]) -> Iterable[Metric]:
+    count = Metric("flipop_providers_calls", "Calls to providers.", "counter")
+    time = Metric("flipop_providers_call_duration_seconds", "Time in such a call.", "histogram")
+    for key, state in states.items():
+        for provider, tallies in state.calls.items():
+            for call, tally in tallies.items():
+                labels = _labels(key, state) | {"provider": provider, "call": call, "kind": kind}
+                del labels["dns"]
+                total = tally.within[-1]
+                for outcome, calls in (("success", total - tally.errors), ("error", tally.errors)):
+                    count.add_sample(f"{count.name}_total", labels | {"outcome": outcome}, calls)
+                for limit, calls in zip(BUCKETS, tally.within, strict=True):
+                    time.add_sample(
+                        f"{time.name}_bucket",
+                        labels | {"le": f"{limit:g}".replace("inf", "+Inf")},
+                        calls,
+                    )
+                time.add_sample(f"{time.name}_count", labels, total)
+                time.add_sample(f"{time.name}_sum", labels, tally.seconds)
+    return count, time
 
 
 def _labels(key: Key, state: PoolState | RecordSetState) -> dict[str, str]:

@@ -10,7 +10,7 @@ from kubeshard import Context, Key
 from kubeshard.nodematch import match_problem, survey
 from kubeshard.providers import DNSProvider, IPProvider, ProviderError
 from kubeshard_workers.controllers.flipop.annotations import annotate
-from kubeshard_workers.controllers.flipop.calls import Calls, Invalid, forget_calls
+from kubeshard_workers.controllers.flipop.calls import Calls, Invalid
 from kubeshard_workers.controllers.flipop.dns import Publisher, check_target, is_ipv4
 from kubeshard_workers.controllers.flipop.planning import next_assignment_at, plan
 from kubeshard_workers.controllers.flipop.pool_state import ACTIVE, PoolState
@@ -20,13 +20,12 @@ from kubeshard_workers.controllers.flipop.views import AddressStatus, FloatingIP
 _DEFAULT_TTL = 60
 
 
-def reconcile_pool(key: Key, ctx: Context) -> None:
+def reconcile_pool(_: Key, ctx: Context) -> None:
     pool = ctx.one(FloatingIPPool)
     state = known = ctx.recall(PoolState)
     if pool is None:
         _warn_of_leak(known, ctx)
         ctx.put(None)
-        forget_calls(FloatingIPPool, key.name)
         return
     if state is None or (state.uid, state.provider) != (pool.metadata.uid, pool.spec.provider):
         state = PoolState(pool.metadata.uid, pool.spec.provider)
@@ -53,7 +52,7 @@ class _Pass:
         spec = pool.spec
         self._can_publish = False
         self._cool_off = spec.assignment_cool_off_seconds
-        self._calls = Calls(spec.provider, pool, ctx, state.provider_memory)
+        self._calls = Calls(spec.provider, ctx, state.calls, state.provider_memory)
         if not isinstance(self._calls.provider, IPProvider):
             raise Invalid(f'provider "{spec.provider}" does not provide floating IPs')
         if not (spec.ips or spec.desired_ips):
@@ -64,7 +63,7 @@ class _Pass:
         if target:
             name = target.provider or spec.provider
             self._target = replace(target, provider=name, ttl=target.ttl or _DEFAULT_TTL)
-            self._dns = Calls(name, pool, ctx, {})
+            self._dns = Calls(name, ctx, state.calls, {})
             if not isinstance(self._dns.provider, DNSProvider):
                 raise Invalid("FloatingIPPool dns referenced provider without dns capability")
             if target.zone and target.record_name:

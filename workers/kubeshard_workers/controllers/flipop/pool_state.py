@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from kubeshard.providers import AssignmentFailed, InProgress, NotFound, Postponed, ProviderError
+from kubeshard_workers.controllers.flipop.calls import Tallies
 from kubeshard_workers.controllers.flipop.dns import Publisher
 from kubeshard_workers.controllers.flipop.views import AddressStatus
 
@@ -69,6 +70,7 @@ class PoolState(msgspec.Struct):
     annotated: dict[str, tuple[str, float]] = {}
     """By node: the address in its annotation, and when that was written."""
     provider_memory: dict[str, str] = {}
+    calls: Tallies = {}
     spare: list[str] = []
     desired: int = 0
     fqdn: str = ""

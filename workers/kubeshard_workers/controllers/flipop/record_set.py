@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kubeshard import Context, Key
 from kubeshard.nodematch import RESERVED_IP, Node, match_problem, survey, survey_live
 from kubeshard.providers import DNSProvider
-from kubeshard_workers.controllers.flipop.calls import Calls, Invalid, forget_calls
+from kubeshard_workers.controllers.flipop.calls import Calls, Invalid, Tallies
 from kubeshard_workers.controllers.flipop.dns import Publisher, check_target, is_ipv4
 from kubeshard_workers.controllers.flipop.views import NodeDNSRecordSet, RecordSetSpec
 
@@ -21,20 +21,23 @@ class RecordSetState(msgspec.Struct):
     provider: str = ""
     fqdn: str = ""
     publisher: Publisher = msgspec.field(default_factory=Publisher)
+    calls: Tallies = {}
     nodes: list[str] = []
     skipped: list[str] = []
 
 
-def reconcile_record_set(key: Key, ctx: Context) -> None:
+def reconcile_record_set(_: Key, ctx: Context) -> None:
     if (record_set := ctx.one(NodeDNSRecordSet)) is None:
         ctx.put(None)
-        forget_calls(NodeDNSRecordSet, key.name)
         return
     spec = record_set.spec
     name = spec.dns_record_set.provider or spec.provider or "digitalocean"
     target = replace(spec.dns_record_set, provider=name)
+    state = ctx.recall(RecordSetState)
+    if state is None or state.uid != record_set.metadata.uid:
+        state = RecordSetState(record_set.metadata.uid)
     try:
-        calls = Calls(name, record_set, ctx, {})
+        calls = Calls(name, ctx, state.calls, {})
         if not isinstance(calls.provider, DNSProvider):
             raise Invalid(f'provider "{name}" does not provide DNS')
         check_target(target)
@@ -45,9 +48,6 @@ def reconcile_record_set(key: Key, ctx: Context) -> None:
         ctx.patch_status(record_set, state="error", error=str(error))
         return
 
-    state = ctx.recall(RecordSetState)
-    if state is None or state.uid != record_set.metadata.uid:
-        state = RecordSetState(record_set.metadata.uid)
     enabled = survey(ctx, spec.match, relied_on=state.nodes).enabled
     state.provider, state.nodes = name, [node.metadata.name for node in enabled]
     state.fqdn = calls.provider.record_name_and_zone_to_fqdn(target.zone, target.record_name)
