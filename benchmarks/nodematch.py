@@ -23,12 +23,12 @@ def _ready(status="True"):
 
 
 def _add_node(world, number):
-    pool = number // NODES_EACH
+    pool, address = number // NODES_EACH, f"100.64.{number >> 8}.{number & 255}"
     labels = {"pool": f"p{pool}", **{f"example.com/label-{n}": f"value-{n}" for n in range(12)}}
     node = {
         "metadata": {"name": f"n{number}", "labels": labels},
         "spec": {"providerID": f"digitalocean://{number + 1}"},
-        "status": _ready(),
+        "status": _ready() | {"addresses": [{"type": "ExternalIP", "address": address}]},
     }
     world.call("POST", "/api/v1/nodes", node)
     for index in range(PODS_EACH):
@@ -85,6 +85,38 @@ def failover(world, report, pools):
             times = _time_failovers(world, cloud, ips * 5, 2)
             work = f"floatingippool, one pool that selects all {size}: unready to assign call, p50"
             report.add(work, statistics.median(times), "ms")
+        world.call("DELETE", POOLS)
+        _time_record_set(world, report, cloud)
+
+
+def _time_record_set(world, report, cloud):
+    cloud.page_size, records = 200, cloud.zones.setdefault("nodes.example.com", {})
+    nodes = [
+        node for node in world.call("GET", "/api/v1/nodes")["items"] if "False" not in str(node)
+    ]
+    spec = {"dnsRecordSet": {"zone": "nodes.example.com", "recordName": "all"}, "match": {}}
+    for node in nodes:  # all but the first are right already
+        cloud.add_record("nodes.example.com", "all", node["status"]["addresses"][0]["address"])
+    records.pop(min(records))
+    head = {"apiVersion": "flipop.digitalocean.com/v1alpha1", "kind": "NodeDNSRecordSet"}
+    path = POOLS.replace("floatingippools", "nodednsrecordsets")
+    world.call("POST", path, head | {"metadata": {"name": "all"}, "spec": spec})
+    with contenders.kubeshard(world, "nodednsrecordset") as running:
+        wait_for(lambda: len(records) == len(nodes), "the missing record", 120)
+        work = f"nodednsrecordset, one set of {len(nodes):,} nodes"
+        report.add(f"{work}: cold start", time.perf_counter() - running.started_at, "s")
+        times = []
+        for left, node in zip(range(len(nodes) - 1, 0, -1), nodes[:5], strict=False):
+            time.sleep(2)
+            started = time.perf_counter()
+            world.call(
+                "PATCH",
+                f"/api/v1/nodes/{node['metadata']['name']}/status",
+                {"status": _ready("False")},
+            )
+            wait_for(lambda left=left: len(records) == left, "the removal")
+            times.append(1000 * (time.perf_counter() - started))
+        report.add("The same: unready to record deleted, p50", statistics.median(times), "ms")
 
 
 def _count_passes(world, report, running, count):

@@ -1,6 +1,9 @@
 {{- if not (or .Values.fleet.inCluster .Values.fleet.secrets) }}
 {{- fail "there is no cluster to serve: set fleet.secrets or fleet.inCluster" }}
 {{- end }}
+{{- if and (not .Values.fleet.inCluster) (eq (include "kubeshard.settings" . | fromJson).hub "in-cluster") }}
+{{- fail "replication needs a hub: set settings.hub to one of the fleet's clusters" }}
+{{- end }}
 {{- $sources := dict }}
 {{- $controllers := list }}
 {{- range $name := .Values.controllers }}

@@ -73,7 +73,7 @@ class Watch(threading.Thread):
         self._lasted = False
         self._gets_bookmarks = False
         self._retry = _FIRST_RETRY
-        self.starting = True
+        self.starting = not asked  # which may come at any time, and must not flap readiness
         self._following = False
         self._trouble = self._path = self._version = ""
         self._unchecked = [view for view in views if view.is_the_authors]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -110,7 +111,8 @@ class Context:
     def fetch(self, resource: type[R], name: str) -> R | None:
         """Reads `namespace/name` of any kind from the API server. None if it is absent."""
         body = self._attempt.cluster.read(resource.__api__, resource.__kind__, name)
-        return None if body is None else msgspec.json.decode(body, type=resource)
+        decode = getattr(resource, "from_json", partial(msgspec.json.decode, type=resource))
+        return None if body is None else decode(body)
 
     def patch_status(self, obj: Resource, /, **fields: object) -> bool:
         """Sets status fields on the controller's own resource; None removes one.

@@ -10,6 +10,7 @@ from kubeshard.key import scoped
 from kubeshard.mapping import Mapping
 from kubeshard.resource import Head, Resource
 from kubeshard.selector import canonical
+from kubeshard.store.inspection import overview
 from kubeshard.view import ASKED, Source, View
 
 if TYPE_CHECKING:
@@ -79,6 +80,12 @@ class Watched(Generic[R]):
         if body is None:
             body = self._attempt.read(self._view, ALL, "HGET", full_name)
         return self._view.load([body])[0] if body else None
+
+    def trouble(self) -> str:
+        """What its producer last complained of, such as a permission. It is dear to ask."""
+        mine = self._attempt.claim.key.cluster, str(self._view.source)
+        watches = overview(self._attempt.queue.store).watches
+        return "".join(each.trouble for each in watches if (each.cluster, each.watch) == mine)
 
     def _ask(self, *command: str) -> Any:
         request = {

@@ -11,7 +11,9 @@ from tests.support.installation import Installation
 from tests.support.objects import WIDGET_CRD, Namespace
 from tests.support.servers import audited_server
 
-PUBLISH = "configmaps,deployments.apps,widgets.test.kubeshard.dev,gone.example.com,limitranges"
+PUBLISH = (
+    "configmaps,deployments.apps,widgets.test.kubeshard.dev,gone.example.com,limitranges,bindings"
+)
 
 
 @pytest.fixture(scope="module")

@@ -127,6 +127,7 @@ def test_an_unreachable_cluster_is_probed_instead_of_failing_every_key(fleet):
         worker = fleet.launch("worker", "podgroup", clusters_dir=None, kubeconfig=kubeconfig)
         becomes(lambda: metric(worker, "kubeshard_cluster_parked", cluster="east"), 1)
         becomes(lambda: metric(producer, "workqueue_depth"), 100)
+        becomes(lambda: fleet.client.keys("rq:job:drain-*"), [])  # parked keys draw no worker
         proxy.refusing = False
         becomes(lambda: sum("status" in group for group in fleet.at_east.items("podgroups")), 100)
     assert logged(worker, "reconcile failed") == []

@@ -11,6 +11,7 @@ from kubeshard import Key, SetupError
 from kubeshard.store.queue import wake
 from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.children import KUBESHARD, environment
+from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.controllers.replication import names
 from kubeshard_workers.controllers.replication.policy import Policy
@@ -19,6 +20,7 @@ from tests.fleet.conftest import PUBLISH
 from tests.support.hub import copies, path_of
 from tests.support.installation import metric, wait_for_log
 from tests.support.objects import WIDGET_CRD, becomes
+from tests.support.proxy import Proxy
 from tests.support.servers import WRITES, Audit
 
 WIDGETS = "widgets.test.kubeshard.dev"
@@ -173,6 +175,7 @@ def test_a_second_publication_is_a_duplicate_until_the_first_has_gone(fleet):
     [
         ("gone.example.com", "ResourceNotFound", "does not serve gone.example.com"),
         ("limitranges", "NotPermitted", "403"),
+        ("bindings", "NotPermitted", "lets nobody watch bindings"),
         ("secrets", "NotPermitted", "PUBLISH does not allow"),
     ],
 )
@@ -184,6 +187,22 @@ def test_a_resource_that_cannot_be_published_says_why_and_can_be_deleted(
     publication.expect(ResourceValid=reason)
     assert cause in publication.get()["status"]["conditions"][0]["message"]
     publication.delete()
+
+
+def test_a_permission_that_only_the_producer_lacks_is_reported(fleet):
+    with Proxy(fleet.east) as proxy:
+        proxy.fail("/configmaps", 403)
+        behind = fleet.write_kubeconfig(
+            fleet.hub.config(LIMITED), fleet.east.config(LIMITED, proxy.port)
+        )
+        fleet.launch("producer", "replication", clusters_dir=None, kubeconfig=behind, contexts="*")
+        fleet.launch("worker", "replication")
+        publication = fleet.publish(fleet.east)
+        publication.expect(Synced="SourceUnavailable")
+        assert "answered 403" in json.dumps(publication.get())
+        proxy.fail(None)
+        publication.expect_ready(0)
+        publication.expect()
 
 
 def test_an_oversized_object_is_named_but_not_copied(fleet):

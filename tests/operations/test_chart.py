@@ -105,6 +105,7 @@ def test_monitoring_objects_carry_the_labels_that_select_them():
         ({"settings": {"redis-url": "redis://:password@host"}}, "redis-url"),
         ({"valkey": {"password": "with a\nnew line"}}, "password"),
         ({"fleet": {"inCluster": False}}, "no cluster to serve"),
+        ({"controllers": ["replication"], "fleet": {"inCluster": False, "secrets": ["a"]}}, "hub"),
     ],
 )
 def test_bad_values_are_named(values, message):

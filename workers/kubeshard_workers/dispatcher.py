@@ -97,7 +97,8 @@ class Dispatcher:
                 renew=renew,
                 shards=self._draining,
                 room=state.room if claiming else 0,
-                full=state.full | self._parking.shares,
+                full=state.full,
+                parked=self._parking.shares,
             )
         except RedisUnavailable as outage:
             self._service.pulse(outage)

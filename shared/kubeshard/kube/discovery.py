@@ -25,6 +25,7 @@ class Served(NamedTuple):
     namespaced: bool
     has_status: bool
     has_scale: bool
+    verbs: tuple[str, ...]
 
     @property
     def group(self) -> str:
@@ -50,6 +51,7 @@ class _ApiResource(msgspec.Struct, rename="camel"):
     namespaced: bool
     singular_name: str = ""
     short_names: tuple[str, ...] = ()
+    verbs: tuple[str, ...] | None = None
 
 
 class _ApiResources(msgspec.Struct):
@@ -169,6 +171,7 @@ class Discovery:
                 namespaced=each.namespaced,
                 has_status=f"{each.name}/status" in names,
                 has_scale=f"{each.name}/scale" in names,
+                verbs=each.verbs or (),
             )
             for each in resources
             if "/" not in each.name

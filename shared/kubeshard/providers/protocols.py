@@ -1,5 +1,6 @@
 """A provider is made for each pass, by the function that its entry point names."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -8,10 +9,12 @@ from typing import Protocol, runtime_checkable
 
 from kubeshard.context import Context
 from kubeshard.providers.errors import Postponed
+from kubeshard.store.queue import OUTSIDE
 
 ENTRY_POINTS = "kubeshard.providers"
 
 _LEFT_FOR_URGENT = 0.2
+_WORTH_WAITING = 1
 
 
 @runtime_checkable
@@ -54,8 +57,15 @@ class Session:
     @contextmanager
     def request(self, account: str, per: Mapping[float, int]) -> Iterator[None]:
         """Goes around each request. Raises `Postponed` if all workers together have used `per`."""
-        if wait := self._ctx.limit(account, per).take(0 if self.urgent else _LEFT_FOR_URGENT):
-            raise Postponed(wait)
+        attempt, limit = self._ctx._attempt, self._ctx.limit(account, per)
+        if attempt.deadline - time.monotonic() < attempt.settings.pass_timeout / 3:
+            raise Postponed(0)  # the next pass carries on, so that this one ends in time
+        with attempt.waiting_on(OUTSIDE):
+            while wait := limit.take(0 if self.urgent else _LEFT_FOR_URGENT):
+                # Starting over would spend a record set's turns on listing it again and again.
+                if wait > _WORTH_WAITING or attempt.deadline - time.monotonic() < wait:
+                    raise Postponed(wait)
+                time.sleep(wait)
         with self._ctx.outside():
             yield
 

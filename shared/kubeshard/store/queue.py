@@ -112,10 +112,12 @@ class KeyQueue:
         shards: Iterable[int] = (),
         room: int = 0,
         full: Iterable[str] = (),
+        parked: Iterable[str] = (),
     ) -> Exchange:
         """Outcomes may be sent again after an error: a token finishes its key only once.
 
-        Nothing is claimed for the `shares_of` a key that are named in `full`.
+        Nothing is claimed for the `shares_of` a key that are named in `full` or `parked`. Only
+        the former count as waiting, and so draw other workers.
         """
         self._turn += 1
         token = f"{self.worker}/{self._turn}"
@@ -133,6 +135,7 @@ class KeyQueue:
             clusters=dict.fromkeys(self._clusters, True),
             controllers=self._controllers,
             full=dict.fromkeys(full, True),
+            parked=dict.fromkeys(parked, True),
             background_first=self._turn % _BACKGROUND_FIRST_EVERY == 0,
         )
         now = time.monotonic()

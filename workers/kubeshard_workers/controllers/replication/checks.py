@@ -49,6 +49,8 @@ def _for_a_live_one(publication: Publication, before: Plan, ctx: Context) -> Dec
         return invalid(pause, "InvalidSelector", error)
     try:
         served = client.find(spec.group, spec.resource, spec.version)
+        if "watch" not in served.verbs:
+            return invalid(pause, "NotPermitted", f"the cluster lets nobody watch {resource}")
         if allowance.namespaces and not served.namespaced:
             return invalid(
                 withdraw, "NotPermitted", f"PUBLISH allows {resource} only in namespaces"

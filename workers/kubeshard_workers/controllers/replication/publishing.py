@@ -58,6 +58,7 @@ def publish_resource(key: Key, ctx: Context) -> None:
     except Incomplete:
         # The key runs again after the listing. A new watch cannot tell what went before it began.
         counts, progress.sweep_at = None, 0
+        ctx.again_after(_RECHECK_TROUBLED)
     ctx.put(progress)
     for publication in publications:
         if publication.metadata.deletion_timestamp:
@@ -118,9 +119,11 @@ def _report(
                 )
             elif drained or publication.status.phase == "Ready":
                 conditions.append(passed("Synced"))
-    elif progress.plan.action == "publish":  # it is being listed, which changes nothing
-        stored = publication.status.conditions
+    elif progress.plan.action == "publish" and (subject := progress.plan.subject):
+        stored = publication.status.conditions  # a listing changes nothing, unless it fails
         conditions += [each for each in stored if each.type in ("ReplicationStarted", "Synced")]
+        if trouble := subject.watch(ctx, ctx.key.name).trouble():
+            conditions.append(failed("Synced", "SourceUnavailable", trouble))
     elif counts and publication.status.resource_counts and progress.plan.action == "pause":
         counts = Counts(local=publication.status.resource_counts.local, cache=counts.cache)
     _set_status(

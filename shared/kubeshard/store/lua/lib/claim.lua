@@ -11,6 +11,7 @@ local unfed, bytes_left = '', 2 ^ 21
 -- upgrade, the keys are left to the workers that can read them.
 local function look_up_views(lane)
   local cluster, controller = string.match(lane, '^([^\t]*)\t(.*)')
+  if args.parked[lane] or args.parked[cluster .. '\t'] then return end
   if not (args.clusters[cluster] and args.controllers[controller]) then return end
   local views = {}
   for i, name in ipairs(args.controllers[controller]) do
