@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from urllib.parse import urlencode
-from weakref import WeakSet
 
 import msgspec
 
@@ -17,12 +16,12 @@ from kubeshard.errors import ApiError, ClusterUnavailable, Fenced, KubeshardErro
 from kubeshard.kube.cluster import JSON, Cluster, Page, metadata_only
 from kubeshard.kube.discovery import Served
 from kubeshard.kube.refusals import EXPIRED, TOO_NEW, refusal
-from kubeshard.kube.schema import unknown_fields
 from kubeshard.kube.transport import Connection
 from kubeshard.process.logs import Troubles, log
 from kubeshard.store.feed import MOST_OBJECTS, Feed
 from kubeshard.store.inspection import FAILING, FOLLOWING, LISTING, WatchState
 from kubeshard.view import ASKED, View
+from kubeshard_producer.field_check import check_fields
 from kubeshard_producer.metrics import EVENTS, LISTS
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
 
@@ -33,8 +32,6 @@ _MOST_BYTES = 2 << 20
 # stream is never kept waiting.
 _DENSE = 0.01
 _GATHER_NOISE, _GATHER_BURST = 0.025, 0.01
-
-_checked: WeakSet[View] = WeakSet()  # in one cluster each
 
 
 class Watch(threading.Thread):
@@ -59,6 +56,7 @@ class Watch(threading.Thread):
         asked = views[0].controller == ASKED
         self._listing_turn = cluster.listings if asked else contextlib.nullcontext()
         self._cluster = cluster
+        self._views = views
         self._feed = feed
         self._troubles = troubles
         self._silence = silence
@@ -76,7 +74,6 @@ class Watch(threading.Thread):
         self.starting = not asked  # which may come at any time, and must not flap readiness
         self._following = False
         self._trouble = self._path = self._version = ""
-        self._unchecked = [view for view in views if view.is_the_authors]
         self._heard_at = time.monotonic()
 
     def state(self) -> WatchState:
@@ -139,7 +136,7 @@ class Watch(threading.Thread):
         self._opened = True
         try:
             served = self._cluster.discovery.find(*self._source[:2])
-            self._check_fields()
+            check_fields(self._cluster, self._views)
             if resumable and not self._expired and not self._server_went_back(served):
                 self._feed.release(self._feed.position)
             else:
@@ -152,19 +149,6 @@ class Watch(threading.Thread):
                 # The kind is gone, and what was cached of it must not be read meanwhile.
                 self._feed.begin_listing()
             raise
-
-    def _check_fields(self) -> None:
-        api, kind = self._source[:2]
-        with contextlib.suppress(ApiError, msgspec.DecodeError):  # the schema is only a courtesy
-            while self._unchecked:
-                if (view := self._unchecked.pop()) not in _checked:
-                    if unknown := list(unknown_fields(self._cluster, api, kind, view.paths)):
-                        log.error(
-                            f"{kind} has no field {', '.join(unknown)}, so a view "
-                            "always reads that as absent. Correct it, or use `field(name=...)`.",
-                            **self._labels,
-                        )
-                    _checked.add(view)
 
     def _server_went_back(self, served: Served) -> bool:
         """After a restore of etcd, a watch from the old checkpoint would only stay silent."""

@@ -8,7 +8,7 @@ from kubeshard.store.scripts import PREFIX
 from kubeshard.testing import FakeWorkQueue
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support import kubeclusters as kc
-from tests.support.installation import logged, metric
+from tests.support.installation import logged
 from tests.support.kubeclusters import replicas
 from tests.support.objects import becomes
 from tests.support.servers import Audit
@@ -21,7 +21,7 @@ def codes(audit, verb, ns, resource="pods"):
 
 def start_behind(site, proxy, workers=1):
     site.launch("producer", "kubecluster", kubeconfig=site.through(proxy))
-    return [site.launch("worker", "kubecluster") for _ in range(workers)]
+    return [site.launch("worker", "kubecluster", log_level="debug") for _ in range(workers)]
 
 
 def keep_waking(site, ns, seconds):
@@ -51,7 +51,8 @@ def test_with_the_pod_watch_delayed_200_replicas_cost_exactly_200_creates(site, 
 
     becomes(waiting, [b"main\tv1/Pod"] * 200)
     keep_waking(site, ns, 3)
-    assert sum(metric(each, "controller_runtime_reconcile_total") for each in workers) == 1
+    passes = [record for each in workers for record in logged(each, "^reconciled$")]
+    assert [each["result"] for each in passes if each["key"] == f"{ns.name}/c"] == ["success"]
     proxy.release()
     kc.report(ns, "c-controller-0", "Running")
     kc.expect_state(ns, "Running")
