@@ -9,6 +9,7 @@ from rq import Queue
 from kubeshard import Controller, Fields, Key, Resource, by_label
 from kubeshard.errors import Fenced
 from kubeshard.key import scoped
+from kubeshard.process.logs import Troubles
 from kubeshard.resource import Head
 from kubeshard.store.feed import Feed
 from kubeshard.store.leases import WatchLeases
@@ -17,6 +18,7 @@ from kubeshard.store.reading import read_bodies
 from kubeshard.store.scripts import LEASE, PREFIX, Store
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers import jobs
+from kubeshard_workers.failures import Failures
 
 
 class Spec(Fields):
@@ -360,6 +362,18 @@ def test_the_next_pass_hears_of_one_that_went_outside_without_its_lease(rig):
     [told] = rig.claim()
     rig.finish(told, delay=0)
     assert [each.after_stray for each in (successor, told, *rig.claim())] == [0, 1, 0]
+
+
+def test_a_failure_that_a_stray_pass_lists_late_is_taken_back(rig):
+    wake(rig.store, keys("c", "a", 1))
+    [stray] = rig.claim()
+    rig.store.client.zadd(f"{PREFIX}leases", {stray.key.stored: 1})
+    assert rig.run() == ["a0"]
+    stray.failures = 9
+    Failures(rig.store, Troubles()).report(stray, RuntimeError(), outage=False)
+    assert rig.store.client.keys("rq:job:key-*")
+    rig.queue.exchange(outcomes=[stray.hand_back()._replace(verdict="failed")])
+    assert (rig.run(), rig.store.client.keys("rq:*key-*")) == (["a0"], [])
 
 
 def test_a_name_that_points_at_another_cluster_starts_from_nothing(rig):

@@ -13,10 +13,12 @@ local function end_lease(key)
   end
 end
 
+local function failed_job(key) return 'key-' .. redis.sha1hex(key) end
+
 local function forget_failures(key)
   if call('HDEL', FAILURES, key) == 1 then
     call('ZREM', TIMERS, RETRY .. key)
-    local job = 'key-' .. redis.sha1hex(key)
+    local job = failed_job(key)
     call('ZREM', 'rq:failed:shard-' .. shard_of(key), job)
     call('DEL', 'rq:job:' .. job, 'rq:results:' .. job)
   end
@@ -41,7 +43,10 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
   if holder ~= token then
     if holder == '!' .. token then end_lease(key) end
     if outside then call('HSET', STRAYS, key, '') end
-    if outside or holder == '!' .. token then mark(key, FRESH) end
+    -- It may have listed its failure after a successor's success, and only another takes that back.
+    local listed = verdict == 'failed' and call('EXISTS', 'rq:job:' .. failed_job(key)) == 1
+    if listed then call('HSETNX', FAILURES, key, 1) end
+    if outside or listed or holder == '!' .. token then mark(key, FRESH) end
     return
   end
   local lane, name = string.match(key, '^([^\t]*\t[^\t]*)\t(.*)')
