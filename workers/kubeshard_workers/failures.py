@@ -17,7 +17,7 @@ from kubeshard.errors import KubeshardError, RedisUnavailable, TerminalError
 from kubeshard.key import Key
 from kubeshard.process.logs import Troubles, log
 from kubeshard.store.queue import Claim
-from kubeshard.store.scripts import Store
+from kubeshard.store.scripts import PREFIX, Store
 from kubeshard_workers.jobs import SafeJob, Serializer, queue_name, retry
 
 _LISTED_FROM = 5  # failures in a row; fewer are ordinary bad luck
@@ -87,6 +87,8 @@ class Failures:
         )
         text = _readable_traceback(error)
         with self._redis.pipeline() as pipeline:
+            # A success removes the job only with the count, which Redis may have lost meanwhile.
+            pipeline.hsetnx(f"{PREFIX}failures", claim.key.stored, 1)
             job.save(pipeline)
             job.cleanup(_LISTED_FOR, pipeline)
             pipeline.delete(f"rq:results:{job.id}")

@@ -13,12 +13,10 @@ local function end_lease(key)
   end
 end
 
-local function failed_job(key) return 'key-' .. redis.sha1hex(key) end
-
 local function forget_failures(key)
   if call('HDEL', FAILURES, key) == 1 then
     call('ZREM', TIMERS, RETRY .. key)
-    local job = failed_job(key)
+    local job = 'key-' .. redis.sha1hex(key)
     call('ZREM', 'rq:failed:shard-' .. shard_of(key), job)
     call('DEL', 'rq:job:' .. job, 'rq:results:' .. job)
   end
@@ -44,8 +42,7 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
     if holder == '!' .. token then end_lease(key) end
     if outside then call('HSET', STRAYS, key, '') end
     -- It may have listed its failure after a successor's success, and only another takes that back.
-    local listed = verdict == 'failed' and call('EXISTS', 'rq:job:' .. failed_job(key)) == 1
-    if listed then call('HSETNX', FAILURES, key, 1) end
+    local listed = verdict == 'failed' and call('HEXISTS', FAILURES, key) == 1
     if outside or listed or holder == '!' .. token then mark(key, FRESH) end
     return
   end
