@@ -30,7 +30,7 @@ class WatchLeases:
         self.is_first = False
         """True in one producer at a time, which reports for the whole installation."""
         self.is_purging = False
-        """Each renewal removes a little more of a cluster or controller that has gone."""
+        """Each renewal removes a little more of a cluster, controller or view that has gone."""
 
     def want(self, watches: Mapping[str, Sequence[str]], clusters: Collection[str] = ()) -> None:
         """`watches` gives the views that each is to feed. A cluster that is left out has left."""

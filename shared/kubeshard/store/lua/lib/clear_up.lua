@@ -66,10 +66,11 @@ local function empty_retired(view)
     end
     drop_object(view, records[i], records[i + 1])
   end
-  if #waiting + #records == 0 then call('SREM', RETIRED, view) end
+  if call('EXISTS', waiting_set(view), records_hash(view)) == 0 then call('SREM', RETIRED, view) end
+  return #waiting + #records
 end
 
--- True while a purge goes on.
+-- True while there is more to remove.
 local function clear_up()
   for _, scope in ipairs(args.scopes) do call('ZADD', SEEN, now, scope) end
   -- A cluster that has left goes in a moment, unless another producer still has it.
@@ -91,7 +92,9 @@ local function clear_up()
       retire_superseded(unwanted[i], by_lane)
     end
   end
-  local view = call('SRANDMEMBER', RETIRED)
-  if view then empty_retired(view) end
-  return purge_step()
+  local removed = 0
+  for _, view in ipairs(call('SRANDMEMBER', RETIRED, 50)) do
+    if removed < STEP then removed = removed + empty_retired(view) end
+  end
+  return purge_step() or call('EXISTS', RETIRED) == 1
 end
