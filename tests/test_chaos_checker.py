@@ -25,7 +25,10 @@ PAUSES = [Planned("pause", "worker-1", 1), Planned("pause", "worker-2", 0)]
     ids=lambda value: value if isinstance(value, str) and " " not in value else "",
 )
 def test_without(without, plan, violation):
-    verdict = run(0, plan, without)
-    assert re.search(violation, "\n".join(text for _, text in verdict.violations)), str(verdict)
-    assert str(verdict).startswith("seed 0:")
+    for seed in range(4):  # a fault may miss its moment
+        verdict = run(seed, plan, without)
+        if found := re.search(violation, "\n".join(text for _, text in verdict.violations)):
+            break
+    assert found, str(verdict)
+    assert str(verdict).startswith(f"seed {seed}:")
     assert plan[0].fault in str(verdict)

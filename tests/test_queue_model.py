@@ -83,6 +83,8 @@ class Queue(RuleBasedStateMachine):
         leases = self.store.client.zrange(f"{PREFIX}leases", 0, -1, withscores=True)
         self.workers[0].exchange(renew=[claim])
         self._finish(claim, "failed", 0)
+        if self.store.client.hexists(f"{PREFIX}failures", claim.key.stored):
+            self.owed.add(claim.key)  # to take back a failure that it may have listed
         assert self.store.client.zrange(f"{PREFIX}leases", 0, -1, withscores=True) == leases
         try:
             self.workers[0].expect(claim, {"watch\nobject": "?update"})

@@ -34,6 +34,7 @@ class Proxy:
     def __exit__(self, *_):
         async def close():
             self._listener.close()
+            await asyncio.sleep(0)  # a relay that is cancelled before its start would be logged
             tasks = asyncio.all_tasks() - {asyncio.current_task()}
             for task in tasks:
                 task.cancel()
