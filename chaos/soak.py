@@ -17,11 +17,13 @@ from tests.support.nodes import Nodes
 from tests.support.objects import container
 
 _ALIVE = 5
+_EVERY = 1.5
 _ALLOWED_GROWTH = 1.05
 
 
 def _turn_over(server, cloud, living, numbers):
     """Fills a new namespace, and empties the oldest."""
+    time.sleep(-time.monotonic() % _EVERY)  # a steady pace, however busy the machine is
     ns, name = Nodes(server, cloud), f"n{next(numbers)}"
     ns.add("a", "b")
     ns.run_pod("proxy", "a")
@@ -53,7 +55,7 @@ def main(minutes):
             rig.launch(name)
         children = {**rig.processes, "redis": rig.pair.primary.child}
         processes = {name: psutil.Process(child.process.pid) for name, child in children.items()}
-        with load.running(steps, pause=1):
+        with load.running(steps, pause=0):
             end_at = time.monotonic() + 60 * minutes
             while time.monotonic() < end_at:
                 time.sleep(2)
