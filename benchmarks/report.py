@@ -15,7 +15,7 @@ class Report:
         if (limit := at_least or at_most) is not None:
             met = ratio <= limit if at_least is None else ratio >= limit
             self.missed += not met
-            target = f"{'≥' if at_least else '≤'} {limit:.3g}: {'met' if met else 'MISSED'}"
+            target = f"{'≥' if at_least else '≤'} {limit:.4g}: {'met' if met else 'MISSED'}"
         beside = f"{peer} {_figure(theirs)} {unit}" if theirs else ""
         row = (
             work,
