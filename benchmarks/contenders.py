@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from kubeshard.store.scripts import LEASE
-from kubeshard_cli.sandbox.waiting import free_port
+from kubeshard_cli.sandbox.waiting import reserved_port
 from tests.support.installation import metric
 
 _SLOW_LOG = ["--slowlog-log-slower-than", "1000", "--slowlog-max-len", "4096"]
@@ -68,7 +68,7 @@ def kubeshard(world, controllers="podgroup", roles=("producer", "worker"), **set
     given = {"controllers": controllers, "kubeconfig": world.server.kubeconfig, **settings}
 
     def launch(role):
-        port = free_port()
+        port = reserved_port()
         child = world.sandbox.kubeshard(
             role, redis_url=redis.url, http_host="127.0.0.1", http_port=port, **given
         )

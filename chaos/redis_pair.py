@@ -5,14 +5,14 @@ import signal
 from kubeshard.settings import Settings
 from kubeshard.store.scripts import Store
 from kubeshard.store.url import connect
-from kubeshard_cli.sandbox.waiting import free_port, wait_for, wait_until_serving
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_for, wait_until_serving
 
 PASSWORD = "the-redis-password"
 
 
 class _Server:
     def __init__(self, sandbox):
-        self._sandbox, self.port = sandbox, free_port()
+        self._sandbox, self.port = sandbox, reserved_port()
         self.snapshot = sandbox.folder / f"{self.port}.rdb"
         self.client = connect(f"redis://:{PASSWORD}@127.0.0.1:{self.port}")
 
@@ -42,7 +42,7 @@ class RedisPair:
         self.primary.start()
         self._replica.start(self.primary)
         self._await_replica()
-        port, config = free_port(), sandbox.folder / "sentinel.conf"
+        port, config = reserved_port(), sandbox.folder / "sentinel.conf"
         config.write_text(
             f"port {port}\nbind 127.0.0.1\n"
             f"sentinel monitor queue 127.0.0.1 {self.primary.port} 1\n"

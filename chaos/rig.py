@@ -9,7 +9,7 @@ from chaos.redis_pair import RedisPair
 from kubeshard.loading import crds_of, installed_names
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.sandbox import Sandbox
-from kubeshard_cli.sandbox.waiting import free_port
+from kubeshard_cli.sandbox.waiting import reserved_port
 from tests.support.cloud import Cloud
 from tests.support.objects import WIDGET_CRD
 from tests.support.proxy import Proxy
@@ -57,7 +57,7 @@ class Rig(Sandbox):
 
     def launch(self, name):
         self.variables["CHAOS_VERSION"] = str(self.version)
-        port = free_port()
+        port = reserved_port()
         self.processes[name] = child = self.kubeshard(
             name.partition("-")[0],
             controllers=(*installed_names(), "chaos.witness"),

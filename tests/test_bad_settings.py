@@ -5,7 +5,7 @@ import re
 import pytest
 
 from kubeshard.store.scripts import Store
-from kubeshard_cli.sandbox.waiting import free_port
+from kubeshard_cli.sandbox.waiting import reserved_port
 
 
 def refusal(site, role="worker", controllers="podgroup", **settings):
@@ -64,7 +64,7 @@ def test_a_wrong_redis_password(site):
 @pytest.mark.parametrize("role", ["producer", "worker", "run"])
 def test_a_redis_cluster(site, role):
     redis = site.redis(
-        ["--cluster-enabled", "yes", "--cluster-port", str(free_port())], prepared=False
+        ["--cluster-enabled", "yes", "--cluster-port", str(reserved_port())], prepared=False
     )
     assert "is a Redis Cluster: use a single primary" in refusal(site, role, redis_url=redis.url)
 

@@ -22,7 +22,7 @@ import yaml
 
 from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.children import KUBESHARD, environment
-from kubeshard_cli.sandbox.waiting import free_port, wait_for
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
 from tests.support.installation import WIDGETS, http, logged, metric
 from tests.support.objects import becomes
 from tests.support.servers import ROOT, Audit
@@ -130,7 +130,7 @@ def two_free_ports():
 
 
 def test_honcho_runs_the_procfile(site, ns, monkeypatch):
-    programs, port = Path(sys.executable).parent, free_port()
+    programs, port = Path(sys.executable).parent, reserved_port()
     monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
     honcho = site.start(
         "honcho",
@@ -169,7 +169,7 @@ def test_metrics_count_what_happened(site, ns):
 
 def test_the_dashboard_shows_a_failing_key_and_requeues_it(site, ns, tmp_path):
     site.start_all(WIDGETS)
-    port, gate, trace = free_port(), tmp_path / "gate", tmp_path / "trace"
+    port, gate, trace = reserved_port(), tmp_path / "gate", tmp_path / "trace"
     dashboard = site.kubeshard("dashboard", redis_url=site.redis_server.url, dashboard_port=port)
     gate.touch()
     ns.widget("w", value=1, failsWhile=str(gate))

@@ -5,7 +5,7 @@ import threading
 
 from kubeshard.store.scripts import PREFIX
 from kubeshard.store.url import connect
-from kubeshard_cli.sandbox.waiting import free_port, wait_for, wait_until_serving
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_for, wait_until_serving
 from tests.support.installation import http, logged, wait_for_log
 from tests.support.objects import becomes, container
 from tests.support.servers import Audit
@@ -113,13 +113,13 @@ def test_a_full_redis_loses_nothing(site, ns):
 
 
 def test_work_follows_a_failover_by_sentinel(site, ns):
-    primary, port = site.redis_server, free_port()
+    primary, port = site.redis_server, reserved_port()
     login = ["--requirepass", primary.password, "--masterauth", primary.password]
     primary.client.config_set("masterauth", primary.password)
     primary.client.config_set("repl-diskless-sync-delay", 0)
     replica = site.start(
         "replica",
-        *(site.programs / "valkey-server", "--port", str(free_port()), "--bind", "127.0.0.1"),
+        *(site.programs / "valkey-server", "--port", str(reserved_port()), "--bind", "127.0.0.1"),
         *("--dir", site.folder, "--replicaof", "127.0.0.1", str(primary.port), *login),
     )
     wait_for(lambda: primary.client.info().get("slave0", {}).get("state") == "online", "a replica")
@@ -130,7 +130,9 @@ def test_work_follows_a_failover_by_sentinel(site, ns):
     sentinel = site.start("sentinel", site.programs / "valkey-sentinel", config)
     client = connect(f"redis://127.0.0.1:{port}")
     wait_until_serving(sentinel, "Sentinel", client.ping)
-    url = f"redis+sentinel://:{primary.password}@127.0.0.1:{free_port()},127.0.0.1:{port}/queue/0"
+    url = (
+        f"redis+sentinel://:{primary.password}@127.0.0.1:{reserved_port()},127.0.0.1:{port}/queue/0"
+    )
     children = site.start_all("podgroup", redis_url=url)
     ns.group("g", 1)
     ns.expect_group("g", "Pending")

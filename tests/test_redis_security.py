@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
-from kubeshard_cli.sandbox.waiting import free_port, wait_for, wait_until_listening
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_for, wait_until_listening
 from tests.support.installation import wait_for_log
 
 PASSWORD, SENTINELS = "p@ss/word:1", "sentinel-secret"
@@ -23,7 +23,7 @@ def urls(site):
     )
 
     def start(program, *lines):
-        port, config = free_port(), site.folder / f"{program}.conf"
+        port, config = reserved_port(), site.folder / f"{program}.conf"
         tls = [f"tls-port {port}", f"tls-cert-file {certificate}", f"tls-key-file {key}"]
         tls += [f"tls-ca-cert-file {certificate}", "tls-auth-clients no", "tls-replication yes"]
         config.write_text(

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from kubeshard.store.scripts import PREFIX
-from kubeshard_cli.sandbox.waiting import free_port, wait_for, wait_until_listening
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_for, wait_until_listening
 from tests.support.installation import http
 from tests.support.objects import becomes
 from tests.test_workers import failed_jobs
@@ -33,7 +33,7 @@ def fail(widget, ctx):
 
 
 def dashboard(site, **settings):
-    port = free_port()
+    port = reserved_port()
     child = site.kubeshard(
         "dashboard", redis_url=site.redis_server.url, dashboard_port=port, **settings
     )
@@ -72,7 +72,7 @@ def test_markup_stays_text_and_the_requeue_button_retries(site, ns, tmp_path):
 
 
 def test_beyond_loopback_it_needs_a_password(site):
-    refused = site.kubeshard("dashboard", dashboard_host="0.0.0.0", dashboard_port=free_port())
+    refused = site.kubeshard("dashboard", dashboard_host="0.0.0.0", dashboard_port=reserved_port())
     assert refused.process.wait(30) == 1
     assert "set KUBESHARD_DASHBOARD_PASSWORD" in refused.output()
     url = dashboard(site, dashboard_password="sésame")

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from kubeshard_cli.sandbox.waiting import free_port, wait_for
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
 from tests.support.chart import CHART, tool
 from tests.support.installation import WIDGETS, http
 from tests.support.objects import becomes
@@ -65,7 +65,7 @@ def test_every_query_has_data_and_whole_figures_do_not_multiply(site, ns, proxy,
         tool("prometheus"),
         f"--config.file={tmp_path / 'config.yaml'}",
         f"--storage.tsdb.path={tmp_path / 'data'}",
-        f"--web.listen-address=127.0.0.1:{(port := free_port())}",
+        f"--web.listen-address=127.0.0.1:{(port := reserved_port())}",
     )
 
     def ask(query):

@@ -8,7 +8,7 @@ import yaml
 
 from kubeshard_cli.children import KUBESHARD
 from kubeshard_cli.sandbox.install import servers
-from kubeshard_cli.sandbox.waiting import free_port, wait_until_listening
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_until_listening
 from tests.support.servers import ROOT
 
 CHART = ROOT / "helm"
@@ -52,7 +52,7 @@ def grants(manifests):
 class Release:
     def __init__(self, site, namespace, name="kubeshard"):
         self.site, self.server, self.namespace, self.name = site, site.server, namespace, name
-        self._redis_port = free_port()
+        self._redis_port = reserved_port()
 
     def helm(self, verb, values=None):
         result = helm(
@@ -68,7 +68,7 @@ class Release:
     def start(self, component, api_port=0):
         """With the pod's own arguments, variables, files and account. Only addresses differ."""
         pod = self.get("deployment", f"{self.name}-{component}")["spec"]["template"]["spec"]
-        [container], root, port = pod["containers"], self.site.folder / component, free_port()
+        [container], root, port = pod["containers"], self.site.folder / component, reserved_port()
 
         def here(text):
             text = text.replace(f"{self.name}-valkey:6379", f"127.0.0.1:{self._redis_port}")

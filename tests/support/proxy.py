@@ -7,13 +7,13 @@ import ssl
 import threading
 import time
 
-from kubeshard_cli.sandbox.waiting import free_port
+from kubeshard_cli.sandbox.waiting import reserved_port
 
 
 class Proxy:
     def __init__(self, server):
         self.server = server
-        self.port = free_port()
+        self.port = reserved_port()
         self.refusing = False
         self.lost = self.swallowed = self.failed = 0
         self._hold = self._lose = self._swallow = self._fail = self._written_to = None

@@ -6,7 +6,7 @@ from typing import Any
 from kubeshard.loading import crds_of
 from kubeshard_cli.demo import label_nodes
 from kubeshard_cli.sandbox.sandbox import Sandbox
-from kubeshard_cli.sandbox.waiting import free_port, wait_until_listening
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_until_listening
 
 NAMESPACE = "demo"
 NODES = ("ingress-a", "ingress-b")
@@ -27,7 +27,7 @@ class Stage:
         )
         for server in servers:
             server.install_crds(crds_of(_CONTROLLERS))
-        redis, port = sandbox.redis(), free_port()
+        redis, port = sandbox.redis(), reserved_port()
         self.children = [
             sandbox.kubeshard(
                 role,

@@ -14,7 +14,7 @@ from kubeshard.kube.cluster import JSON, MERGE_PATCH
 from kubeshard.kube.kubeconfig import find_clusters
 from kubeshard_cli.children import Child
 from kubeshard_cli.sandbox.install import servers
-from kubeshard_cli.sandbox.waiting import free_port, wait_until_serving
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_until_serving
 
 ADMIN = "admin"
 LIMITED = "kubeshard"
@@ -25,7 +25,7 @@ class ApiServer:
     def __init__(self, name: str, folder: Path, etcd: str, flags: Sequence[str] = ()) -> None:
         self.name = name
         self.folder = folder
-        self.port = free_port()
+        self.port = reserved_port()
         self.tokens = {ADMIN: secrets.token_hex(16), LIMITED: secrets.token_hex(16)}
         (folder / "tokens.csv").write_text(
             f"{self.tokens[ADMIN]},{ADMIN},1,system:masters\n{self.tokens[LIMITED]},{LIMITED},2\n"

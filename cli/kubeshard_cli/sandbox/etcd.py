@@ -4,14 +4,14 @@ from pathlib import Path
 
 from kubeshard_cli.children import Child
 from kubeshard_cli.sandbox.install import servers
-from kubeshard_cli.sandbox.waiting import free_port, wait_until_listening
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_until_listening
 
 
 class Etcd:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._port = free_port()
-        self.url, peer = f"http://127.0.0.1:{self._port}", f"http://127.0.0.1:{free_port()}"
+        self._port = reserved_port()
+        self.url, peer = f"http://127.0.0.1:{self._port}", f"http://127.0.0.1:{reserved_port()}"
         self._command: list[str | Path] = [
             servers() / "etcd",
             f"--data-dir={folder / 'data'}",

@@ -20,7 +20,7 @@ from kubeshard.store.scripts import PREFIX, Store
 from kubeshard_cli.children import Child, stop_all
 from kubeshard_cli.sandbox.api_server import LIMITED, ApiServer
 from kubeshard_cli.sandbox.sandbox import Sandbox
-from kubeshard_cli.sandbox.waiting import free_port, wait_for
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
 
 _HOPELESS = 5  # failures in a row
 
@@ -65,7 +65,7 @@ class Installation(Sandbox):
     def launch(
         self, role: str, controllers: str | Path, *, ready: bool = True, **settings: object
     ) -> Child:
-        port = free_port()
+        port = reserved_port()
         defaults = {"kubeconfig": self.kubeconfig, "redis_url": self.redis_server.url}
         given = {**defaults, "http_host": "127.0.0.1", "http_port": port, **settings}
         child = self.kubeshard(role, controllers=controllers, **given)

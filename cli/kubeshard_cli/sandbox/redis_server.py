@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from kubeshard.store.url import connect
 from kubeshard_cli.children import Child
-from kubeshard_cli.sandbox.waiting import free_port, wait_until_serving
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_until_serving
 
 
 class RedisServer:
@@ -18,7 +18,7 @@ class RedisServer:
         self._folder = folder
         config = folder / "redis.conf"
         self._command: list[str | Path] = [program, config, "--dir", folder, "--save", "", *flags]
-        self.port = 0 if socket else free_port()
+        self.port = 0 if socket else reserved_port()
         self.password = secrets.token_hex(12)
         if socket:
             config.write_text("port 0\n")

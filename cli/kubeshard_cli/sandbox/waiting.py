@@ -1,5 +1,6 @@
-"""Waiting on a condition, and finding a port to listen on."""
+"""Waiting on a condition, and reserving a port to listen on."""
 
+import atexit
 import socket
 import time
 from collections.abc import Callable
@@ -9,8 +10,6 @@ from kubeshard.errors import KubeshardError, SetupError
 from kubeshard_cli.children import Child
 
 T = TypeVar("T")
-
-_handed_out: set[int] = set()
 
 
 def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 30) -> T:
@@ -44,10 +43,14 @@ def wait_until_listening(child: Child, name: str, port: int) -> None:
     wait_until_serving(child, name, lambda: socket.create_connection(("127.0.0.1", port)).close())
 
 
-def free_port() -> int:
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port: int = listener.getsockname()[1]
-        if port not in _handed_out:  # an earlier caller may not be listening yet
-            _handed_out.add(port)
-            return port
+def reserved_port() -> int:
+    """One that the system gives to nobody else, before its server listens or while it restarts.
+
+    A socket that is bound and never listens keeps it. Servers share it through SO_REUSEADDR.
+    """
+    keeper = socket.socket()
+    keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    keeper.bind(("", 0))
+    atexit.register(keeper.close)
+    port: int = keeper.getsockname()[1]
+    return port
