@@ -13,9 +13,19 @@ from kubeshard.process.logs import Troubles
 from kubeshard.resource import Head
 from kubeshard.store.feed import Feed
 from kubeshard.store.leases import WatchLeases
-from kubeshard.store.queue import BACKGROUND, FRESH, INCOMPLETE, NO_DELAY, KeyQueue, Outcome, wake
+from kubeshard.store.queue import (
+    BACKGROUND,
+    FRESH,
+    INCOMPLETE,
+    NO_DELAY,
+    KeyQueue,
+    Outcome,
+    backlog,
+    wake,
+)
 from kubeshard.store.reading import read_bodies
 from kubeshard.store.scripts import LEASE, PREFIX, Store
+from kubeshard.view import SHARED, View
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers import jobs
 from kubeshard_workers.failures import Failures
@@ -247,6 +257,43 @@ def test_an_expectation_that_never_settles_expires(rig):
 
 def keys(cluster, prefix, count):
     return [Key(cluster, "things", f"{prefix}{n}") for n in range(count)]
+
+
+def followed_by(rig, count):
+    """A feed of a shared view, in which that many keys follow the objects under `a`."""
+    view = View(SHARED, Part, by_label("thing"))
+    feed = Feed(rig.store, "c", [view], rig.leases.renew()[rig.watches[1]])
+    feed.open("uid")
+    rig.list(feed, {}, "1")
+    rig.queue = KeyQueue(rig.store, "c", {"things": [THINGS.name]})
+    followers = [key.stored for key in keys("c", "f", count)]
+    rig.store.client.sadd(f"{PREFIX}followers:{scoped('c', view.name)}\ta", *followers)
+    return view, feed
+
+
+def take_due(rig):
+    """Empties the queue, once workers have no more followers to wake."""
+    wait_for(lambda: rig.queue.exchange().wait != 0, "the last follower")
+    pattern, client = f"{PREFIX}due:*", rig.store.client
+    return sum(len(client.zpopmin(name, 1 << 20)) for name in client.keys(pattern))
+
+
+def test_very_many_followers_are_woken_in_steps_and_all_after_the_last_change(rig):
+    view, feed = followed_by(rig, 6000)
+    feed.ingest(changes(view, p=(1, "a")), "2")
+    assert 0 < backlog(rig.store).total() < 1500
+    rig.store.client.delete(*rig.store.client.keys(f"{PREFIX}due:*"))  # these have run already
+    feed.ingest(changes(view, p=(2, "a")), "3")
+    assert (take_due(rig), take_due(rig)) == (6000, 0)
+
+
+def test_followers_of_a_view_that_is_being_listed_wait_for_it(rig):
+    view, feed = followed_by(rig, 3000)
+    feed.begin_listing()
+    feed.ingest(changes(view, p=(1, "a")))
+    assert take_due(rig) == 0
+    feed.finish_listing("2")
+    assert take_due(rig) == 3000
 
 
 def test_fresh_changes_go_first_without_starving_the_rest(rig):

@@ -97,7 +97,8 @@ class Installation(Sandbox):
 
         def is_busy() -> bool:
             return bool(
-                self.client.exists(f"{PREFIX}leases") or self.client.keys(f"{PREFIX}expected:*")
+                self.client.exists(f"{PREFIX}leases", f"{PREFIX}rousing")
+                or self.client.keys(f"{PREFIX}expected:*")
             )
 
         return not (is_busy() or backlog(self.store).total() or is_busy())

@@ -24,11 +24,11 @@ class Address(Fields):
     address: str = ""
 
 
-class PodMetadata(Metadata):
+class MetadataWithDeletion(Metadata):
     deletion_timestamp: str | None = None
 
 
-class NodeMetadata(PodMetadata):
+class NodeMetadata(MetadataWithDeletion):
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
 
@@ -59,6 +59,6 @@ class PodStatus(Fields):
 
 
 class Pod(Resource, api="v1"):
-    metadata: PodMetadata
+    metadata: MetadataWithDeletion
     spec: PodSpec = field(default_factory=PodSpec)
     status: PodStatus = field(default_factory=PodStatus)

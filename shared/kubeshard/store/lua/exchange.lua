@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache followers kept finish claim
+-- uses: epoch marks expectations cache followers rouse kept finish claim
 -- A worker's one round trip: finishes, renews, returns what is overdue, and claims.
 local RECONNECTING = 1500
 
@@ -12,6 +12,7 @@ call('HSET', META, 'alive_at', now)
 for _, outcome in ipairs(args.outcomes) do finish(unpack(outcome)) end
 for _, lease in ipairs(args.renew) do renew(unpack(lease)) end
 if now >= claims_from then return_overdue() end
+local rousing = rouse_more()
 
 local drained, wait = {}, -1
 if now < claims_from then
@@ -32,7 +33,7 @@ else
     local first = call('ZRANGE', deadlines, 0, 0, 'WITHSCORES')[2]
     if first and (wait < 0 or first - now < wait) then wait = math.max(0, first - now) end
   end
-  if looks_left <= 0 then wait = 0 end
+  if looks_left <= 0 or rousing then wait = 0 end
 end
 signal()
 return { claims, drained, wait, unfed }

@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache followers
+-- uses: epoch marks expectations cache followers rouse
 -- Applies one batch of a watch or listing. A script that fails keeps its earlier writes, so keys
 -- are marked first and the checkpoint moves last. Returns how many objects changed, and whether
 -- expectations are left to settle.
@@ -11,10 +11,11 @@ for _, batch in ipairs(args.batches) do
   local view, lane, each, written, records, bodies = unpack(batch)
   local hash, woken = records_hash(view), {}
   local first = listing and call('SISMEMBER', LISTED, view) == 0
+  local priority = first and BACKGROUND or FRESH
 
   local function wake_key(key)
     if listing then
-      call('ZADD', waiting_set(view), 'LT', first and BACKGROUND or FRESH, key)
+      call('ZADD', waiting_set(view), 'LT', priority, key)
     else
       mark(key, FRESH)
     end
@@ -24,7 +25,8 @@ for _, batch in ipairs(args.batches) do
     for _, name in ipairs(names) do
       if not woken[name] then
         woken[name] = true
-        for _, key in ipairs(keys_to_wake(view, lane, name)) do wake_key(key) end
+        -- A shared view has no lane of its own.
+        if lane == '' then rouse(view .. '\t' .. name, priority) else wake_key(lane .. '\t' .. name) end
       end
     end
   end

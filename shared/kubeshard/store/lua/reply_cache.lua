@@ -1,4 +1,4 @@
--- uses: epoch marks followers
+-- uses: epoch marks followers rouse
 -- The operations of reply_cache.py. An entry expires through its TTL, so none outlives its use.
 local DUE = P .. 'replies_due:' .. args.cluster .. '\t' -- entry -> when it is refreshed, or a refusal ends
 local entry = args.entry
@@ -13,7 +13,7 @@ local hash, asking = P .. 'reply:' .. subject, P .. 'asking:' .. subject
 local value, refused = unpack(call('HMGET', hash, 'value', 'refused'))
 
 local function wake_followers()
-  for _, key in ipairs(call('SMEMBERS', followers_set(subject))) do mark(key, BACKGROUND) end
+  rouse(subject, BACKGROUND)
   signal()
 end
 

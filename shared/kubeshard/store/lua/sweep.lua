@@ -1,4 +1,4 @@
--- uses: epoch marks cache followers
+-- uses: epoch marks cache followers rouse
 -- After a listing's last page: drops some of the objects that it did not see. Returns the cursor.
 if fenced() then return redis.error_reply('FENCED watch') end
 local scan = call('HSCAN', records_hash(args.view), args.cursor, 'COUNT', 2 * STEP)
@@ -6,8 +6,10 @@ local records = scan[2]
 for i = 1, #records, 2 do
   if string.sub(records[i + 1], 1, 4) ~= args.stamp then
     for _, name in ipairs(keys_of(records[i + 1])) do
-      for _, key in ipairs(keys_to_wake(args.view, args.lane, name)) do
-        call('ZADD', waiting_set(args.view), FRESH, key)
+      if args.lane == '' then
+        rouse(args.view .. '\t' .. name, FRESH)
+      else
+        call('ZADD', waiting_set(args.view), FRESH, args.lane .. '\t' .. name)
       end
     end
     if args.each ~= '' then call('ZADD', waiting_set(args.view), FRESH, args.each .. records[i]) end

@@ -21,6 +21,7 @@ local CLUSTERS = P .. 'clusters' -- name -> the UID of its kube-system namespace
 local SEEN = P .. 'seen' -- cluster or lane -> when a producer last wanted it
 local KEPT = P .. 'kept' -- lane -> the shape of its keys' records
 local READERS = P .. 'readers' -- a read in pieces -> the hash that it reads, and until when
+local ROUSING = P .. 'rousing' -- subject with followers left to wake -> scans to go (1 digit), and cursor
 local COMPLETE = P .. 'complete' -- the views that may be read
 local FED = P .. 'fed' -- the views that a producer has undertaken to complete
 local LISTED = P .. 'listed' -- the views whose keys have all been marked in this epoch

@@ -20,9 +20,3 @@ local function unfollow_all(key)
   end
   if #subjects > 0 then call('DEL', followed_set(key)) end
 end
-
--- The keys that a change under this name concerns. A shared view has no lane of its own.
-local function keys_to_wake(view, lane, name)
-  if lane ~= '' then return { lane .. '\t' .. name } end
-  return call('SMEMBERS', followers_set(view .. '\t' .. name))
-end

@@ -11,7 +11,7 @@ local function begin_purge(scope)
       if within(scope, view) then call('SREM', set, view) end
     end
   end
-  for _, hash in ipairs({ FEEDERS, POSITIONS, ORIGINS, KEPT, REQUESTS, CLUSTERS }) do
+  for _, hash in ipairs({ FEEDERS, POSITIONS, ORIGINS, KEPT, REQUESTS, CLUSTERS, ROUSING }) do
     for _, name in ipairs(call('HKEYS', hash)) do
       if within(scope, name) then call('HDEL', hash, name) end
     end
