@@ -2,12 +2,14 @@
 
 import sys
 from contextlib import contextmanager
+from functools import partial
 
 import click
 
 from benchmarks import (
     elasticquota,
     fleet,
+    growth,
     kubecluster,
     nodematch,
     podgroup,
@@ -21,32 +23,41 @@ from benchmarks.world import World
 from kubeshard_cli.sandbox.sandbox import Sandbox
 
 SHARING_PODS = ("podgroup", "noop", "quota", "large")
-# Each gets fresh servers, the report and the number of groups.
-PARTS = {
-    "writes": lambda world, report, n: throughput.status_writes(world, report, 5 * n),
-    "namespaces": lambda world, report, n: elasticquota.many_namespaces(world, report, 2 * n),
-    "kubecluster": lambda world, report, n: (
-        kubecluster.many_clusters(fresh_world, report, max(1, n // 25)),
-        kubecluster.one_large_cluster(world, report, 2 * n),
-    ),
-    "workloads": lambda world, report, n: workloads.roll_up(world, report, 2 * n),
-    "nodematch": lambda world, report, n: nodematch.failover(world, report, max(2, n // 10)),
-    "replication": lambda world, report, n: fleet.replication(world, report, 10 * n),
-    "isolation": lambda world, report, n: fleet.isolation(world, report, 20 * n),
-    "idle": lambda world, report, n: fleet.idle(world, report, (5, max(6, n // 20))),
-    "scaling": lambda world, report, n: reliability.scaling(world, report, 9 * n),
-    "recovery": lambda world, report, _: reliability.recovery(world, report),
-    "many": lambda world, report, n: shapes.many_pods(world, report, 150 * n),
-    "tiny": lambda world, report, n: shapes.tiny_groups(world, report, 20 * n),
-    "fat": lambda world, report, n: shapes.fat_pods(world, report, 10 * n),
-    "commands": lambda world, report, n: shapes.commands(world, report, 100 * n),
-}
 
 
 @contextmanager
-def fresh_world():
+def fresh_world(etcd=None):
     with Sandbox() as sandbox:
+        sandbox.etcd_program = etcd or sandbox.etcd_program
         yield World(sandbox)
+
+
+def _parts(n, fresh):
+    """By name: a function, and a size for each of its runs. Every run gets fresh servers."""
+    return {
+        "writes": [(throughput.status_writes, 5 * n)],
+        "namespaces": [(elasticquota.many_namespaces, size) for size in (n // 5, 2 * n)],
+        "kubecluster": [
+            (lambda _, report, size: kubecluster.many_clusters(fresh, report, size), n // 25),
+            *((kubecluster.one_large_cluster, size) for size in (n // 5, 2 * n)),
+        ],
+        "workloads": [(workloads.roll_up, 2 * n)],
+        "nodematch": [(nodematch.failover, max(2, size)) for size in (n // 100, n // 10)],
+        "replication": [(fleet.replication, 10 * n)],
+        "isolation": [(fleet.isolation, 20 * n)],
+        "idle": [(fleet.idle, (5, max(6, n // 20)))],
+        "scaling": [(reliability.scaling, 9 * n)],
+        "recovery": [(lambda world, report, _: reliability.recovery(world, report), 0)],
+        "many": [(shapes.many_pods, 150 * n)],
+        "tiny": [(shapes.tiny_groups, 20 * n)],
+        "fat": [(shapes.fat_pods, 10 * n)],
+        "clusters": [(growth.kubeclusters, size) for size in (n // 25, 10 * (n // 25))],
+        "copies": [(growth.copies, size) for size in (10 * n, 100 * n)],
+        "commands": [(shapes.commands, 100 * n)],
+    }
+
+
+PARTS = (*SHARING_PODS, *_parts(0, None))
 
 
 def _on_shared_pods(world, report, groups, parts):
@@ -66,17 +77,21 @@ def _on_shared_pods(world, report, groups, parts):
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice([*SHARING_PODS, *PARTS]))
-@click.option("--groups", default=1000, help="Groups of 20 pods; other sizes follow from it.")
-def main(parts, groups):
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option(
+    "--groups", default=1000, type=click.IntRange(100), help="Of 20 pods; other sizes follow."
+)
+@click.option("--etcd", type=click.Path(exists=True), help="A program in place of the sandbox's.")
+def main(parts, groups, etcd):
     """Runs the named parts, or all."""
-    parts, report = parts or (*SHARING_PODS, *PARTS), Report()
+    parts, report, fresh = parts or PARTS, Report(), partial(fresh_world, etcd)
     if set(parts) & set(SHARING_PODS):
-        with fresh_world() as world:
+        with fresh() as world:
             _on_shared_pods(world, report, groups, parts)
-    for part in filter(None, map(PARTS.get, parts)):
-        with fresh_world() as world:
-            part(world, report, groups)
+    for part in parts:
+        for run, size in _parts(groups, fresh).get(part, ()):
+            with fresh() as world:
+                run(world, report, size)
     click.echo(report)
     sys.exit(bool(report.missed))
 

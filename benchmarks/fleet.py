@@ -10,7 +10,6 @@ import msgspec
 import psutil
 
 from benchmarks import contenders
-from benchmarks.shapes import time_command
 from benchmarks.throughput import ROUNDS, library_sender
 from benchmarks.world import SCHEDULING, World, in_parallel, pod
 from kubeshard.kube.cluster import JSON
@@ -27,7 +26,7 @@ MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 _SERVER_SIZE = 350e6
 
 
-def _serving(*worlds):
+def serving(*worlds):
     folder = worlds[0].sandbox.folder / "clusters"
     folder.mkdir(exist_ok=True)
     for world in worlds:
@@ -35,7 +34,7 @@ def _serving(*worlds):
     return {"clusters_dir": folder, "hub": worlds[0].server.name, "publish": "configmaps"}
 
 
-def _add_map(world, number):
+def add_map(world, number):
     data = {f"setting-{index}": f"value {number} of {index} " * 4 for index in range(10)}
     world.call(
         "POST",
@@ -44,7 +43,7 @@ def _add_map(world, number):
     )
 
 
-def _publish(world):
+def publish(world):
     return Publication(
         world.server, "shared", "configmaps", labelSelector={"matchLabels": {"shared": "yes"}}
     )
@@ -56,19 +55,17 @@ def replication(hub, report, count):
     for round_number in range(ROUNDS):
         source = World(hub.sandbox, f"source-{round_number}")
         source.add_namespace(NAMESPACE)
-        in_parallel(lambda number, source=source: _add_map(source, number), range(count))
-        with contenders.kubeshard(hub, "replication", **_serving(hub, source)) as running:
+        in_parallel(lambda number, source=source: add_map(source, number), range(count))
+        with contenders.kubeshard(hub, "replication", **serving(hub, source)) as running:
             running.wait_until_idle()
             with hub.watching(everything) as observer:
                 started = time.perf_counter()
-                publication = _publish(source)
+                publication = publish(source)
                 ours.append(count / (observer.count(count) - started))
             publication.expect_ready(count)
             if round_number == 0:
                 _time_changes(hub, source, report, running)
                 _restart(hub, report, running, count)
-                work = f"copies, {count:,} of them"
-                time_command(report, work, "copies", "cm", kubeconfig=hub.server.kubeconfig)
         source.server.stop()
         (hub.sandbox.folder / "clusters" / source.server.name).unlink()
 
@@ -130,9 +127,7 @@ def isolation(calm, report, count, samples=200):
             lambda n, w=world: w.add("PodGroup", NAMESPACE, f"g{n}", {"minMember": 1}),
             range(groups),
         )
-    with contenders.kubeshard(
-        calm, roles=["producer"], **_serving(calm, stuck, flooded)
-    ) as running:
+    with contenders.kubeshard(calm, roles=["producer"], **serving(calm, stuck, flooded)) as running:
         store = Store(running.redis.url, Settings.shard_count)
         wait_for(lambda: backlog(store).total() == samples + 500 + count, "the listings", 120)
         stuck.server.child.process.send_signal(signal.SIGSTOP)
@@ -163,10 +158,10 @@ def idle(hub, report, sizes):
             )
         for world in worlds[figures[-1][0] if figures else 0 :]:
             world.add_namespace(NAMESPACE)
-            _add_map(world, 0)
-            _publish(world)
+            add_map(world, 0)
+            publish(world)
         with contenders.kubeshard(
-            hub, "podgroup,elasticquota,replication", **_serving(*worlds)
+            hub, "podgroup,elasticquota,replication", **serving(*worlds)
         ) as running:
             client = running.redis.client
             wait_for(

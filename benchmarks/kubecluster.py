@@ -57,19 +57,23 @@ def _seconds_until(world, counts, begin):
         return max(in_parallel(lambda name: observers[name].count(counts[name]), counts)) - started
 
 
+def seconds_to_create(world, running, clusters):
+    running.wait_until_idle()
+    bodies = [_cluster(f"c{n}", SIZE) for n in range(clusters)]
+    return _seconds_until(
+        world,
+        dict.fromkeys(["pods", "services"], clusters * SIZE),
+        lambda: in_parallel(lambda body: world.call("POST", CLUSTERS, body), bodies),
+    )
+
+
 def many_clusters(fresh_world, report, clusters):
     pods = clusters * SIZE
     both = {"pods": pods, "services": pods}
 
     def ours(world):
         with contenders.kubeshard(world, "kubecluster") as running:
-            running.wait_until_idle()
-            bodies = [_cluster(f"c{n}", SIZE) for n in range(clusters)]
-            return _seconds_until(
-                world,
-                both,
-                lambda: in_parallel(lambda body: world.call("POST", CLUSTERS, body), bodies),
-            )
+            return seconds_to_create(world, running, clusters)
 
     def bare(world):
         send = library_sender(world, "POST", JSON)

@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import time
 from contextlib import contextmanager
+from functools import partial
 
 from benchmarks import contenders
 from benchmarks.world import LABEL, SCHEDULING, in_parallel, pod
@@ -19,15 +20,18 @@ from tests.support.hub import Publication
 NAMESPACE = "shapes"
 GROUPS = f"{SCHEDULING}/podgroups"
 LONGEST_SCRIPT = 50
+REPLICAS = 10
 
 
-def _add_pods(world, numbers, group_of, padding=0):
+def _add_pods(world, numbers, group_of, padding=0, owners_of=None):
     def add(number):
         body = pod(f"p{number}", group_of(number))
         if not group_of(number):
             del body["metadata"]["labels"][LABEL]
         if padding:
             body["metadata"]["annotations"] = {"padding": "x" * padding}
+        if owners_of:
+            body["metadata"]["ownerReferences"] = owners_of(number)
         world.add_pod(NAMESPACE, body)
 
     in_parallel(add, numbers)
@@ -45,26 +49,22 @@ def _cold_start(world, report, work, groups, controllers="podgroup", **settings)
         contenders.kubeshard(world, controllers, **settings) as running,
     ):
         observer.until(groups, lambda status: status.get("phase") == "Scheduling")
-        store = Store(running.redis.url, Settings.shard_count)
-        wait_for(
-            lambda: (
-                not (
-                    backlog(store).total()
-                    or store.client.sdiff(f"{PREFIX}fed", f"{PREFIX}complete")
-                )
-            ),
-            "the rest",
-            600,
-        )
+        wait_for(partial(_has_settled, Store(running.redis.url, Settings.shard_count)), "all", 600)
         report.add(f"{work}: cold start", time.perf_counter() - running.started_at, "s")
-        report.add("The same: memory", running.megabytes(), "MB")
         yield running, observer
-        report.add(
-            "The same: longest Redis command",
-            running.longest_command(),
-            "ms",
-            at_most=LONGEST_SCRIPT,
-        )
+        report_costs(report, running)
+
+
+def _has_settled(store):
+    fed, complete, leases = (f"{PREFIX}{name}" for name in ("fed", "complete", "leases"))
+    listed = store.client.exists(fed) and not store.client.sdiff(fed, complete)
+    return listed and not (backlog(store).total() or store.client.exists(leases))
+
+
+def report_costs(report, running):
+    report.add("The same: memory", running.megabytes(), "MB")
+    longest = running.longest_command()
+    report.add("The same: longest Redis command", longest, "ms", at_most=LONGEST_SCRIPT)
 
 
 def _time_change(world, report, running, observer):
@@ -82,16 +82,30 @@ def _time_change(world, report, running, observer):
 
 
 def many_pods(world, report, most):
-    """One group has the first fifteenth of the pods, and the rest belong to none."""
+    """One group has a fifteenth of the pods, and the rest have none. Each ten are a Deployment."""
     world.add_namespace(NAMESPACE)
     world.add("ElasticQuota", NAMESPACE, "quota", {})
     world.add("PodGroup", NAMESPACE, "huge", {"minMember": 100})
     Publication(world.server, "groups", "podgroups.scheduling.x-k8s.io")
     everything = {"hub": world.server.name, "publish": "podgroups.scheduling.x-k8s.io"}
+    owners = []
     for made, count in ((0, most // 10), (most // 10, most)):
-        _add_pods(
-            world, range(made, count), lambda number: "" if number % 15 and number > 9 else "huge"
+        owners += in_parallel(
+            lambda number: world.add_deployment(NAMESPACE, f"w{number}", REPLICAS),
+            range(made // REPLICAS, count // REPLICAS),
         )
+        _add_pods(
+            world,
+            range(made, count),
+            lambda number: "" if number % 15 and number > 9 else "huge",
+            owners_of=lambda number, owners=owners: owners[number // REPLICAS],
+        )
+        with _cold_start(world, report, f"elasticquota, {count:,} pods", 0, "elasticquota"):
+            pass
+        work = f"workloads, {count:,} pods in {len(owners):,} Deployments"
+        with _cold_start(world, report, work, 0, "workloads") as (running, _):
+            rows = f"workloads, {len(owners):,} rows"
+            time_command(report, rows, "workloads", redis_url=running.redis.url)
         work = f"podgroup, one group of {count // 15:,} among {count:,} pods"
         with _cold_start(world, report, work, 1) as (running, observer):
             _time_change(world, report, running, observer)
@@ -101,9 +115,6 @@ def many_pods(world, report, most):
             observer,
         ):
             _time_change(world, report, running, observer)
-            time_command(
-                report, f"workloads, {count:,} pods", "workloads", redis_url=running.redis.url
-            )
 
 
 def tiny_groups(world, report, most):
@@ -155,7 +166,7 @@ def commands(world, report, keys):
         )
 
 
-def time_command(report, work, *arguments, at_most=None, **settings):
+def time_command(report, work, *arguments, at_most=None, rounds=5, **settings):
     def seconds():
         started = time.perf_counter()
         done = subprocess.run(
@@ -165,5 +176,8 @@ def time_command(report, work, *arguments, at_most=None, **settings):
         return time.perf_counter() - started
 
     report.add(
-        f"Command: {work}", statistics.median(seconds() for _ in range(5)), "s", at_most=at_most
+        f"Command: {work}",
+        statistics.median(seconds() for _ in range(rounds)),
+        "s",
+        at_most=at_most,
     )

@@ -27,23 +27,14 @@ SIZE = 10
 def _deploy(world, number):
     """A Deployment, its ReplicaSet and their pods. Each two share a PodGroup of 20."""
     name, group = f"w{number}", f"g{number // 2}"
-    template = pod(name, group, number % 50)
-    spec = {"replicas": SIZE, "selector": {"matchLabels": {"app": "trainer"}}, "template": template}
-    owners = []
-    for kind in ("Deployment", "ReplicaSet"):
-        body = {"metadata": {"name": name, "ownerReferences": owners}, "spec": spec}
-        made = world.call("POST", f"/apis/apps/v1/namespaces/{NAMESPACE}/{kind.lower()}s", body)
-        uid = made["metadata"]["uid"]
-        owners = [
-            {"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": uid, "controller": True}
-        ]
+    owners = world.add_deployment(NAMESPACE, name, SIZE)
     for index in range(SIZE):
         body = pod(f"{name}-{index}", group, number % 50)
         body["metadata"]["ownerReferences"] = owners
         world.add_pod(NAMESPACE, body, "Running")
     if number % 2 == 0:
         world.add("PodGroup", NAMESPACE, group, {"minMember": 2 * SIZE})
-    return OwnerKey("apps/v1", "ReplicaSet", NAMESPACE, name, uid)
+    return OwnerKey("apps/v1", "ReplicaSet", NAMESPACE, name, owners[0]["uid"])
 
 
 def roll_up(world, report, count):

@@ -46,6 +46,18 @@ class World:
         if phase:
             self.server.set_pod_phase(namespace, body["metadata"]["name"], phase)
 
+    def add_deployment(self, namespace, name, replicas):
+        """With its ReplicaSet. Returns the owner references for its pods."""
+        selector = {"matchLabels": {"app": "trainer"}}
+        spec = {"replicas": replicas, "selector": selector, "template": pod(name, name)}
+        owners = []
+        for kind in ("Deployment", "ReplicaSet"):
+            body = {"metadata": {"name": name, "ownerReferences": owners}, "spec": spec}
+            made = self.call("POST", f"/apis/apps/v1/namespaces/{namespace}/{kind.lower()}s", body)
+            owner = {"apiVersion": "apps/v1", "kind": kind, "name": name, "controller": True}
+            owners = [owner | {"uid": made["metadata"]["uid"]}]
+        return owners
+
     def add(self, kind, namespace, name, spec):
         body = {
             "apiVersion": SCHEDULING.removeprefix("/apis/"),

@@ -3,17 +3,16 @@
 from pathlib import Path
 
 from kubeshard_cli.children import Child
-from kubeshard_cli.sandbox.install import servers
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_until_listening
 
 
 class Etcd:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, program: Path) -> None:
         self.folder = folder
         self._port = reserved_port()
         self.url, peer = f"http://127.0.0.1:{self._port}", f"http://127.0.0.1:{reserved_port()}"
         self._command: list[str | Path] = [
-            servers() / "etcd",
+            program,
             f"--data-dir={folder / 'data'}",
             f"--listen-client-urls={self.url}",
             f"--advertise-client-urls={self.url}",

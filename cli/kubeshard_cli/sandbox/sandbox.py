@@ -19,6 +19,7 @@ from kubeshard_cli.sandbox.redis_server import RedisServer
 class Sandbox(ExitStack):
     def __enter__(self) -> Self:
         self.programs = servers()
+        self.etcd_program = self.programs / "etcd"
         self.variables: dict[str, str] = {}
         """Added to the environment of each process that is started."""
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="kubeshard-")))
@@ -27,7 +28,7 @@ class Sandbox(ExitStack):
     @cached_property
     def etcd(self) -> Etcd:
         """It starts at first use, and all API servers share it."""
-        etcd = Etcd(self._subfolder("etcd"))
+        etcd = Etcd(self._subfolder("etcd"), self.etcd_program)
         self.callback(etcd.stop)
         return etcd
 
