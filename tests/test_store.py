@@ -246,9 +246,9 @@ def test_an_expectation_that_never_settles_expires(rig):
     rig.write("500")
     [record] = rig.store.client.keys(f"{PREFIX}expected:*")
     [(field, value)] = rig.store.client.hgetall(record).items()
-    expires, version = value.split()
+    expires, version = value[1:].split()
     assert 299 < int(expires) / 1000 - time.time() <= 300
-    soon = b"%d" % (time.time() * 1000 + 300)
+    soon = b"0%d" % (time.time() * 1000 + 300)
     rig.store.client.hset(record, field, soon + b" " + version)
     assert rig.run() == []
     assert wait_for(rig.run, "the expiry") == ["a"]
@@ -301,6 +301,25 @@ def test_fresh_changes_go_first_without_starving_the_rest(rig):
     wake(rig.store, keys("c", "fresh", 50))
     first = [rig.claim(1)[0].key.name.startswith("fresh") for _ in range(32)]
     assert first.count(True) == 28
+
+
+@pytest.mark.parametrize("shown_before_the_reply", [True, False])
+@pytest.mark.parametrize("priority", [FRESH, BACKGROUND])
+def test_the_echo_of_a_write_is_as_urgent_as_its_pass(rig, priority, shown_before_the_reply):
+    wake(rig.store, [Key("c", "things", "a")], priority)
+    [claim], write = rig.claim(), f"{rig.watches[0]}\na"
+    rig.queue.expect(claim, {write: "?update"})
+    outcome = claim.hand_back()._replace(delay_ms=NO_DELAY, replies={write: "2"})
+    steps = [
+        lambda: rig.queue.exchange(outcomes=[outcome]),
+        lambda: rig.things.ingest(changes(THINGS, a=(1,)), "2"),
+    ]
+    for step in reversed(steps) if shown_before_the_reply else steps:
+        step()
+    [echo] = rig.claim()
+    rig.finish(echo)
+    rig.things.ingest(changes(THINGS, a=(2,)), "3")
+    assert [each.priority for each in (echo, *rig.claim())] == [priority, FRESH]
 
 
 def test_clusters_take_turns(rig):

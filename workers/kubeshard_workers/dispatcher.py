@@ -59,6 +59,9 @@ class Dispatcher:
         self._signals.append((shard, drained))
         self.nudge()
 
+    def drains_every_shard(self) -> bool:
+        return len(self._draining) == len(self._shards)
+
     def serving(self) -> Serving:
         controllers = [each.name for each in self._service.controllers]
         return Serving(controllers, sorted(self._parking.parked), len(self.pool.running_for(0)))

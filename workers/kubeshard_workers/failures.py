@@ -16,21 +16,21 @@ from kubeshard.attempt import Attempt
 from kubeshard.errors import KubeshardError, RedisUnavailable, TerminalError
 from kubeshard.key import Key
 from kubeshard.process.logs import Troubles, log
+from kubeshard.store.inspection import last_error
 from kubeshard.store.queue import Claim
 from kubeshard.store.scripts import PREFIX, Store
 from kubeshard_workers.jobs import SafeJob, Serializer, queue_name, retry
 
 _LISTED_FROM = 5  # failures in a row; fewer are ordinary bad luck
 _LIBRARY = kubeshard.__path__[0] + os.sep
-_REMEMBERED = 10_000
+_LONGEST_CAUSE = 500
 _LISTED_FOR = 24 * 3600  # renewed at each failure, and ended by the first success
 
 
 class Failures:
     def __init__(self, store: Store, troubles: Troubles) -> None:
-        self._redis = store.client
+        self._store = store
         self._troubles = troubles
-        self._logged: dict[Key, str] = {}
 
     def report(self, claim: Claim, error: BaseException, *, outage: bool) -> None:
         key = claim.key
@@ -40,7 +40,7 @@ class Failures:
         if outage and isinstance(error, KubeshardError):
             # It fails every key alike, so it is logged once for all of them.
             self._troubles.report(key[:2], error, **where)
-        elif self._is_news(claim, error):
+        elif claim.failures == 0 or self._is_news(key, error):
             log.error(
                 f"reconcile failed: {error}",
                 **where,
@@ -54,8 +54,7 @@ class Failures:
 
     def refuse(self, attempt: Attempt, error: TerminalError) -> None:
         key = attempt.claim.key
-        if self._logged.get(key) != repr(error):
-            self._is_news(attempt.claim, error)
+        if self._is_news(key, error):
             where = {"cluster": key.cluster, "controller": key.controller, "key": key.name}
             log.warning(f"reconcile refused, until the next change: {error}", **where)
         with contextlib.suppress(KubeshardError):  # such as an object that does not fit its view
@@ -66,11 +65,11 @@ class Failures:
         key = claim.key
         self._troubles.clear(key[:2], cluster=key.cluster, controller=key.controller)
 
-    def _is_news(self, claim: Claim, error: BaseException) -> bool:
-        if len(self._logged) > _REMEMBERED:
-            self._logged.clear()
-        before, self._logged[claim.key] = self._logged.get(claim.key), repr(error)
-        return claim.failures == 0 or before != repr(error)
+    def _is_news(self, key: Key, error: BaseException) -> bool:
+        """Whether the key's last pass, on any worker, ended otherwise."""
+        with contextlib.suppress(RedisUnavailable):
+            return last_error(self._store, key) != describe(error)
+        return True
 
     def _list(self, claim: Claim, error: BaseException) -> None:
         # finish.lua removes the job, and derives the same id.
@@ -78,7 +77,7 @@ class Failures:
         job = SafeJob.create(
             retry,
             args=tuple(claim.key),
-            connection=self._redis,
+            connection=self._store.client,
             id=f"key-{digest}",
             origin=queue_name(claim.shard),
             description=f"reconcile {claim.key}",
@@ -86,7 +85,7 @@ class Failures:
             serializer=Serializer,
         )
         text = _readable_traceback(error)
-        with self._redis.pipeline() as pipeline:
+        with self._store.client.pipeline() as pipeline:
             # A success removes the job only with the count, which Redis may have lost meanwhile.
             pipeline.hsetnx(f"{PREFIX}failures", claim.key.stored, 1)
             job.save(pipeline)
@@ -95,6 +94,11 @@ class Failures:
             Result.create_failure(job, _LISTED_FOR, text, pipeline=pipeline)
             pipeline.zadd(job.failed_job_registry.key, {job.id: time.time() + _LISTED_FOR})
             pipeline.execute()
+
+
+def describe(error: BaseException) -> str:
+    text = str(error) if isinstance(error, KubeshardError) else f"{type(error).__name__}: {error}"
+    return text[:_LONGEST_CAUSE].encode(errors="replace").decode()
 
 
 def _readable_traceback(error: BaseException) -> str:

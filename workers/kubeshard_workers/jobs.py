@@ -15,6 +15,7 @@ from kubeshard.store.scripts import Store
 
 # After this, the worker takes its next job; the shard is still drained in the meantime.
 _TIME_SLICE = 0.1
+_MOST_SLICES = 10
 # No callbacks, webhooks, dependencies, repeats or metadata.
 _TRUSTED_FIELDS = {b"data", b"origin", b"description", b"status", b"created_at", b"enqueued_at"}
 
@@ -24,6 +25,7 @@ class Host(NamedTuple):
 
     store: Store
     signal: Callable[[int, threading.Event], None]
+    drains_every_shard: Callable[[], bool]
 
 
 host: ContextVar[Host] = ContextVar("host")
@@ -32,7 +34,10 @@ host: ContextVar[Host] = ContextVar("host")
 def drain(shard: int) -> None:
     drained = threading.Event()
     host.get().signal(shard, drained)
-    drained.wait(_TIME_SLICE)
+    for _ in range(_MOST_SLICES):
+        # A job costs far more than a pass, and under a full backlog the next one tells nothing.
+        if drained.wait(_TIME_SLICE) or not host.get().drains_every_shard():
+            return
 
 
 def retry(cluster: str, controller: str, name: str) -> None:

@@ -12,7 +12,6 @@ from kubeshard.errors import (
     ClusterUnavailable,
     Fenced,
     Incomplete,
-    KubeshardError,
     RedisUnavailable,
     TerminalError,
 )
@@ -20,11 +19,10 @@ from kubeshard.expectations import satisfied
 from kubeshard.process.service import Service
 from kubeshard.recorder import Recorder
 from kubeshard.store.queue import FORGET, FRESH, NO_DELAY, Claim, KeyQueue, Outcome
-from kubeshard_workers.failures import Failures
+from kubeshard_workers.failures import Failures, describe
 from kubeshard_workers.metrics import ControllerMetrics
 
 _COSTLY, _LONGEST_REST = 0.01, 2
-_LONGEST_CAUSE = 500
 _FIRST_BACKOFF = 0.005
 _LONGEST_BACKOFF = 1000
 # A fault of the surroundings is mended from outside, with no event to wake the key.
@@ -62,11 +60,11 @@ class Passes:
                 if attempt.replies:
                     self._failures.wrote(claim)
         except TerminalError as error:
-            verdict, result, cause = "done", "terminal", _describe(error)
+            verdict, result, cause = "done", "terminal", describe(error)
             self._failures.refuse(attempt, error)
         except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
             if not (isinstance(error, Incomplete) and attempt.awaited_views):
-                verdict, priority, cause = "failed", FRESH, _describe(error)
+                verdict, priority, cause = "failed", FRESH, describe(error)
                 attempt.again_after(_backoff(claim.failures, error))
                 if isinstance(error, ApiError) and error.reason == "Conflict":
                     result = "requeue"  # the cache was a moment behind
@@ -99,11 +97,6 @@ class Passes:
             attempt.went_outside,
             f"{result} {cause}" if result else "",
         )
-
-
-def _describe(error: BaseException) -> str:
-    text = str(error) if isinstance(error, KubeshardError) else f"{type(error).__name__}: {error}"
-    return text[:_LONGEST_CAUSE].encode(errors="replace").decode()
 
 
 def _rest_ms(cpu_seconds: float) -> int:

@@ -36,7 +36,7 @@ def supervise(service: Service, name: str, shards: Sequence[int], dispatcher: Di
             raise ValueError(f"this worker does not serve shard {shard!r}")
         dispatcher.signal(shard, drained)
 
-    host.set(Host(service.store, signal))
+    host.set(Host(service.store, signal, dispatcher.drains_every_shard))
     while not service.stopping.is_set():
         try:
             # RQ changes its pool's timeouts, so it has a pool of its own.

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from kubeshard.key import SEPARATOR, Key, scoped
-from kubeshard.store.scripts import Store
+from kubeshard.store.scripts import PREFIX, Store
 
 FOLLOWING, LISTING, FAILING, UNHELD = "following", "listing", "failing", "unheld"
 
@@ -145,6 +145,11 @@ def key_state(store: Store, key: Key) -> KeyState | None:
         last=_last(last, now),
         claims_in=claims_in / 1000,
     )
+
+
+def last_error(store: Store, key: Key) -> str:
+    stored = store.command("HGET", f"{PREFIX}last:{scoped(*key[:2])}", key.name)
+    return last.error if (last := _last(stored, 0)) else ""
 
 
 def _seconds(milliseconds: Any) -> float | None:

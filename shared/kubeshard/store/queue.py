@@ -176,6 +176,7 @@ class KeyQueue:
             key=claim.key.stored,
             token=claim.token,
             writes=writes,
+            own_priority=claim.priority,
             record=record,
             wake=[key.stored for key in wake],
             priority=priority,

@@ -3,9 +3,7 @@
 -- record, notes the writes that are about to be sent, and wakes other keys.
 if not holds_lease(args.key, args.token) then return redis.error_reply('FENCED key') end
 keep(args.key, unpack(args.record))
-for field, state in pairs(args.writes) do
-  call('HSET', expected_hash(args.key), field, (now + EXPIRY) .. ' ' .. state)
-end
+for field, state in pairs(args.writes) do record_write(args.key, field, args.own_priority, state) end
 for _, key in ipairs(args.wake) do mark(key, args.priority) end
 signal()
 return 1

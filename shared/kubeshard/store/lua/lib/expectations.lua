@@ -1,8 +1,17 @@
 -- A key does not run again until the cache shows its writes. Each is a field 'watch \n object' of
--- the key's hash, holding when it expires, and either the version that the watch must reach or a
--- state that begins with '?', which is for expectations.py to settle.
+-- the key's hash, holding its pass's priority (1 digit), when it expires, and either the version
+-- that the watch must reach or a state that begins with '?', which is for expectations.py to settle.
 
 local function expected_hash(key) return P .. 'expected:' .. key end
+
+local function record_write(key, field, priority, state)
+  call('HSET', expected_hash(key), field, priority .. (now + EXPIRY) .. ' ' .. state)
+end
+
+-- The echo of a key's own write is no more urgent than the pass that made it.
+local function priority_of_change(key, watch, object)
+  return string.sub(call('HGET', expected_hash(key), watch .. '\n' .. object) or FRESH, 1, 1)
+end
 
 local function awaited_set(watch) -- 'rank \n field \n key', all with score 0 to sort as text
   return P .. 'awaited:' .. watch
@@ -23,14 +32,14 @@ local function reached(position, version)
 end
 
 -- The reply to a write: the object's version, a new state, or '' if nothing is to be waited for.
-local function confirm(key, field, version)
+local function confirm(key, field, priority, version)
   local hash, watch = expected_hash(key), string.match(field, '^[^\n]*')
   if string.sub(version, 1, 1) == '?' then
-    call('HSET', hash, field, (now + EXPIRY) .. ' ' .. version)
+    record_write(key, field, priority, version)
   elseif version == '' or reached(call('HGET', POSITIONS, watch), version) then
     call('HDEL', hash, field)
   else
-    call('HSET', hash, field, (now + EXPIRY) .. ' ' .. rank(version))
+    record_write(key, field, priority, rank(version))
     call('ZADD', awaited_set(watch), 0, rank(version) .. '\n' .. field .. '\n' .. key)
   end
 end
@@ -61,7 +70,7 @@ local function doubts_or_hold(key)
   local records = call('HGETALL', hash)
   for i = 1, #records, 2 do
     local field = records[i]
-    local expires, ranked = string.match(records[i + 1], '^(%d+) (.*)')
+    local expires, ranked = string.match(records[i + 1], '^%d(%d+) (.*)')
     if tonumber(expires) <= now then
       local watch = string.match(field, '^[^\n]*')
       call('ZREM', awaited_set(watch), ranked .. '\n' .. field .. '\n' .. key)

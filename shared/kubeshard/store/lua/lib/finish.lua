@@ -53,7 +53,7 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
     call('ZREM', TIMERS, RETRY .. key, RESYNC .. key)
     call('UNLINK', P .. 'events:' .. key)
   end
-  for field, version in pairs(replies) do confirm(key, field, version) end
+  for field, version in pairs(replies) do confirm(key, field, priority, version) end
   keep(key, unpack(record))
   if rest > 0 and delay ~= 0 and call('ZSCORE', AGAIN, key) then
     -- Left to run out with no holder, the lease gathers marks until then.
