@@ -118,6 +118,17 @@ def test_run_starts_a_private_redis_and_leaves_nothing(site, ns, ending):
     all_ended(children)
 
 
+def test_services_run_without_per_thread_heaps_unless_the_user_says_otherwise(site):
+    def tunables(role):
+        return psutil.Process(site.launch(role, "podgroup").process.pid).environ()["GLIBC_TUNABLES"]
+
+    assert all(
+        tunables(role).startswith("glibc.malloc.arena_max=1") for role in ("producer", "worker")
+    )
+    site.variables["GLIBC_TUNABLES"] = "glibc.malloc.arena_max=4"
+    assert tunables("worker") == "glibc.malloc.arena_max=4"
+
+
 def two_free_ports():
     for port in range(20_000, 30_000, 2):  # below those that outgoing connections take
         with (
