@@ -1,6 +1,7 @@
 """The scripts, driven directly on a real Redis."""
 
 import time
+from collections import Counter
 
 import msgspec
 import pytest
@@ -11,6 +12,7 @@ from kubeshard.errors import Fenced
 from kubeshard.key import scoped
 from kubeshard.process.logs import Troubles
 from kubeshard.resource import Head
+from kubeshard.settings import Settings
 from kubeshard.store.feed import Feed
 from kubeshard.store.leases import WatchLeases
 from kubeshard.store.queue import (
@@ -320,6 +322,18 @@ def test_the_echo_of_a_write_is_as_urgent_as_its_pass(rig, priority, shown_befor
     rig.finish(echo)
     rig.things.ingest(changes(THINGS, a=(2,)), "3")
     assert [each.priority for each in (echo, *rig.claim())] == [priority, FRESH]
+
+
+def test_a_shards_fresh_keys_do_not_use_up_the_turns_of_its_listed_ones(sandbox):
+    store = Store(sandbox.redis().url, Settings.shard_count)
+    queue, served = KeyQueue(store, "c", {"things": []}), Counter()
+    wake(store, keys("c", "listed", 500), BACKGROUND)
+    for _ in range(64):
+        wake(store, keys("c", "busy", 1))
+        claims = queue.exchange(shards=range(store.shard_count), room=2).claims
+        served.update(claim.shard for claim in claims if claim.priority == BACKGROUND)
+        queue.exchange(outcomes=[claim.hand_back()._replace(delay_ms=NO_DELAY) for claim in claims])
+    assert (len(served), min(served.values())) == (store.shard_count, 4)
 
 
 def test_clusters_take_turns(rig):

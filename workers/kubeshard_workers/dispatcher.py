@@ -35,7 +35,7 @@ class Dispatcher:
         self._shards = shards
         self._attention = threading.Event()
         self._signals: deque[tuple[int, threading.Event | None]] = deque()
-        # The shards being drained, in the order of their turns, each with the job that waits.
+        # The shards being drained, each with the job that waits.
         self._draining: dict[int, threading.Event | None] = {}
         self._outcomes: list[Outcome] = []
         self._next_tick = 0.0
@@ -114,7 +114,7 @@ class Dispatcher:
         if ticking:
             self._next_tick = now + _TICK
             self._note_unfed(unfed)
-        self._take_turns(claims, drained)
+        self._end_jobs(drained)
         if not (claiming or state.busy):
             return False
         waits = [self._next_tick - time.monotonic()]
@@ -131,9 +131,7 @@ class Dispatcher:
             shard, job = self._signals.popleft()
             self._draining[shard] = job or self._draining.get(shard)
 
-    def _take_turns(self, claims: list[Claim], drained: list[int]) -> None:
-        for shard in dict.fromkeys(claim.shard for claim in claims):
-            self._draining[shard] = self._draining.pop(shard)
+    def _end_jobs(self, drained: list[int]) -> None:
         for shard in drained:
             if job := self._draining.pop(shard):
                 job.set()

@@ -5,7 +5,7 @@ import secrets
 import socket
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -101,6 +101,8 @@ class KeyQueue:
         self._controllers = controllers
         self.worker = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
         self._turn = 0
+        # By priority and shard. In one order, a shard's fresh keys would use up all its turns.
+        self._served_in: dict[bytes, Counter[int]] = {FRESH: Counter(), BACKGROUND: Counter()}
         self._surveyed_at = 0.0
         self._records: dict[tuple[str, str, str], tuple[float, bytes | None]] = {}
 
@@ -109,7 +111,7 @@ class KeyQueue:
         *,
         outcomes: Sequence[Outcome] = (),
         renew: Iterable[Claim] = (),
-        shards: Iterable[int] = (),
+        shards: Collection[int] = (),
         room: int = 0,
         full: Iterable[str] = (),
         parked: Iterable[str] = (),
@@ -124,7 +126,11 @@ class KeyQueue:
         sent_at = time.monotonic()
         if survey := sent_at - self._surveyed_at >= SURVEY_EVERY:
             self._surveyed_at = sent_at
-        claims, drained, wait, unfed = self.store.run(
+        turns = [
+            (priority, sorted(shards, key=served_in.__getitem__))
+            for priority, served_in in self._served_in.items()
+        ]
+        found, drained, wait, unfed = self.store.run(
             "exchange",
             token=token,
             outcomes=outcomes,
@@ -136,15 +142,13 @@ class KeyQueue:
             controllers=self._controllers,
             full=dict.fromkeys(full, True),
             parked=dict.fromkeys(parked, True),
-            background_first=self._turn % _BACKGROUND_FIRST_EVERY == 0,
+            turns=turns if self._turn % _BACKGROUND_FIRST_EVERY else turns[::-1],
         )
         now = time.monotonic()
-        return Exchange(
-            [Claim(Key.parse(key.decode()), token, now, *rest) for key, *rest in claims],
-            drained,
-            None if wait < 0 else wait / 1000,
-            unfed.decode(),
-        )
+        claims = [Claim(Key.parse(key.decode()), token, now, *rest) for key, *rest in found]
+        for claim in claims:
+            self._served_in[claim.priority][claim.shard] = self._turn
+        return Exchange(claims, drained, None if wait < 0 else wait / 1000, unfed.decode())
 
     def wait_for_bell(self, shards: Iterable[int], timeout: float) -> int | None:
         """The number of a warm shard on which a key has fallen due."""

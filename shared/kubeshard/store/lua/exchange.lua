@@ -18,12 +18,7 @@ local drained, wait = {}, -1
 if now < claims_from then
   drained, wait = args.shards, claims_from - now
 else
-  local order = args.background_first and { BACKGROUND, FRESH } or { FRESH, BACKGROUND }
-  for _, priority in ipairs(order) do
-    for _, shard in ipairs(args.shards) do
-      if room > 0 and looks_left > 0 then claim_from(priority, shard) end
-    end
-  end
+  for _, turn in ipairs(args.turns) do claim(unpack(turn)) end
   if room > 0 or args.survey then
     for _, shard in ipairs(args.shards) do
       if not survey(shard) then drained[#drained + 1] = shard end

@@ -1,6 +1,7 @@
 -- Leasing due keys to a worker, together with the objects that their passes will read.
 local INCOMPLETE, NOT_SENT = 0, 1
 local MOST_PER_KEY = 256 -- larger sets are read outside Lua, and only if the pass asks
+local HELPING = 8 -- from one shard at a time, unless there is room for more from each
 local WARM_FOR, HELP_AFTER = 5000, 50
 
 local claims, room, objects_left, looks_left = {}, args.room, 8192, 2 * STEP
@@ -103,23 +104,31 @@ local function take_turn(priority, shard, lane, most)
   call('ZREM', lane_set(priority, shard), lane)
 end
 
--- Lanes take turns, the one that has waited longest first.
-local function claim_from(priority, shard)
-  local lanes = {}
+-- Lanes take turns, the one that has waited longest first. True if the shard may have more.
+local function claim_from(priority, shard, most)
+  local lanes, others_room = {}, math.max(0, room - most)
   for _, lane in ipairs(call('ZRANGE', lane_set(priority, shard), 0, -1)) do
     if not is_full(lane) and served(lane) then lanes[#lanes + 1] = lane end
-    if #lanes == room then break end
+    if #lanes == most then break end
   end
   if #lanes > 0 then call('HSET', WARM, shard, now + WARM_FOR) end
-  while #lanes > 0 do
-    local share, unfinished = math.ceil(room / #lanes), {}
-    for _, lane in ipairs(lanes) do
+  local more = #lanes == most
+  for i, lane in ipairs(lanes) do
+    if room == others_room or looks_left <= 0 then return true end
+    more = take_turn(priority, shard, lane, math.ceil((room - others_room) / (#lanes - i + 1))) or more
+  end
+  return more
+end
+
+-- Shards get equal helpings, so that keys run in about the order in which they fell due.
+local function claim(priority, shards)
+  while #shards > 0 do
+    local most, unfinished = math.max(HELPING, math.ceil(room / #shards)), {}
+    for _, shard in ipairs(shards) do
       if room == 0 or looks_left <= 0 then return end
-      if take_turn(priority, shard, lane, math.min(share, room)) then
-        unfinished[#unfinished + 1] = lane
-      end
+      if claim_from(priority, shard, math.min(most, room)) then unfinished[#unfinished + 1] = shard end
     end
-    lanes = unfinished
+    shards = unfinished
   end
 end
 
