@@ -469,6 +469,23 @@ def test_a_name_that_points_at_another_cluster_starts_from_nothing(rig):
     assert Feed(rig.store, "c", [THINGS], token).open("another uid") is False
 
 
+@pytest.mark.parametrize("asked_again", [True, False])
+def test_an_asked_watch_lasts_while_some_of_a_busy_keys_passes_read_it(rig, asked_again):
+    def run_pass(*, asking):
+        wake(rig.store, keys("c", "a", 1))
+        [claim] = rig.claim()
+        request = {"key": claim.key.stored, "token": claim.token, "watch": "c\tw", "scope": b"s"}
+        read_bodies(rig.store, "c\t_asked/Part/1", "", request if asking else {})
+        rig.finish(claim)
+
+    run_pass(asking=True)
+    rig.store.client.zincrby(f"{PREFIX}asked", -60_000, "c\tw")
+    run_pass(asking=asked_again)
+    run_pass(asking=False)
+    rig.leases.renew()
+    assert list(rig.leases.requests) == ["c\tw"] * asked_again
+
+
 def test_a_watch_that_nobody_wants_any_more_is_removed(rig):
     rig.parts.ingest(changes(PARTS, p=(1, "a")), "2")
     rig.run()

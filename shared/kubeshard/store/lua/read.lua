@@ -3,10 +3,8 @@
 -- With a scope, it also asks the producers for the watch, and follows its objects.
 if args.scope then
   if not holds_lease(args.key, args.token) then return redis.error_reply('FENCED key') end
-  if call('HSETNX', REQUESTS, args.watch, cmsgpack.pack({ args.view, args.scope })) == 1 then
-    call('ZADD', ASKED, now, args.watch)
-    requests_changed()
-  end
+  if call('HSETNX', REQUESTS, args.watch, cmsgpack.pack({ args.view, args.scope })) == 1 then requests_changed() end
+  call('ZADD', ASKED, now, args.watch)
   follow(args.key, args.view .. '\t')
 end
 if call('SISMEMBER', COMPLETE, args.view) == 0 then return 0 end

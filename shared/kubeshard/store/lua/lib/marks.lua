@@ -34,8 +34,9 @@ local function mark(key, priority)
   end
   local due = due_set(priority, shard, lane)
   if call('ZADD', due, 'NX', now, key) == 1 then
-    call('ZADD', lane_set(priority, shard), 'NX', 0, lane)
-    touched[due] = { shard, lane }
+    local is_first = call('ZADD', lane_set(priority, shard), 'NX', 0, lane) == 1
+    -- A background key behind others is found by whoever was told of those.
+    if is_first or priority == FRESH then touched[due] = { shard, lane } end
   end
 end
 
