@@ -16,6 +16,9 @@ GROUPS = f"{SCHEDULING}/podgroups"
 @dataclass
 class Figures:
     start: float = 0
+    first_status: float = 0
+    own_cpu: float = 0
+    servers_cpu: float = 0
     memory: float = 0
     busy_event: float = 0
     sparse_event: float = 0
@@ -37,6 +40,9 @@ def beside_peers(world, report, groups):
     report.add(cold, ours.start, "s", "kopf", kopf.start, at_most=0.1)
     report.add("The same", ours.start, "s", "the requests alone", _requests_alone(world))
     report.add("The same, where Go writes one status", ours.start, "s", "Go", go.start)
+    report.add("The same: until the first status", ours.first_status, "s")
+    report.add("CPU for that cold start", ours.own_cpu, "s", "kopf", kopf.own_cpu)
+    report.add("The same, in the API server and etcd", ours.servers_cpu, "s")
     report.add(f"Memory, {size}", ours.memory, "MB", "kopf", kopf.memory, at_most=1 / 3)
     report.add(f"Memory, {size}", ours.memory, "MB", "Go", go.memory, at_most=0.5)
     cpu = "CPU per irrelevant pod event"
@@ -88,7 +94,11 @@ def _measure(world, contender, groups):
     figures = Figures()
     world.clear_statuses("podgroups")
     with world.watching(GROUPS) as observer, contender(world) as running:
+        servers = contenders.Running([world.server.child, world.sandbox.etcd.child], 0)
+        before = servers.cpu_seconds()
         figures.start = observer.until(groups, _is_running) - running.started_at
+        figures.first_status = observer.first_seen_at - running.started_at
+        figures.own_cpu, figures.servers_cpu = running.cpu_seconds(), servers.cpu_seconds() - before
         figures.memory = running.megabytes()
         _time_irrelevant_events(world, running, groups, figures)
         _time_latency(world, running, observer, figures)

@@ -45,14 +45,21 @@ class Hub:
             if fnmatchcase(source, cluster or "*") and selector.matches(
                 original["metadata"].get("labels")
             ):
-                rows.append(
-                    {"cluster": source, "object": original, "omitted": copy["spec"].get("omitted")}
-                )
-        rows.sort(key=_cells)
+                row = {
+                    "cluster": source,
+                    "object": original,
+                    "omitted": copy["spec"].get("omitted"),
+                }
+                # A whole fleet's objects take far less room as text, and a table needs none.
+                text = msgspec.json.encode({k: v for k, v in row.items() if v}) if as_json else b""
+                rows.append((_cells(row), text))
+        rows.sort()
         if as_json:
-            print_json([{name: value for name, value in row.items() if value} for row in rows])
+            print_json([msgspec.Raw(text) for _, text in rows])
         elif rows:
-            print_table(["CLUSTER", "NAMESPACE", "NAME", "KIND", "CREATED"], map(_cells, rows))
+            print_table(
+                ["CLUSTER", "NAMESPACE", "NAME", "KIND", "CREATED"], (each for each, _ in rows)
+            )
         else:
             click.echo(
                 f"No copies of {resource} match. A custom kind is named as plural.group.", err=True
