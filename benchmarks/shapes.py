@@ -32,7 +32,7 @@ def _add_pods(world, numbers, group_of, padding=0, owners_of=None):
             body["metadata"]["annotations"] = {"padding": "x" * padding}
         if owners_of:
             body["metadata"]["ownerReferences"] = owners_of(number)
-        world.add_pod(NAMESPACE, body)
+        world.add_pod(NAMESPACE, body, None if group_of(number) else "Running")
 
     in_parallel(add, numbers)
 
@@ -82,7 +82,7 @@ def _time_change(world, report, running, observer):
 
 
 def many_pods(world, report, most):
-    """One group has a fifteenth of the pods, and the rest have none. Each ten are a Deployment."""
+    """A fifteenth of the pods wait in one group, and the rest run. Each ten are a Deployment."""
     world.add_namespace(NAMESPACE)
     world.add("ElasticQuota", NAMESPACE, "quota", {})
     world.add("PodGroup", NAMESPACE, "huge", {"minMember": 100})
@@ -100,7 +100,9 @@ def many_pods(world, report, most):
             lambda number: "" if number % 15 and number > 9 else "huge",
             owners_of=lambda number, owners=owners: owners[number // REPLICAS],
         )
-        with _cold_start(world, report, f"elasticquota, {count:,} pods", 0, "elasticquota"):
+        with _cold_start(
+            world, report, f"elasticquota, {count:,} pods in one namespace", 0, "elasticquota"
+        ):
             pass
         work = f"workloads, {count:,} pods in {len(owners):,} Deployments"
         with _cold_start(world, report, work, 0, "workloads") as (running, _):
