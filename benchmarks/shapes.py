@@ -19,6 +19,7 @@ from tests.support.hub import Publication
 
 NAMESPACE = "shapes"
 GROUPS = f"{SCHEDULING}/podgroups"
+PODS = "/api/v1/pods"
 LONGEST_SCRIPT = 50
 REPLICAS = 10
 
@@ -100,6 +101,9 @@ def many_pods(world, report, most):
             lambda number: "" if number % 15 and number > 9 else "huge",
             owners_of=lambda number, owners=owners: owners[number // REPLICAS],
         )
+        started = time.perf_counter()
+        assert sum(len(page.items) for page in world.server.cluster.pages(PODS, {})) == count
+        report.add(f"Only listing {count:,} pods", time.perf_counter() - started, "s")
         with _cold_start(
             world, report, f"elasticquota, {count:,} pods in one namespace", 0, "elasticquota"
         ):

@@ -9,6 +9,7 @@ import pytest
 
 from kubeshard.kube.cluster import MERGE_PATCH
 from kubeshard.loading import crds_of
+from kubeshard.resource import decode_head
 from kubeshard.store.queue import backlog
 from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.sandbox.api_server import LIMITED
@@ -314,3 +315,12 @@ def test_no_secret_or_credential_enters_redis_or_a_log(site, ns, tmp_path):
         site.redis_server.password,
     ):
         assert secret.encode() not in everything
+
+
+def test_a_long_listing_takes_larger_pages_and_misses_nothing(ns):
+    names = [f"m{number:03}" for number in range(200)]
+    for name in names:
+        ns.create("configmaps", name)
+    pages = [page.items for page in ns.server.cluster.pages(ns.path("configmaps"), {}, size=1)]
+    assert [decode_head(item).metadata.name for page in pages for item in page] == names
+    assert [len(page) for page in (*pages[:2], pages[-1])] == [1, 4, 1]

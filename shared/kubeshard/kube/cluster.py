@@ -23,6 +23,7 @@ APPLY_PATCH = "application/apply-patch+yaml"
 JSON_PATCH = "application/json-patch+json"
 PAGE_SIZE = 500
 
+_FEW_PAGES, _LARGE_PAGE_BYTES = 40, 6 << 20
 _TIMEOUT = 65  # just past the server's own limit
 _GROUP_RESOURCE = re.compile("/apis/([^/]+/[^/]+)/")
 _SENDERS = 16
@@ -41,6 +42,7 @@ def metadata_only(suffix: str = "") -> str:
 class _ListMetadata(msgspec.Struct, rename="camel"):
     resource_version: str = ""
     next_page: str = msgspec.field(name="continue", default="")
+    remaining_item_count: int = 0
 
 
 class Page(msgspec.Struct):
@@ -119,7 +121,10 @@ class Cluster:
             yield page
             if not page.metadata.next_page:
                 return
-            query["continue"] = page.metadata.next_page
+            # etcd counts all that remains for each page, so a long listing needs large ones.
+            fitting = _LARGE_PAGE_BYTES * len(page.items or ()) // len(body)
+            larger = min(page.metadata.remaining_item_count // _FEW_PAGES, fitting, 4 * size)
+            query |= {"continue": page.metadata.next_page, "limit": str(max(size, larger))}
 
     def identity(self) -> str:
         """Stays with a cluster whatever its name and address, and changes if it is rebuilt."""
