@@ -432,6 +432,18 @@ def test_a_running_pass_keeps_others_off_its_key_across_a_loss(rig, loss):
     assert rig.run() == ["a0"]
 
 
+def test_what_a_pass_learnt_outside_survives_a_flush_that_it_ran_through(rig):
+    wake(rig.store, keys("c", "a", 1))
+    [claim] = rig.claim()
+    rig.store.client.flushall()
+    rig.feeds(rig.leases)
+    rig.queue.exchange(renew=[claim])
+    outcome = claim.hand_back()._replace(went_outside=True, record=("shape", b"bought"))
+    rig.queue.exchange(outcomes=[outcome])
+    rig.store.client.hset(f"{PREFIX}meta", "claims_from", 0)
+    assert [(each.record, each.after_stray) for each in rig.claim()] == [([b"shape", b"bought"], 1)]
+
+
 def test_the_next_pass_hears_of_one_that_went_outside_without_its_lease(rig):
     wake(rig.store, keys("c", "a", 1))
     [stray] = rig.claim()

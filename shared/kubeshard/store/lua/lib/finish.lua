@@ -39,7 +39,11 @@ end
 local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, record, rest, outside, summary)
   local holder = call('HGET', HOLDERS, key)
   if holder ~= token then
-    if holder == '!' .. token then end_lease(key) end
+    if holder == '!' .. token then
+      -- No other pass has run since the loss, and no listing would tell what this one did outside.
+      if outside then keep(key, unpack(record)) end
+      end_lease(key)
+    end
     if outside then call('HSET', STRAYS, key, '') end
     -- It may have listed its failure after a successor's success, and only another takes that back.
     local listed = verdict == 'failed' and call('HEXISTS', FAILURES, key) == 1
