@@ -16,13 +16,13 @@ from tests.support.hub import Publication
 from tests.support.nodes import Nodes
 from tests.support.objects import container
 
-_ALIVE = 5
+_ALIVE, _KEPT = 5, 20
 _EVERY = 1.5
 _ALLOWED_GROWTH = 1.05
 
 
-def _turn_over(server, cloud, living, numbers):
-    """Fills a new namespace, and empties the oldest."""
+def _turn_over(server, cloud, filled, numbers):
+    """Fills a new namespace, and empties older ones."""
     time.sleep(-time.monotonic() % _EVERY)  # a steady pace, however busy the machine is
     ns, name = Nodes(server, cloud), f"n{next(numbers)}"
     ns.add("a", "b")
@@ -35,9 +35,11 @@ def _turn_over(server, cloud, living, numbers):
     ns.create("elasticquotas", name)
     ns.create("configmaps", name, load.SHARED, data={"name": name})
     kubeclusters.create(ns, name=name, wait=False, Cpu=kubeclusters.replicas(2))
-    living.append(ns)
-    if len(living) > _ALIVE:
-        living.pop(0).__exit__()
+    filled.append(ns)
+    if len(filled) > _ALIVE:
+        filled[-_ALIVE - 1].__exit__()
+    if len(filled) > _KEPT:  # no garbage collector removes what a pass was creating meanwhile
+        filled.pop(0).__exit__()
 
 
 @click.command()
