@@ -3,8 +3,8 @@
 import os
 import sys
 
-# glibc keeps freed memory for each thread, so a process with many grows for hours. Under the GIL
-# those stores gain nothing. It reads this variable only when a program starts.
+# glibc keeps freed memory for each thread, so a process with many keeps growing under churn.
+# It reads this variable only when a program starts.
 _TUNABLES = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0"
 
 
