@@ -126,12 +126,11 @@ def _judge_history(rig, loads, audits, passes, timeline, started_at):
         for _, ended in pauses[name]
     ]
     stops = [(began - 1, began + 1) for spans in pauses.values() for began, _ in spans]
-    full = [(each.began - 1, each.began + 1) for each in timeline if each.fault == "out_of_memory"]
     found = [
         *checker.statuses(changes, started_at),
         *checker.pod_deletions(changes, set().union(*(each.deleted for each in loads.values()))),
         *checker.copy_deletions(changes),
-        *checker.purchases(changes, cloud.bought, losses + endings + resumes + stops + full),
+        *checker.purchases(changes, cloud.bought, endings + resumes + stops),
         *checker.late_writes(changes),
         *checker.overlaps(passes, pauses),
     ]

@@ -444,6 +444,25 @@ def test_what_a_pass_learnt_outside_survives_a_flush_that_it_ran_through(rig):
     assert [(each.record, each.after_stray) for each in rig.claim()] == [([b"shape", b"bought"], 1)]
 
 
+@pytest.mark.parametrize(
+    ("later", "restored"), [((), True), (("shape", b"saved"), False), (("shape", b""), False)]
+)
+def test_a_worker_puts_back_a_precious_record_unless_it_was_replaced(rig, later, restored):
+    holder = KeyQueue(rig.store, [], {})
+    for queue, record in ((holder, ("shape", b"bought")), (rig.queue, later)):
+        wake(rig.store, keys("c", "a", 1))
+        [claim] = rig.claim()
+        outcome = claim.hand_back()._replace(delay_ms=NO_DELAY, record=record)
+        queue.exchange(outcomes=[outcome._replace(precious=queue is holder)])
+    holder.exchange(ticking=True)
+    rig.store.client.flushall()
+    rig.feeds(rig.leases)
+    holder.exchange(ticking=True)
+    rig.store.client.hset(f"{PREFIX}meta", "claims_from", 0)
+    found = [(each.record, each.after_stray) for each in rig.claim()]
+    assert found == [([b"shape", b"bought"], 1)] * restored
+
+
 def test_the_next_pass_hears_of_one_that_went_outside_without_its_lease(rig):
     wake(rig.store, keys("c", "a", 1))
     [stray] = rig.claim()

@@ -48,6 +48,8 @@ class Attempt:
         self.awaited_views: list[str] = []
         self.record: Record = ()
         """What has been put, and is not in Redis yet."""
+        self.precious: Record = ()
+        """The last that was put, if this worker is to hold a copy."""
         self.went_outside = False
         self.delay = math.inf
 

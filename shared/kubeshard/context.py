@@ -177,17 +177,20 @@ class Context:
         """
         self._attempt.event(obj, reason, message, warning=warning, once=once)
 
-    def put(self, record: msgspec.Struct | None) -> None:
+    def put(self, record: msgspec.Struct | None, *, precious: bool = False) -> None:
         """Keeps a record for this key in Redis, or with None drops it.
 
         It is stored before the pass's next write, `wake` or `outside`, or when the pass ends. It
-        can be lost, and the key then runs again.
+        can be lost, and the key then runs again. Of a `precious` one, such as a purchase that is
+        on no object yet, this worker holds a copy until it is replaced, and puts that back if
+        Redis loses it.
         """
         controller = self._attempt.controller
         if controller.record is None or not isinstance(record, controller.record | None):
             raise TypeError(f"give controller {controller.name} `record={type(record).__name__}`")
         value = b"" if record is None else msgspec.msgpack.encode(record)
         self._attempt.record = shape_of(controller.record), value
+        self._attempt.precious = self._attempt.record if precious and value else ()
 
     def recall(self, shape: type[S], name: str | None = None) -> S | None:
         """What an earlier pass of this key, or of the named key, has put. None proves nothing."""

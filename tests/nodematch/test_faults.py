@@ -112,6 +112,20 @@ def test_an_address_that_is_not_saved_yet_outlives_its_worker(site, start, nodes
     assert len(cloud.calls(BUY)) == 1
 
 
+def test_an_address_that_is_not_saved_yet_outlives_redis(site, start, nodes, cloud, proxy):
+    nodes.add("a")
+    proxy.fail("^PATCH .*/pool\\?(?!.*dryRun)")
+    start(kubeconfig=site.through(proxy), workers=2)
+    nodes.pool(desiredIPs=1)
+    wait_for(lambda: "cannot save" in nodes.pool_status().get("error", ""), "the report")
+    [ip] = cloud.holders
+    site.wait_until_idle()
+    site.client.flushall()
+    proxy.fail(None)
+    nodes.expect_states({ip: "active a"})
+    assert len(cloud.calls(BUY)) == 1
+
+
 def test_several_workers_never_buy_too_many(site, start, nodes, cloud):
     start(workers=3)
     names = [f"p{index}" for index in range(6)]

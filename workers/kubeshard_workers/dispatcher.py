@@ -102,6 +102,7 @@ class Dispatcher:
                 room=state.room if claiming else 0,
                 full=state.full,
                 parked=self._parking.shares,
+                ticking=ticking,
             )
         except RedisUnavailable as outage:
             self._service.pulse(outage)

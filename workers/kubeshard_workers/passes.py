@@ -92,10 +92,11 @@ class Passes:
             resync_ms,
             attempt.replies,
             attempt.awaited_views,
-            attempt.record,
+            attempt.precious or attempt.record,
             _rest_ms(time.thread_time() - cpu_before),
-            attempt.went_outside,
+            attempt.went_outside or bool(attempt.precious),
             f"{result} {cause}" if result else "",
+            bool(attempt.precious),
         )
 
 

@@ -79,6 +79,8 @@ class Outcome(NamedTuple):
     went_outside: bool = False
     summary: str = ""
     """For `explain`: the result, a space, and any error."""
+    precious: bool = False
+    """The worker holds a copy of the record."""
 
 
 class Exchange(NamedTuple):
@@ -104,6 +106,8 @@ class KeyQueue:
         # By priority and shard. In one order, a shard's fresh keys would use up all its turns.
         self._served_in: dict[bytes, Counter[int]] = {FRESH: Counter(), BACKGROUND: Counter()}
         self._surveyed_at = 0.0
+        self._copies: dict[str, Record] = {}
+        """By key, the precious records that no later pass is known to have replaced."""
         self._records: dict[tuple[str, str, str], tuple[float, bytes | None]] = {}
 
     def exchange(
@@ -115,11 +119,13 @@ class KeyQueue:
         room: int = 0,
         full: Iterable[str] = (),
         parked: Iterable[str] = (),
+        ticking: bool = False,
     ) -> Exchange:
         """Outcomes may be sent again after an error: a token finishes its key only once.
 
         Nothing is claimed for the `shares_of` a key that are named in `full` or `parked`. Only
-        the former count as waiting, and so draw other workers.
+        the former count as waiting, and so draw other workers. When `ticking`, the copies of
+        precious records are compared with what Redis has.
         """
         self._turn += 1
         token = f"{self.worker}/{self._turn}"
@@ -130,11 +136,13 @@ class KeyQueue:
             (priority, sorted(shards, key=served_in.__getitem__))
             for priority, served_in in self._served_in.items()
         ]
-        found, drained, wait, unfed = self.store.run(
+        self._copies |= {each.key: each.record for each in outcomes if each.precious}
+        found, drained, wait, unfed, replaced = self.store.run(
             "exchange",
             token=token,
             outcomes=outcomes,
             renew=[(claim.key.stored, claim.token) for claim in renew],
+            copies=self._copies if ticking else {},
             shards=list(shards),
             survey=survey,
             room=room,
@@ -144,6 +152,8 @@ class KeyQueue:
             parked=dict.fromkeys(parked, True),
             turns=turns if self._turn % _BACKGROUND_FIRST_EVERY else turns[::-1],
         )
+        for key in replaced:
+            del self._copies[key.decode()]
         now = time.monotonic()
         claims = [Claim(Key.parse(key.decode()), token, now, *rest) for key, *rest in found]
         for claim in claims:

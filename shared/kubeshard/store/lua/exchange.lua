@@ -11,6 +11,10 @@ call('HSET', META, 'alive_at', now)
 
 for _, outcome in ipairs(args.outcomes) do finish(unpack(outcome)) end
 for _, lease in ipairs(args.renew) do renew(unpack(lease)) end
+local replaced = {}
+for key, record in pairs(args.copies) do
+  if not put_back(key, unpack(record)) then replaced[#replaced + 1] = key end
+end
 if now >= claims_from then return_overdue() end
 local rousing = rouse_more()
 
@@ -31,4 +35,4 @@ else
   if looks_left <= 0 or rousing then wait = 0 end
 end
 signal()
-return { claims, drained, wait, unfed }
+return { claims, drained, wait, unfed, replaced }

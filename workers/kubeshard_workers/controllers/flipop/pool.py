@@ -14,7 +14,7 @@ from kubeshard_workers.controllers.flipop.calls import Calls, Invalid
 from kubeshard_workers.controllers.flipop.dns import Publisher, check_target, is_ipv4
 from kubeshard_workers.controllers.flipop.planning import next_assignment_at, plan
 from kubeshard_workers.controllers.flipop.pool_state import ACTIVE, PoolState
-from kubeshard_workers.controllers.flipop.supply import top_up
+from kubeshard_workers.controllers.flipop.supply import keep, top_up
 from kubeshard_workers.controllers.flipop.views import AddressStatus, FloatingIPPool
 
 _DEFAULT_TTL = 60
@@ -30,6 +30,8 @@ def reconcile_pool(_: Key, ctx: Context) -> None:
     if state is None or (state.uid, state.provider) != (pool.metadata.uid, pool.spec.provider):
         state = PoolState(pool.metadata.uid, pool.spec.provider)
         state.resume_from(pool.status.ips, time.time())
+    elif state.supply.unrecorded:
+        keep(state, ctx)  # the worker that held the copy may have gone
     try:
         one_pass = _Pass(pool, state, ctx)
     except Invalid as error:
@@ -97,7 +99,7 @@ class _Pass:
             finally:
                 self._report()
         finally:
-            ctx.put(state)
+            keep(state, ctx)
 
     def _check(self) -> None:
         state, calls = self._state, self._calls
@@ -122,7 +124,7 @@ class _Pass:
             # If this worker dies in the call, the next asks the provider what became of it.
             address = state.addresses[ip]
             check_at, address.check_at = address.check_at, 0
-            self._ctx.put(state)
+            keep(state, self._ctx)
             failure = None
             try:
                 calls.make("AssignIP", calls.provider.assign_ip, ip, target)
@@ -153,7 +155,7 @@ class _Pass:
         if self._can_publish:
             state.publisher.want(target, ips)
             if state.publisher.is_due:
-                self._ctx.put(state)  # so that a write that is cut short is made again
+                keep(state, self._ctx)  # so that a write that is cut short is made again
                 state.publisher.write(self._dns)
 
     def _set_timer(self) -> None:
@@ -180,7 +182,7 @@ class _Pass:
             if each.state
         } | dict.fromkeys(state.spare, AddressStatus(state="disabled"))
         failing = (machine.name for machine in state.machines.values() if machine.failures)
-        self._ctx.put(state)
+        keep(state, self._ctx)
         self._ctx.patch_status(
             self._pool,
             ips=ips or None,

@@ -14,6 +14,10 @@ from kubeshard_workers.controllers.flipop.views import FloatingIPPool
 _STAND_IN = "192.0.2.1"  # reserved for documentation, and only ever sent in a dry run
 
 
+def keep(state: PoolState, ctx: Context) -> None:
+    ctx.put(state, precious=bool(state.supply.unrecorded))
+
+
 def top_up(pool: FloatingIPPool, state: PoolState, calls: Calls, ctx: Context) -> tuple[str, ...]:
     """Returns the spec's addresses as they are afterwards."""
     supply, ips = state.supply, pool.spec.ips
@@ -54,7 +58,7 @@ def _step(pool: FloatingIPPool, state: PoolState, calls: Calls, ctx: Context) ->
         new = [ip for ip in supply.unrecorded if ip not in spec.ips]
         ctx.patch(live, spec=replace(spec, ips=(*spec.ips, *new)))
         supply.unrecorded = []
-        ctx.put(state)
+        keep(state, ctx)
         return True
     # If anything else has been edited, the watch will bring a pass that validates it.
     if len(set(spec.ips)) >= spec.desired_ips or replace(spec, ips=pool.spec.ips) != pool.spec:
@@ -64,6 +68,6 @@ def _step(pool: FloatingIPPool, state: PoolState, calls: Calls, ctx: Context) ->
     ip = calls.make("CreateIP", calls.provider.create_ip, spec.region)
     ctx.log.info("bought a floating IP", ip=ip, provider=calls.name)
     supply.unrecorded.append(ip)
-    ctx.put(state)
+    keep(state, ctx)
     with ctx.outside():  # stores the record before anything else can fail
         return True

@@ -35,6 +35,17 @@ local function renew(key, token)
   call('ZADD', LEASES, now + LEASE, key)
 end
 
+-- Restores a worker's copy of a precious record. False once a later pass has replaced or dropped it.
+local function put_back(key, shape, value)
+  local lane, name = string.match(key, '^([^\t]*\t[^\t]*)\t(.*)')
+  local stored = call('HGET', kept_hash(lane), name)
+  if stored or now >= claims_from then return stored == value end
+  keep(key, shape, value)
+  call('HSET', STRAYS, key, '') -- the copy may be a moment old
+  mark(key, FRESH)
+  return true
+end
+
 -- The fields are those of Outcome in queue.py.
 local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, record, rest, outside, summary)
   local holder = call('HGET', HOLDERS, key)
