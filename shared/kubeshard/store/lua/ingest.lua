@@ -13,17 +13,11 @@ for _, batch in ipairs(args.batches) do
   local first = listing and call('SISMEMBER', LISTED, view) == 0
   local priority = first and BACKGROUND or FRESH
 
-  local function wake_key(key, urgency)
-    if listing then call('ZADD', waiting_set(view), 'LT', urgency, key) else mark(key, urgency) end
-  end
-
   local function wake(names, object)
     for _, name in ipairs(names) do
       if woken[name] ~= priority then
-        local key = lane .. '\t' .. name
-        woken[name] = written and not listing and priority_of_change(key, args.watch, object) or priority
-        -- A shared view has no lane of its own.
-        if lane == '' then rouse(view .. key, priority) else wake_key(key, woken[name]) end
+        woken[name] = written and not listing and priority_of_change(lane .. '\t' .. name, args.watch, object) or priority
+        wake_name(view, lane, name, woken[name], listing)
       end
     end
   end
@@ -38,7 +32,7 @@ for _, batch in ipairs(args.batches) do
       local names = keys_of(record)
       local news = differs and (each == '' or old == '' or record == '')
       if news or first then wake(names, object) end
-      if each ~= '' and (differs or (first and record ~= '')) then wake_key(each .. object, priority) end
+      if each ~= '' and (differs or (first and record ~= '')) then wake_for(view, each .. object, priority, listing) end
       if differs and old ~= '' then
         if news then wake(keys_of(old), object) end
         if string.sub(old, 17) ~= string.sub(record, 17) then drop_object(view, object, old) end

@@ -6,13 +6,9 @@ local records = scan[2]
 for i = 1, #records, 2 do
   if string.sub(records[i + 1], 1, 4) ~= args.stamp then
     for _, name in ipairs(keys_of(records[i + 1])) do
-      if args.lane == '' then
-        rouse(args.view .. '\t' .. name, FRESH)
-      else
-        call('ZADD', waiting_set(args.view), FRESH, args.lane .. '\t' .. name)
-      end
+      wake_name(args.view, args.lane, name, FRESH, true)
     end
-    if args.each ~= '' then call('ZADD', waiting_set(args.view), FRESH, args.each .. records[i]) end
+    if args.each ~= '' then wake_for(args.view, args.each .. records[i], FRESH, true) end
     drop_object(args.view, records[i], records[i + 1])
   end
 end

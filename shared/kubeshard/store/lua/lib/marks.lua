@@ -75,3 +75,7 @@ end
 local function waiting_set(view) -- key that runs once the view is complete -> its priority
   return P .. 'waiting:' .. view
 end
+
+local function wake_for(view, key, priority, listing)
+  if listing then call('ZADD', waiting_set(view), 'LT', priority, key) else mark(key, priority) end
+end

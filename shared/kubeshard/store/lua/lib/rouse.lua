@@ -5,9 +5,7 @@ local function rouse_from(subject, cursor, priority)
   local scan = call('SSCAN', followers_set(subject), cursor, 'COUNT', wakes_left)
   local view = #scan[2] > 0 and string.match(subject, '^[^\t]*\t[^\t]*')
   local listing = view and call('SISMEMBER', COMPLETE, view) == 0 and call('SISMEMBER', FED, view) == 1
-  for _, key in ipairs(scan[2]) do
-    if listing then call('ZADD', waiting_set(view), 'LT', priority, key) else mark(key, priority) end
-  end
+  for _, key in ipairs(scan[2]) do wake_for(view, key, priority, listing) end
   wakes_left = wakes_left - #scan[2]
   return scan[1]
 end
@@ -22,6 +20,12 @@ local function rouse(subject, priority)
   elseif call('EXISTS', followers_set(subject)) == 1 then
     call('HSET', ROUSING, subject, '10')
   end
+end
+
+-- Wakes the lane's key of that name. A shared view has no lane of its own, only followers.
+local function wake_name(view, lane, name, priority, listing)
+  if lane == '' then return rouse(view .. '\t' .. name, priority) end
+  wake_for(view, lane .. '\t' .. name, priority, listing)
 end
 
 -- True while some are left.
