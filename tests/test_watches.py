@@ -324,3 +324,11 @@ def test_a_long_listing_takes_larger_pages_and_misses_nothing(ns):
     pages = [page.items for page in ns.server.cluster.pages(ns.path("configmaps"), {}, size=1)]
     assert [decode_head(item).metadata.name for page in pages for item in page] == names
     assert [len(page) for page in (*pages[:2], pages[-1])] == [1, 4, 1]
+
+
+def test_pages_of_large_objects_grow_only_to_six_megabytes(ns, monkeypatch):
+    monkeypatch.setattr("kubeshard.kube.cluster._FEW_PAGES", 1)
+    for number in range(12):
+        ns.create("configmaps", f"m{number}", data={"text": "x" * 1_000_000})
+    pages = ns.server.cluster.pages(ns.path("configmaps"), {}, size=2)
+    assert [len(page.items) for page in pages] == [2, 6, 4]

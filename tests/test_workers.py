@@ -1,5 +1,6 @@
 """Workers: leases, failures, fairness, and their life as RQ workers."""
 
+import contextvars
 import itertools
 import pickle
 import signal
@@ -16,7 +17,7 @@ from kubeshard.store.queue import backlog
 from kubeshard.store.scripts import PREFIX, Store
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
-from kubeshard_workers.jobs import Serializer, drain
+from kubeshard_workers.jobs import Host, Serializer, drain, host
 from tests.support.installation import WIDGETS, http, logged, metric, wait_for_log
 from tests.support.objects import Namespace, becomes
 from tests.support.servers import Audit, audited_server
@@ -182,6 +183,17 @@ def test_a_cold_shard_is_woken_by_an_rq_job_and_stock_rq_sees_the_worker(site, n
     info = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "16 queues" in info
     assert "1 workers" in info
+
+
+@pytest.mark.parametrize(
+    ("backlogs", "looks"), [([False], 1), ([True, False], 2), ([True] * 99, 10)]
+)
+def test_a_job_outlasts_its_slice_only_while_every_shard_has_a_backlog(backlogs, looks):
+    answers = iter(backlogs)
+    context = contextvars.Context()
+    context.run(host.set, Host(None, lambda *_: None, answers.__next__))
+    context.run(drain, 0)
+    assert len(backlogs) - len(list(answers)) == looks
 
 
 def test_emptying_the_queues_loses_no_work(site, ns):
