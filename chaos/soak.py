@@ -14,7 +14,7 @@ from chaos.rig import PROCESSES, Rig
 from tests.support import kubeclusters
 from tests.support.hub import Publication
 from tests.support.nodes import Nodes
-from tests.support.objects import container
+from tests.support.objects import becomes, container
 
 _ALIVE, _KEPT = 5, 20
 _EVERY = 1.5
@@ -34,12 +34,24 @@ def _turn_over(server, cloud, filled, numbers):
         ns.pod(f"{name}-{index}", name, "Running", containers=[container(cpu="1")])
     ns.create("elasticquotas", name)
     ns.create("configmaps", name, load.SHARED, data={"name": name})
+    # The ConfigMap has taken a name that this one needs, so its key fails until it is deleted.
     kubeclusters.create(ns, name=name, wait=False, Cpu=kubeclusters.replicas(2))
-    filled.append(ns)
+    kubeclusters.create(ns, name=f"{name}-ok", wait=False, Cpu=kubeclusters.replicas(2))
+    filled.append((ns, name))
     if len(filled) > _ALIVE:
-        filled[-_ALIVE - 1].__exit__()
+        _expect_served(*filled[-_ALIVE - 1])
+        filled[-_ALIVE - 1][0].__exit__()
     if len(filled) > _KEPT:  # no garbage collector removes what a pass was creating meanwhile
-        filled.pop(0).__exit__()
+        filled.pop(0)[0].__exit__()
+
+
+def _expect_served(ns, name):
+    """Processes that did no work would stay flat too."""
+    ns.expect_group(name, "Running", running=3)
+    ns.expect_used(name, {"cpu": "3"})
+    ns.expect_published("a", "b", name=f"{name}-set")
+    ns.expect_records(name, ns.get("floatingippools", name)["spec"]["ips"])
+    becomes(lambda: sum(f"{name}-ok-" in pod for pod in kubeclusters.names(ns, "pods")), 3)
 
 
 @click.command()
@@ -68,12 +80,12 @@ def main(minutes):
         click.echo(f"{next(numbers):,} namespaces were filled and emptied.")
     quarter, grown = len(samples) // 4, []
     for name in samples[0]:
-        early, late = (
-            statistics.mean(sample[name] for sample in part)
-            for part in (samples[quarter : 2 * quarter], samples[-quarter:])
-        )
-        click.echo(f"{name}: {early:.1f}, then {late:.1f}")
-        grown += [name] * (late > _ALLOWED_GROWTH * early)
+        means = [
+            statistics.mean(sample[name] for sample in samples[n * quarter : (n + 1) * quarter])
+            for n in range(4)
+        ]
+        click.echo(f"{name}, by quarter: {', '.join(f'{mean:.1f}' for mean in means)}")
+        grown += [name] * (means[3] > _ALLOWED_GROWTH * means[1])
     sys.exit(f"Grown by more than a twentieth: {', '.join(grown)}" if grown else 0)
 
 
