@@ -54,6 +54,12 @@ def _expect_served(ns, name):
     becomes(lambda: sum(f"{name}-ok-" in pod for pod in kubeclusters.names(ns, "pods")), 3)
 
 
+def _megabytes(process):
+    """Not resident memory: a kernel that takes idle pages back would hide a leak in that."""
+    memory = process.memory_full_info()
+    return (memory.rss - memory.shared + memory.swap) / 1e6
+
+
 @click.command()
 @click.option("--minutes", default=20.0)
 def main(minutes):
@@ -73,9 +79,7 @@ def main(minutes):
             end_at = time.monotonic() + 60 * minutes
             while time.monotonic() < end_at:
                 time.sleep(2)
-                sizes = {
-                    f"{name}, MB": each.memory_info().rss / 1e6 for name, each in processes.items()
-                }
+                sizes = {f"{name}, MB": _megabytes(each) for name, each in processes.items()}
                 samples.append(sizes | {"Redis keys": rig.pair.client.dbsize()})
         click.echo(f"{next(numbers):,} namespaces were filled and emptied.")
     quarter, grown = len(samples) // 4, []
