@@ -112,7 +112,7 @@ class ClusterLoad:
 
     def _grow_pool(self):
         desired = self.ns.get("floatingippools", "pool")["spec"].get("desiredIPs", 2)
-        if desired < 4 and self._chance.random() < 0.1:
+        if desired < 20 and self._chance.random() < 0.3:
             self.ns.patch("floatingippools", "pool", spec={"desiredIPs": desired + 1})
 
     def _kubecluster(self):
