@@ -54,11 +54,15 @@ class RedisPair:
         self._sentinel = connect(f"redis://127.0.0.1:{port}")
         wait_until_serving(child, "Sentinel", self._sentinel.ping)
         self.url = f"redis+sentinel://:{PASSWORD}@127.0.0.1:{port}/queue/0"
-        self.client = connect(self.url)
         Store(self.url, Settings.shard_count).check(unused=True)
 
+    @property
+    def client(self):
+        """Of the present primary. A connection through Sentinel would stay with the old one."""
+        return self._follow_sentinel().client
+
     def save(self):
-        client = self._follow_sentinel().client
+        client = self.client
         self._await_replica()  # whose first synchronisation is a save too
         client.save()
         return self.primary.snapshot.read_bytes()
