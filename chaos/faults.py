@@ -35,6 +35,16 @@ def pause(rig, name):
     rig.processes[name].process.send_signal(signal.SIGCONT)
 
 
+def pause_in_a_pass(rig, _):
+    """Not in the schedules: a pause that cannot miss a pass with writes still to make."""
+    (order := rig.orders / "stall").touch()
+    while order.exists():
+        yield 0.02
+    yield LEASE + 2.5
+    for child in rig.processes.values():
+        child.process.send_signal(signal.SIGCONT)
+
+
 def upgrade(rig, _):
     """Changes a view and adds a controller, one process at a time."""
     rig.version += 1
@@ -153,7 +163,7 @@ TARGETS = {
     compact_etcd: ("etcd",),
     **dict.fromkeys([reconcile_raises, reconcile_hangs], ("witness",)),
 }
-_BY_NAME = {fault.__name__: fault for fault in TARGETS}
+_BY_NAME = {fault.__name__: fault for fault in (*TARGETS, pause_in_a_pass)}
 
 
 class Planned(NamedTuple):

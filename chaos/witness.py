@@ -4,7 +4,9 @@ Its passes are long and write without preconditions, so only the lease keeps the
 """
 
 import os
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -37,6 +39,12 @@ class ConfigMap(Resource, api="v1"):
 witness = Controller("witness", Widget)
 
 
+def _stall_if_told():
+    with suppress(FileNotFoundError):
+        (ORDERS / "stall").unlink()  # which only one pass can do
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+
 @witness.reconcile
 def sign_the_ledger(widget, ctx):
     while (ORDERS / "hang").exists():
@@ -46,6 +54,8 @@ def sign_the_ledger(widget, ctx):
     ledger, signature = f"{widget.metadata.full_name}-ledger", uuid4().hex
     for line in range(6):
         ctx.client().patch(ConfigMap, ledger, {"data": {"pass": signature, "line": str(line)}})
+        if line == 0:
+            _stall_if_told()
         time.sleep(0.25)
     ctx.patch_status(widget, value=widget.spec.value)
 

@@ -7,13 +7,11 @@ import pytest
 from chaos.faults import Planned
 from chaos.run import run
 
-PAUSES = [Planned("pause", "worker-1", 1), Planned("pause", "worker-2", 0)]
-
 
 @pytest.mark.parametrize(
     ("without", "plan", "violation"),
     [
-        ("lease-check", [*PAUSES, Planned("compact_etcd", "etcd", 9)], "without its lease"),
+        ("lease-check", [Planned("pause_in_a_pass", "witness", 0)], "without its lease"),
         ("exclusion", [Planned("compact_etcd", "etcd", 3)], "two passes of .* overlapped"),
         ("completeness", [Planned("flush_before_slow_lists", "redis", 0)], "wrong (status|final)"),
         (
