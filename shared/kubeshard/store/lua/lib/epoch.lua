@@ -26,6 +26,7 @@ local COMPLETE = P .. 'complete' -- the views that may be read
 local FED = P .. 'fed' -- the views that a producer has undertaken to complete
 local LISTED = P .. 'listed' -- the views whose keys have all been marked in this epoch
 
+local function lane_and_name(key) return string.match(key, '^([^\t]*\t[^\t]*)\t(.*)') end
 local function kept_hash(lane) return P .. 'kept:' .. lane end -- key's name -> its record
 local function last_hash(lane) return P .. 'last:' .. lane end -- key's name -> its last pass
 

@@ -37,7 +37,7 @@ end
 
 -- Restores a worker's copy of a precious record. False once a later pass has replaced or dropped it.
 local function put_back(key, shape, value)
-  local lane, name = string.match(key, '^([^\t]*\t[^\t]*)\t(.*)')
+  local lane, name = lane_and_name(key)
   local stored = call('HGET', kept_hash(lane), name)
   if stored or now >= claims_from then return stored == value end
   keep(key, shape, value)
@@ -61,7 +61,7 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
     if outside or listed or holder == '!' .. token then mark(key, FRESH) end
     return
   end
-  local lane, name = string.match(key, '^([^\t]*\t[^\t]*)\t(.*)')
+  local lane, name = lane_and_name(key)
   if summary ~= '' then call('HSET', last_hash(lane), name, now .. ' ' .. summary) end
   if resync == FORGET then -- its object has gone
     call('HDEL', last_hash(lane), name)

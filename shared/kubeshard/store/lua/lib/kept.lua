@@ -1,7 +1,7 @@
 -- The record that each key may keep. A lane's records all have one shape.
 local function keep(key, shape, value)
   if not shape then return end
-  local lane, name = string.match(key, '^([^\t]*\t[^\t]*)\t(.*)')
+  local lane, name = lane_and_name(key)
   if call('HGET', KEPT, lane) ~= shape then
     call('UNLINK', kept_hash(lane))
     call('HSET', KEPT, lane, shape)
