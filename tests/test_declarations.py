@@ -7,7 +7,7 @@ from kubeshard.errors import SetupError
 from kubeshard.kube.schema import unknown_fields
 from kubeshard.loading import installed_names, load_controllers
 from kubeshard.mapping import by_name
-from kubeshard.merge_patch import status_patch
+from kubeshard.merge_patch import Change
 from kubeshard.view import View
 from tests.support.installation import wait_for_log
 from tests.support.objects import container
@@ -117,12 +117,17 @@ def test_mistakes_in_a_declaration_are_named():
     ],
 )
 def test_a_status_patch_holds_only_the_difference(stored, wanted, patch):
-    assert status_patch(Thing(metadata=Metadata(name="t"), status=stored), wanted) == patch
+    assert (
+        Change(Thing(metadata=Metadata(name="t"), status=stored), wanted, status=True).patch.get(
+            "status", {}
+        )
+        == patch
+    )
 
 
 def test_a_status_field_that_is_not_declared_is_refused():
     with pytest.raises(TypeError, match="declares no field 'ready'"):
-        status_patch(Thing(metadata=Metadata(name="t")), {"ready": 1})
+        Change(Thing(metadata=Metadata(name="t")), {"ready": 1}, status=True)
 
 
 def test_the_readmes_controller_runs(kubeshard):

@@ -18,16 +18,10 @@ def explain(
 ) -> None:
     store = Store.as_found(redis_url)
     whole = overview(store)
-    known = sorted({each.cluster for each in whole.watches})
-    if not (
-        clusters := [each for each in known if each == cluster or fnmatchcase(each, cluster or "*")]
-    ):
-        raise SetupError(f"no producer watches {cluster or 'a cluster'}; see `kubeshard status`")
-    states = [s for each in clusters if (s := key_state(store, Key(each, controller, name)))]
-    if not states:
-        raise SetupError(f"no producer has the controller {controller}; see KUBESHARD_CONTROLLERS")
+    clusters = clusters_matching(whole, cluster)
+    states = key_states(store, clusters, controller, name)
     # With nothing found, what matters is where it could be hiding.
-    found = [each for each in states if _is_known(each)]
+    found = [each for each in states if is_known(each)]
     shown = (
         found or [each for each in states if not all(v.complete for v in each.views)] or states[:1]
     )
@@ -42,10 +36,31 @@ def explain(
         if retry and found:
             click.echo("  It has been made due, with its backoff reset.")
     if not found:
-        raise SetupError(f"{controller} knows no {name} in {', '.join(clusters)}")
+        raise no_such_key(controller, name, clusters)
 
 
-def _is_known(state: KeyState) -> bool:
+def clusters_matching(whole: Overview, pattern: str | None) -> list[str]:
+    known = sorted({each.cluster for each in whole.watches})
+    if found := [each for each in known if each == pattern or fnmatchcase(each, pattern or "*")]:
+        return found
+    raise SetupError(f"no producer watches {pattern or 'a cluster'}; see `kubeshard status`")
+
+
+def key_states(store: Store, clusters: list[str], controller: str, name: str) -> list[KeyState]:
+    if states := [s for each in clusters if (s := key_state(store, Key(each, controller, name)))]:
+        return states
+    raise no_such_controller(controller)
+
+
+def no_such_controller(controller: str) -> SetupError:
+    return SetupError(f"no producer has the controller {controller}; see KUBESHARD_CONTROLLERS")
+
+
+def no_such_key(controller: str, name: str, clusters: list[str]) -> SetupError:
+    return SetupError(f"{controller} knows no {name} in {', '.join(clusters)}")
+
+
+def is_known(state: KeyState) -> bool:
     times = (state.due_for, state.lease_left, state.retry_in, state.last)
     return state.cached or any(each is not None for each in times)
 
@@ -74,7 +89,7 @@ def _now(state: KeyState, whole: Overview) -> Iterator[str]:
         yield f"Waiting until {' and '.join(awaited)} has been listed."
     elif state.failures and state.retry_in is not None:
         yield f"Backing off for {duration(state.retry_in)}, after {state.failures} failures."
-    elif not _is_known(state):
+    elif not is_known(state):
         yield "No such object is cached. Check its name, and any label that the controller needs."
     elif not state.pending_writes:
         timers = [each for each in (state.retry_in, state.resync_in) if each is not None]

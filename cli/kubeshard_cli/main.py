@@ -129,6 +129,17 @@ def explain(
     explain.explain(_redis(redis_url), controller, name, cluster, retry=retry, as_json=as_json)
 
 
+@main.command()
+@click.argument("controller")
+@click.argument("name", metavar="[NAMESPACE/NAME]", required=False)
+@options(given.CLUSTER, given.REDIS_URL)
+def requeue(controller: str, name: str | None, cluster: str | None, redis_url: str | None) -> None:
+    """Reconcile all of a controller's keys again, or one, with their backoff reset."""
+    from kubeshard_cli import requeue
+
+    requeue.requeue(_redis(redis_url), controller, name, cluster)
+
+
 @main.command(cls=given.WithControllerFlags)
 @options(given.CONTROLLERS, *given.CLUSTERS)
 def clear_finalizers(**values: Any) -> None:

@@ -1,4 +1,4 @@
-"""Tells an author once, at start, of fields that a view declares and its kind lacks."""
+"""Tells an author once, at start, of what a view declares and its kind does not have."""
 
 import contextlib
 from collections.abc import Sequence
@@ -27,4 +27,17 @@ def check_fields(cluster: Cluster, views: Sequence[View]) -> None:
                         "absent. Correct it, or use `field(name=...)`.",
                         cluster=cluster.name,
                     )
+                _check_plural(cluster, view)
             _checked.add(view)
+
+
+def _check_plural(cluster: Cluster, view: View) -> None:
+    """Roles are generated without asking a cluster, so they can only guess a custom plural."""
+    resource, served = view.resource, cluster.discovery.find(*view.source[:2])
+    is_its_own_kind = getattr(resource, "__kind__", None) == served.kind
+    if is_its_own_kind and resource.__plural__ != served.plural:
+        log.warning(
+            f"generated roles may call {served.kind} {resource.__plural__}, which does not exist: "
+            f'declare its view with plural="{served.plural}"',
+            cluster=cluster.name,
+        )

@@ -8,8 +8,9 @@ import msgspec
 
 from kubeshard.controller import Controller
 from kubeshard.errors import SetupError
+from kubeshard.fingerprint import shape_of
 from kubeshard.key import SEPARATOR, scoped
-from kubeshard.view import Source, View, shape_of
+from kubeshard.view import Source, View
 from kubeshard.watched import Scope, asked_view
 
 

@@ -2,19 +2,30 @@
 
 An annotation holds a digest of the last manifest. Whoever changes or removes one of its fields
 takes that out of our entry in `managedFields`, so the two also show drift.
+
+An entry lists fields as a tree: `f:name` is a field, `k:{...}` is the list item with that key,
+`v:...` is a value in a set, and a node with no children is a value that is held whole.
 """
 
+from base64 import b64encode
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from typing import Any
 
 import msgspec
 
+from kubeshard.builtin_kinds import is_built_in
 from kubeshard.resource import Fields
+from kubeshard.shapes import to_json
 
 ANNOTATION = "kubeshard.dev/applied"
 MANAGER = "kubeshard"
 
+Manifest = dict[str, Any]
+Tree = dict[str, Any]
+
 _UNTRACKED = ("apiVersion", "kind", "metadata", "status")
+_TRACKED_METADATA = ("labels", "annotations", "ownerReferences", "finalizers")
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -22,20 +33,23 @@ class Applied(msgspec.Struct, array_like=True, gc=False):
     digest: str
     fields: bytes
 
-    def is_current(self, stamped: dict[str, Any]) -> bool:
-        metadata = stamped["metadata"]
-        tracked = {name: value for name, value in stamped.items() if name not in _UNTRACKED}
-        tracked["metadata"] = {
-            name: metadata[name] for name in metadata.keys() - {"name", "namespace"}
-        }
-        same = self.digest == metadata.get("annotations", {}).get(ANNOTATION)
-        return same and _covers(msgspec.json.decode(self.fields), tracked)
+    def is_current(self, stamped: Manifest, others: Iterable[bytes]) -> bool:
+        """`others` are the other managers' entries."""
+        if self.digest != stamped["metadata"]["annotations"][ANNOTATION]:
+            return False
+        theirs = [msgspec.json.decode(each) for each in others]
+        return _covers(msgspec.json.decode(self.fields), theirs, _tracked(stamped))
 
 
 class _Entry(Fields):
     manager: str = ""
     operation: str = ""
+    subresource: str = ""
     fields_v1: msgspec.Raw = msgspec.Raw(b"{}")
+
+    @property
+    def is_ours(self) -> bool:
+        return (self.manager, self.operation) == (MANAGER, "Apply")
 
 
 class _Stamp(Fields):
@@ -54,42 +68,145 @@ class _Object(Fields):
 _decode = msgspec.json.Decoder(_Object).decode
 
 
-def applied_to(raw: msgspec.Raw) -> Applied | None:
+def applied_to(raw: msgspec.Raw, api: str) -> tuple[Applied | None, tuple[bytes, ...]]:
+    """What we last applied to an object, if anything, and the other managers' entries."""
     metadata = _decode(raw).metadata
-    if metadata.annotations and metadata.annotations.digest:
-        for entry in metadata.managed_fields:
-            if (entry.manager, entry.operation) == (MANAGER, "Apply"):
-                return Applied(metadata.annotations.digest, bytes(entry.fields_v1))
-    return None
+    digest, entries = metadata.annotations and metadata.annotations.digest, metadata.managed_fields
+    if not (digest and (ours := next((each for each in entries if each.is_ours), None))):
+        return None, ()
+    fields = bytes(ours.fields_v1)
+    others = tuple(
+        bytes(e.fields_v1) for e in entries if e is not ours and e.subresource != "status"
+    )
+    if not is_built_in(api):
+        tree, theirs = msgspec.json.decode(fields), [msgspec.json.decode(each) for each in others]
+        _mark_emptied(tree, theirs, msgspec.json.decode(raw))
+        fields = _canonical(tree)
+    return Applied(digest, fields), others
 
 
-def stamped(manifest: dict[str, Any]) -> dict[str, Any]:
-    plain: dict[str, Any] = msgspec.json.decode(text := _canonical(manifest))
-    notes = plain["metadata"].setdefault("annotations", {})
-    notes[ANNOTATION] = blake2b(text, digest_size=12).hexdigest()
+def without_nulls(manifest: Manifest) -> Manifest:
+    """As JSON, with None meaning "not set". Applied as null, it would reset another's value."""
+    plain: Manifest = _without_nulls(to_json(manifest))
     return plain
 
 
-def _covers(owned: dict[str, Any], value: Any) -> bool:
-    """`owned` is in the FieldsV1 format, where an empty entry stands for a whole value."""
-    if not owned:
+def stamped(manifest: Manifest) -> Manifest:
+    digest = blake2b(_canonical(manifest), digest_size=12).hexdigest()
+    notes = manifest["metadata"].get("annotations", {}) | {ANNOTATION: digest}
+    return manifest | {"metadata": manifest["metadata"] | {"annotations": notes}}
+
+
+def with_encoded_data(secret: Manifest) -> Manifest:
+    """The server stores `stringData` as `data`, and then cannot tell whose those keys are."""
+    texts = secret.get("stringData", {})
+    encoded = {key: b64encode(text.encode()).decode() for key, text in texts.items()}
+    rest = {name: value for name, value in secret.items() if name != "stringData"}
+    return rest | {"data": secret.get("data", {}) | encoded}
+
+
+def secret_is_current(manifest: Manifest, raw: bytes) -> bool:
+    """A Secret is compared with the live one, since a digest would let a weak value be guessed."""
+    ours = next((each for each in _decode(raw).metadata.managed_fields if each.is_ours), None)
+    if ours is None:
+        return False
+    wanted, tree = _tracked(manifest), msgspec.json.decode(ours.fields_v1)
+    return _covers(tree, [], wanted) and _is_exactly(tree, wanted, msgspec.json.decode(raw))
+
+
+def _tracked(manifest: Manifest) -> Manifest:
+    """The part that `managedFields` accounts for."""
+    metadata = manifest["metadata"]
+    tracked = {name: value for name, value in manifest.items() if name not in _UNTRACKED}
+    return tracked | {"metadata": {k: metadata[k] for k in _TRACKED_METADATA if k in metadata}}
+
+
+def _covers(ours: Tree | None, theirs: Sequence[Tree], value: Any) -> bool:
+    """Whether all of a manifest's value is still ours. None is a node that our entry lacks."""
+    if ours == {}:
         return True
+    if not (isinstance(value, dict | list) and value):
+        # The server does not record an empty list whose items have keys. One that is replaced
+        # whole it does, and whoever fills that one then holds it whole.
+        return ours is not None or (value in ({}, []) and {} not in theirs)
     if isinstance(value, dict):
-        return all(
-            f"f:{name}" in owned and _covers(owned[f"f:{name}"], inner)
+        is_taken_whole = ours is None and {} in theirs
+        return not is_taken_whole and all(
+            _covers((ours or {}).get(f"f:{name}"), _below(theirs, f"f:{name}"), inner)
             for name, inner in value.items()
-            if inner is not None
         )
-    if isinstance(value, list):
-        items = [(msgspec.json.decode(key[2:]), rest) for key, rest in owned.items() if key != "."]
-        return all(
-            any(_is(key, item) and _covers(rest, item) for key, rest in items) for item in value
-        )
-    return True
+    keys = _item_keys(ours or {})
+    return all(
+        any(_covers(ours and ours[key], _below(theirs, key), item) for key in _keys_for(keys, item))
+        for item in value
+    )
 
 
-def _is(key: Any, item: Any) -> bool:
-    if isinstance(key, dict) and isinstance(item, dict):
-        # The server fills in a key's defaults, such as a port's protocol.
-        return all(item.get(name, value) == value for name, value in key.items())
-    return bool(key == item)
+def _is_exactly(ours: Tree, wanted: Any, live: Any) -> bool:
+    """Whether the live values are the wanted ones, and we hold no field that is not wanted now."""
+    if isinstance(wanted, dict):
+        held = {key[2:] for key in ours if key.startswith("f:")}
+        return held <= wanted.keys() and all(
+            _is_exactly(ours.get(f"f:{name}", {}), inner, (live or {}).get(name))
+            for name, inner in wanted.items()
+        )
+    if isinstance(wanted, list):
+        return len(ours.keys() - {"."}) <= len(wanted) and all(e in (live or ()) for e in wanted)
+    return bool(wanted == live)
+
+
+def _mark_emptied(ours: Tree, theirs: Sequence[Tree], live: Any) -> None:
+    """A map's entry stays ours when all its fields have been taken, and then looks held whole.
+
+    Such a node gets the child `.`, which stands for the entry without its content.
+    """
+    if isinstance(live, list):
+        keys = _item_keys(ours)
+        children = [(key, item) for item in live for key in _keys_for(keys, item)]
+    else:
+        children = [(f"f:{name}", live[name]) for name in live if f"f:{name}" in ours]
+    for key, value in children:
+        if isinstance(value, dict | list):
+            if ours[key]:
+                _mark_emptied(ours[key], _below(theirs, key), value)
+            elif not value or any(_below(theirs, key)):
+                ours[key] = {".": {}}
+
+
+def _below(trees: Sequence[Tree], key: str) -> list[Tree]:
+    return [tree[key] for tree in trees if key in tree]
+
+
+_ItemKeys = dict[tuple[str, ...], list[tuple[str, Any]]]
+
+
+def _item_keys(node: Tree) -> _ItemKeys:
+    """A list's keys, each under every one of its fields, so that no item searches them all."""
+    found: _ItemKeys = {}
+    for key in node.keys() - {"."}:
+        decoded = msgspec.json.decode(key[2:])
+        for place in _places(decoded):
+            found.setdefault(place, []).append((key, decoded))
+    return found
+
+
+def _keys_for(keys: _ItemKeys, item: Any) -> list[str]:
+    candidates = min(filter(None, map(keys.get, _places(item))), key=len, default=[])
+    # The server fills in a key's defaults, such as a port's protocol.
+    return [
+        key
+        for key, decoded in candidates
+        if not isinstance(item, dict) or all(item.get(k, v) == v for k, v in decoded.items())
+    ]
+
+
+def _places(item: Any) -> list[tuple[str, ...]]:
+    if isinstance(item, dict):
+        return [(k, str(v)) for k, v in item.items() if not isinstance(v, dict | list)]
+    return [(str(item),)]
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -4,15 +4,19 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kubeshard.errors import ClusterUnavailable, Fenced, Incomplete
+from kubeshard.errors import ApiError, ClusterUnavailable, Fenced, Incomplete
+from kubeshard.json_paths import Patch, differs_elsewhere
 from kubeshard.key import Key, scoped
 from kubeshard.kube.cluster import Cluster
 from kubeshard.kube.discovery import Served
+from kubeshard.process.logs import log
 from kubeshard.recorder import Event, Recorder
 from kubeshard.resource import Resource
 from kubeshard.settings import Settings
+from kubeshard.status_gaps import StatusGaps
 from kubeshard.store.queue import FRESH, INCOMPLETE, Claim, KeyQueue, Record
 from kubeshard.store.reading import read_bodies, read_with
 from kubeshard.view import Dependent, View
@@ -33,6 +37,17 @@ class Surroundings(NamedTuple):
     settings: Settings
 
 
+@dataclass(slots=True)
+class Update:
+    """A write to an existing object, whose echo from the watch may wake the same key."""
+
+    views: list[View]
+    """Those of the controller that can show the object."""
+    name: str
+    body: Patch
+    reply: bytes = b""
+
+
 class Attempt:
     def __init__(self, claim: Claim, surroundings: Surroundings) -> None:
         self.claim = claim
@@ -41,6 +56,7 @@ class Attempt:
         self.deadline = time.monotonic() + self.settings.pass_timeout
         self._sent = dict(zip(self.controller.views.values(), claim.objects, strict=True))
         self._loaded: dict[View, list[Any]] = {}
+        self._gaps: dict[int, StatusGaps] | None = None
         self.written: dict[str, Any] = {}
         """By UID, the objects as this pass's updates have left them."""
         self.replies: dict[str, str] = {}
@@ -50,6 +66,10 @@ class Attempt:
         """What has been put, and is not in Redis yet."""
         self.precious: Record = ()
         """The last that was put, if this worker is to hold a copy."""
+        self.has_put = False
+        self.updates: list[Update] = []
+        self._announced = 0
+        """How many of the updates Redis has been told of."""
         self.went_outside = False
         self.delay = math.inf
 
@@ -75,13 +95,29 @@ class Attempt:
         return None
 
     def cached(self, view: View) -> list[Any]:
-        """The key's objects; for an owned view, as `Dependent`s. One snapshot serves the pass."""
+        """The key's objects in their cached form. One snapshot serves the whole pass."""
         if view not in self._loaded:
             if (sent := self._sent[view]) == INCOMPLETE:
                 raise self._incomplete(view)
             bodies = self.read(view, self.claim.key.name) if isinstance(sent, int) else sent
             self._loaded[view] = view.load(bodies)
         return self._loaded[view]
+
+    def objects(self, view: View) -> list[Any]:
+        """The same, as the view's own class."""
+        cached = self.cached(view)
+        return [each.obj for each in cached] if view.written or view.owned else cached
+
+    def as_read(self, view: View, name: str) -> Resource | None:
+        """The key's object of that full name, if this pass has read it from the cache."""
+        objects = self.objects(view) if view in self._loaded else ()
+        return next((each for each in objects if each.metadata.full_name == name), None)
+
+    def cached_gaps(self, view: View, obj: Resource) -> StatusGaps | None:
+        """None unless this very version of the object is the cached one."""
+        if self._gaps is None:
+            self._gaps = {id(each.obj): each.gaps for each in self._loaded.get(view, ())}
+        return self._gaps.get(id(obj))
 
     def read(self, view: View, name: str, *command: str, asking: Mapping[str, object] = {}) -> Any:
         """A key's bodies, or what a hash command says of them."""
@@ -107,8 +143,49 @@ class Attempt:
         """Raises `Fenced` unless the pass may still act, and stores what it has put."""
         if time.monotonic() >= self.deadline:
             raise Fenced("the pass has outlasted KUBESHARD_PASS_TIMEOUT and may write no more")
-        self.queue.expect(self.claim, writes or {}, self.record, wake, priority)
-        self.record = ()
+        echoes = [
+            (scoped(self.claim.key.cluster, view.name), update.name)
+            for update in self.updates[self._announced :]
+            for view in update.views
+        ]
+        self.queue.expect(self.claim, writes or {}, self.record, wake, priority, echoes)
+        self.record, self._announced = (), len(self.updates)
+
+    def begin_update(self, cluster: Cluster, served: Served, name: str, body: Patch) -> Update:
+        """Call it before the write is fenced, and give the result its reply afterwards."""
+        views = [
+            view
+            for view in self.controller.views.values()
+            if view.source.kind == served.kind
+            and view.source.api == served.api
+            and view.mapping.place(self.claim.key.cluster)[0] == cluster.name
+        ]
+        self.updates.append(update := Update(views, name, body))
+        return update
+
+    def should_start_over(self, read: Resource, now: Resource) -> bool:
+        """Whether a newer version of the pass's own object makes its remaining writes wrong.
+
+        They are never dropped after a call outside, whose result they may be saving.
+        """
+        return not self.went_outside and differs_elsewhere(read, now, [("metadata",)])
+
+    def conflict(self, obj: Resource, what: str) -> ApiError:
+        message = f"{obj.__kind__} {obj.metadata.full_name} {what}."
+        return ApiError(message, 409, "Conflict", cluster=self.claim.key.cluster)
+
+    def report_loss(self, what: str, cause: str, **details: object) -> None:
+        """After a call outside, a write that fails may take the only trace of its result along."""
+        if self.went_outside:
+            cluster, controller, name = self.claim.key
+            log.warning(
+                f"{what} could not be written after a call outside, whose result may be lost. "
+                + cause,
+                cluster=cluster,
+                controller=controller,
+                key=name,
+                **details,
+            )
 
     @contextmanager
     def waiting_on(self, what: str) -> Iterator[None]:
@@ -125,7 +202,7 @@ class Attempt:
 
     def owner(self) -> Resource | None:
         """The key's own object, in a controller that has one for each key."""
-        return next(map(self.latest, self.cached(self.controller.own_view)), None)
+        return next(map(self.latest, self.objects(self.controller.own_view)), None)
 
     def controlled(self, view: View) -> list[Dependent[Any]]:
         """Of an owned view, what the key's present object controls, and not an earlier namesake."""

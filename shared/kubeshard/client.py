@@ -34,7 +34,8 @@ class Client:
         """None only if the kind is served and has no such object."""
         try:
             with self._attempt.waiting_on(self._cluster.name):
-                body = self._cluster.get(self._served(kind).item(name))
+                require_namespace(served := self._served(kind), name)
+                body = self._cluster.get(served.item(name))
         except ApiError as error:
             if error.reason != "NotFound":
                 raise
@@ -73,10 +74,12 @@ class Client:
         """Refused with `Conflict` unless the manifest's `resourceVersion` is the current one."""
         if not manifest["metadata"].get("resourceVersion"):
             raise TypeError("replace needs the metadata.resourceVersion that was read")
+        _refuse_views(manifest, within_list=True)
         self._write("PUT", kind, full_name_in(manifest), manifest)
 
     def patch(self, kind: Kind, name: str, patch: Manifest, *, dry_run: bool = False) -> None:
         """A JSON merge patch. Put `resourceVersion` or `uid` in its metadata as a precondition."""
+        _refuse_views(patch)
         self._write("PATCH", kind, name, patch, dry_run=dry_run)
 
     def _served(self, kind: Kind) -> Served:
@@ -99,11 +102,48 @@ class Client:
                 content_type=MERGE_PATCH if method == "PATCH" else JSON,
                 timeout=timeout,
             )
+            if update:
+                update.reply = answer
             return version_to_await(attempt, view, decode_head(answer)) if view else ""
 
         with attempt.waiting_on(cluster.name):
             served = self._served(kind)
+            require_namespace(served, name)
+            if method == "PATCH" and served.has_status and _is_only_status(body):
+                raise TypeError(f"only `patch_status` can write the status of a {served.kind}")
+            is_update = method != "POST" and not dry_run
+            update = attempt.begin_update(cluster, served, name, body) if is_update else None
             view = None if dry_run else attempt.view_showing(cluster, served)
             timeout = create_timeout(attempt) if method == "POST" else float("inf")
             state = f"{CREATING} {timeout}" if method == "POST" else UPDATING
             send_all(attempt, view, [Write(name, state, send)], timeout, cluster)
+
+
+def require_namespace(served: Served, name: str) -> None:
+    """Without one, the API server would answer 404, as if there were no such object."""
+    if served.namespaced and not name.rpartition("/")[0]:
+        raise TypeError(f"a {served.kind} is named as namespace/name, and {name!r} is not")
+
+
+def _is_only_status(patch: Manifest) -> bool:
+    """The API server would accept such a patch and ignore it."""
+    return patch.keys() - {"metadata", "apiVersion", "kind"} == {"status"} and (
+        patch.get("metadata", {}).keys() <= {"name", "namespace", "uid", "resourceVersion"}
+    )
+
+
+def _refuse_views(value: object, *, within_list: bool = False) -> None:
+    """A list is written whole, so a view's struct in it would erase what the view leaves out."""
+    if isinstance(value, msgspec.Struct):
+        if within_list:
+            raise TypeError(
+                f"a {type(value).__name__} holds only its declared fields, and writing it here "
+                "would erase the others: use `ctx.patch`, or edit the dictionary from `get`"
+            )
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, dict):
+        for each in value.values():
+            _refuse_views(each, within_list=within_list)
+    elif isinstance(value, list | tuple):
+        for each in value:
+            _refuse_views(each, within_list=True)

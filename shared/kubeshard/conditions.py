@@ -21,6 +21,15 @@ class Condition(Fields, omit_defaults=True):
     observed_generation: int = 0
 
 
+class Conditions(tuple[Any, ...]):
+    """Remembers which ones were set, so that they can be set again on a newer object.
+
+    Otherwise the second of two status writes in a pass would undo the first one's condition.
+    """
+
+    named: tuple[Any, ...]
+
+
 def with_conditions(obj: Resource, *wanted: C) -> tuple[C, ...]:
     """The object's `status.conditions` with these set, to be passed to `patch_status`.
 
@@ -41,4 +50,6 @@ def with_conditions(obj: Resource, *wanted: C) -> tuple[C, ...]:
                 raise TypeError(f"conditions need `metadata: FullMetadata` in {type(obj).__name__}")
             stamps["observed_generation"] = obj.metadata.generation
         conditions[new.type] = replace(new, **stamps)
-    return tuple(conditions.values())
+    result = Conditions(conditions.values())
+    result.named = wanted
+    return result

@@ -2,26 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
+from kubeshard import key_records
 from kubeshard.attempt import Attempt
-from kubeshard.client import Client
+from kubeshard.client import Client, Manifest, require_namespace
+from kubeshard.decoding import decoder_of
 from kubeshard.dependents import Dependents
-from kubeshard.key import Key, scoped
-from kubeshard.merge_patch import object_patch, status_patch
+from kubeshard.fingerprint import shape_of
+from kubeshard.key import Key
 from kubeshard.process.logs import log
-from kubeshard.resource import Resource
-from kubeshard.selector import canonical
+from kubeshard.resource import Resource, is_named
+from kubeshard.selector import LabelSelector, Selector, canonical
 from kubeshard.store.limit import Limit
 from kubeshard.store.queue import BACKGROUND, FRESH, OUTSIDE
-from kubeshard.store.records import read_records
-from kubeshard.view import View, shape_of
+from kubeshard.updates import Updates
+from kubeshard.view import View
 from kubeshard.watched import Scope, Watched
-from kubeshard.writes import update
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
@@ -37,6 +37,7 @@ class Context:
         self.key: Key = attempt.claim.key
         self._attempt = attempt
         self._dependents = Dependents(attempt)
+        self._updates = Updates(attempt)
 
     @property
     def log(self) -> "FilteringBoundLogger":
@@ -60,46 +61,49 @@ class Context:
         if view.owned:
             objects = [each.obj for each in attempt.controlled(view)]
         else:
-            objects = attempt.cached(view)
+            objects = attempt.objects(view)
         writable = attempt.written and (view.written or view.owned)
         return list(map(attempt.latest, objects) if writable else objects)
 
     def one(self, resource: type[R], name: str | None = None) -> R | None:
-        """The related object of that name, or without a name any."""
-        return next(
-            (obj for obj in self.related(resource) if name in (None, obj.metadata.name)), None
-        )
+        """The related object of that `name` or `namespace/name`, or without a name any."""
+        return next((obj for obj in self.related(resource) if is_named(obj, name)), None)
 
     def count(self, resource: type[Resource]) -> int:
-        """How many objects `related` would give of a watched kind, without reading them."""
-        return int(self._attempt.read(self._view(resource), self.key.name, "HLEN"))
+        """How many objects `related` would give. Those of a watched kind are not read."""
+        if (view := self._view(resource)).owned:  # the cache may hold an earlier owner's too
+            return len(self._attempt.controlled(view))
+        return int(self._attempt.read(view, self.key.name, "HLEN"))
 
     def watch(
         self,
         resource: type[R],
-        selector: str = "",
+        selector: str | LabelSelector | None = "",
         *,
-        namespaces: Iterable[str] = (),
-        names: Iterable[str] = (),
+        namespaces: str | Iterable[str] | None = None,
+        names: str | Iterable[str] | None = None,
         api: str = "",
         kind: str = "",
         wakes: tuple[str, str] | None = None,
     ) -> Watched[R]:
         """Objects that are chosen at run time. Reading them makes each change wake this key.
 
-        `api` and `kind` replace the view's own. With `wakes`, a controller and a prefix, each
-        change wakes the key `prefix + full_name` there, and this one only if an object comes or
-        goes.
+        `namespaces` and `names` narrow the choice, each if it is given: an empty list chooses
+        nothing. `api` and `kind` replace the view's own. With `wakes`, a controller and a prefix,
+        each change wakes the key `prefix + full_name` there, and this one only if an object comes
+        or goes.
         """
         if resource not in self._attempt.controller.asks:
             raise TypeError(f"add {resource.__name__} to the `asks` of {self.key.controller}")
+        if wakes:
+            self._require_controller(wakes[0])
         scope = Scope(
             shape_of(resource),
             api or resource.__api__,
             kind or resource.__kind__,
-            canonical(selector),
-            tuple(sorted(set(namespaces))),
-            tuple(sorted(set(names))),
+            canonical(selector) if isinstance(selector, str) else str(Selector.parse(selector)),
+            None if namespaces is None else tuple(sorted(set(_texts(namespaces)))),
+            None if names is None else tuple(sorted(set(_texts(names)))),
             wakes,
         )
         return Watched(self._attempt, resource, scope)
@@ -110,28 +114,29 @@ class Context:
 
     def fetch(self, resource: type[R], name: str) -> R | None:
         """Reads `namespace/name` of any kind from the API server. None if it is absent."""
-        body = self._attempt.cluster.read(resource.__api__, resource.__kind__, name)
-        decode = getattr(resource, "from_json", partial(msgspec.json.decode, type=resource))
-        return None if body is None else decode(body)
+        cluster, kind = self._attempt.cluster, (resource.__api__, resource.__kind__)
+        require_namespace(cluster.discovery.find(*kind), name)
+        body = cluster.read(*kind, name)
+        return None if body is None else decoder_of(resource)(body)
 
     def patch_status(self, obj: Resource, /, **fields: object) -> bool:
         """Sets status fields on the controller's own resource; None removes one.
 
-        Returns False if nothing differed, which costs no request, or if the object is gone. If it
-        has changed since it was read, nothing is written and the pass starts over.
+        Returns False if nothing differed, which costs no request, or if the object is gone. If
+        somebody has changed these fields since they were read, the pass starts over. It also does
+        if the rest of the view has changed, unless the pass has been `outside`.
         """
         view = self._view(type(obj))
         if not view.written:
             raise TypeError(f"controller {self.key.controller} writes only its own kind's status")
-        obj = self._attempt.latest(obj)
-        patch = status_patch(obj, fields)
-        return bool(patch) and update(self._attempt, view, obj, {"status": patch}, status=True)
+        return self._updates.send(view, obj, fields, status=True)
 
     def patch(self, obj: Resource, /, **fields: object) -> bool:
-        """Like `patch_status`, for the other top-level fields of an own or owned object."""
-        view, obj = self._writable(type(obj)), self._attempt.latest(obj)
-        patch = object_patch(obj, fields)
-        return bool(patch) and update(self._attempt, view, obj, patch)
+        """Like `patch_status`, for the other top-level fields of an own or owned object.
+
+        A struct states all of its fields. A dictionary in its place changes only its own keys.
+        """
+        return self._updates.send(self._writable(type(obj)), obj, fields)
 
     def add_finalizer(self, obj: Resource) -> None:
         """Puts the controller's own on an object, unless it has it or is being deleted."""
@@ -144,15 +149,17 @@ class Context:
         if name in metadata.finalizers:
             self._set_finalizers(obj, [each for each in metadata.finalizers if each != name])
 
-    def create(self, resource: type[Resource], manifests: Iterable[dict[str, Any]]) -> bool:
+    def create(self, resource: type[Resource], manifests: Manifest | Iterable[Manifest]) -> bool:
         """Creates objects of an owned kind, adding their kind, namespace, owner and labels.
 
         False if some are left for later, when the key runs again. It does not run before the
-        cache shows those that were created.
+        cache shows those that were created. While the owner is being deleted, nothing is created
+        unless it still has this controller's finalizer.
         """
-        return self._dependents.create(self._owned(resource), manifests)
+        several = [manifests] if isinstance(manifests, dict) else manifests
+        return self._dependents.create(self._owned(resource), several)
 
-    def apply(self, resource: type[R], manifest: dict[str, Any]) -> R | None:
+    def apply(self, resource: type[R], manifest: Manifest) -> R | None:
         """Server-side apply of an owned object, completed as by `create`. Returns the object.
 
         No request is sent while the manifest is the same and nobody has changed its fields. None
@@ -160,10 +167,10 @@ class Context:
         """
         return cast("R | None", self._dependents.apply(self._owned(resource), manifest))
 
-    def delete(self, objects: Iterable[Resource]) -> None:
+    def delete(self, objects: Resource | Iterable[Resource]) -> None:
         """Deletes exactly these own or owned objects. One that is gone or going is no error."""
         by_kind: dict[View, list[Resource]] = {}
-        for obj in objects:
+        for obj in [objects] if isinstance(objects, Resource) else objects:
             by_kind.setdefault(self._writable(type(obj)), []).append(obj)
         for view, alike in by_kind.items():
             self._dependents.delete(view, alike)
@@ -180,37 +187,26 @@ class Context:
     def put(self, record: msgspec.Struct | None, *, precious: bool = False) -> None:
         """Keeps a record for this key in Redis, or with None drops it.
 
-        It is stored before the pass's next write, `wake` or `outside`, or when the pass ends. It
+        It is stored before the pass's next write, `wake` or `outside`, or when the pass ends. If
+        the key is one object's, it goes with that object. It
         can be lost, and the key then runs again. Of a `precious` one, such as a purchase that is
         on no object yet, this worker holds a copy until it is replaced, and puts that back if
         Redis loses it.
         """
-        controller = self._attempt.controller
-        if controller.record is None or not isinstance(record, controller.record | None):
-            raise TypeError(f"give controller {controller.name} `record={type(record).__name__}`")
-        value = b"" if record is None else msgspec.msgpack.encode(record)
-        self._attempt.record = shape_of(controller.record), value
-        self._attempt.precious = self._attempt.record if precious and value else ()
+        key_records.put(self._attempt, record, precious=precious)
 
     def recall(self, shape: type[S], name: str | None = None) -> S | None:
         """What an earlier pass of this key, or of the named key, has put. None proves nothing."""
-        claim, keeper, wanted = self._attempt.claim, self._keeper_of(shape), shape_of(shape)
-        if name is None and keeper == self.key.controller:
-            stored = claim.record[1] if claim.record[:1] == [wanted.encode()] else None
-        else:
-            lane, name = scoped(self.key.cluster, keeper), name or self.key.name
-            stored = self._attempt.queue.read_record(lane, wanted, name, claim.claimed_at)
-        return msgspec.msgpack.decode(stored, type=shape) if stored else None
+        return key_records.recall(self._attempt, shape, name)
 
     def recall_all(self, shape: type[S]) -> dict[str, S]:
         """By key, the records of that type in this cluster."""
-        return read_records(
-            self._attempt.queue.store, self.key.cluster, self._keeper_of(shape), shape
-        )
+        return key_records.recall_all(self._attempt, shape)
 
-    def wake(self, controller: str, names: Iterable[str], *, urgent: bool = True) -> None:
+    def wake(self, controller: str, names: str | Iterable[str], *, urgent: bool = True) -> None:
         """Runs keys of this cluster. Those that are not urgent let fresh changes go first."""
-        keys = (Key(self.key.cluster, controller, name) for name in names)
+        self._require_controller(controller)
+        keys = (Key(self.key.cluster, controller, name) for name in _texts(names))
         while batch := list(islice(keys, _WAKE_AT_ONCE)):
             self._attempt.fence(wake=batch, priority=FRESH if urgent else BACKGROUND)
 
@@ -227,7 +223,11 @@ class Context:
 
     @property
     def after_stray(self) -> bool:
-        """A pass that had lost its lease was `outside`, so what was known of there may be wrong."""
+        """True if what the key's record says of other services should be checked again.
+
+        That is so after a deploy or a `requeue`, and if a pass that had lost its lease went
+        `outside`.
+        """
         return bool(self._attempt.claim.after_stray)
 
     def limit(self, name: str, per: Mapping[float, int]) -> Limit:
@@ -245,16 +245,13 @@ class Context:
         return controller.finalizer, self._attempt.latest(obj).metadata
 
     def _set_finalizers(self, obj: Resource, names: list[str]) -> None:
-        # The patch replaces the list, but carries the version, so nobody else's entry is lost.
-        patch = {"metadata": {"finalizers": names}}
-        update(self._attempt, self._view(type(obj)), self._attempt.latest(obj), patch)
+        self.patch(self._attempt.latest(obj), metadata={"finalizers": names})
 
-    def _keeper_of(self, shape: type) -> str:
+    def _require_controller(self, name: str) -> None:
+        """A worker may have only some of the controllers, so Redis is asked about the others."""
         attempt = self._attempt
-        for controller in (attempt.controller, *attempt.controllers.values()):
-            if controller.record is shape:
-                return controller.name
-        raise TypeError(f"no loaded controller has `record={shape.__name__}`")
+        if name not in attempt.controllers and not attempt.queue.is_watched(self.key.cluster, name):
+            raise TypeError(f"there is no controller {name!r} to wake: no producer has it")
 
     def _view(self, resource: type[Resource]) -> View:
         if (view := self._attempt.controller.views.get(resource)) is None:
@@ -273,3 +270,8 @@ class Context:
         if not ((view := self._view(resource)).written or view.owned):
             raise TypeError(f"controller {self.key.controller} only watches {resource.__name__}")
         return view
+
+
+def _texts(given: str | Iterable[str]) -> Iterable[str]:
+    """One text stands for itself, and not for its letters."""
+    return [given] if isinstance(given, str) else given

@@ -15,7 +15,7 @@ from kubeshard.key import Key
 from kubeshard.mapping import KeyFunction, Mapping, by_function, by_name, by_owner
 from kubeshard.permissions import Permit
 from kubeshard.resource import Resource
-from kubeshard.view import View, shape_of
+from kubeshard.view import View
 
 if TYPE_CHECKING:
     from kubeshard.context import Context
@@ -77,6 +77,9 @@ class Controller(Generic[R]):
             )
         if resync is not None and not 0 < resync < math.inf:
             raise SetupError(f"controller {name}: resync must be a positive number of seconds")
+        for argument, given in {"owns": owns, "asks": asks, "permits": permits}.items():
+            if isinstance(given, type | Permit):
+                raise SetupError(f"controller {name}: `{argument}` takes a list, so add [ and ]")
         declared = [resource, *(watches or ()), *owns]
         if len(set(declared)) < len(declared):
             raise SetupError(f"controller {name} uses one view class twice: declare another one")
@@ -104,9 +107,15 @@ class Controller(Generic[R]):
         self.permits = permits
         self.check = check
         self.crds = crds
-        salt = repr([shape_of(each) for each in (*asks, record) if each])
+        self.has_key_per_object = key is None
+        self.runs_per_object = False
+        """It has a function under `reconcile`, and not under `reconcile_key`."""
         self.own_view = View(
-            name, resource, _as_mapping(key or by_name()), written=not read_only, salt=salt
+            name,
+            resource,
+            _as_mapping(key or by_name()),
+            written=not read_only,
+            shared_types=[each for each in (*asks, record) if each],
         )
         self.views: dict[type[Resource], View] = {resource: self.own_view}
         for watched, mapping in (watches or {}).items():
@@ -128,6 +137,7 @@ class Controller(Generic[R]):
                     function(obj, ctx)
 
         self._register(function, each_object)
+        self.runs_per_object = True
         return function
 
     def finalize(self, function: Callable[[R, "Context"], None]) -> Callable[[R, "Context"], None]:

@@ -1,9 +1,11 @@
 """A CustomResourceDefinition from a view. The API server then keeps only the declared fields."""
 
 import inspect
+from pathlib import Path
 from typing import Any
 
 import msgspec
+import yaml
 from msgspec import inspect as types
 
 from kubeshard.errors import SetupError
@@ -24,6 +26,16 @@ _PLAIN: dict[type, Schema] = {
 _LIMITS = {"ge": "minimum", "gt": "minimum", "le": "maximum", "lt": "maximum", "pattern": "pattern"}
 _LENGTHS = {"string": "Length", "array": "Items", "object": "Properties"}
 _MOST_COLUMNS = 4
+
+
+def crd_text(given: Path | type[Resource]) -> str:
+    """The YAML for a controller's `crds`."""
+    if not isinstance(given, Path):
+        return yaml.dump(crd_for(given), sort_keys=False)
+    try:
+        return given.read_text("utf-8-sig")
+    except OSError as error:
+        raise SetupError(f"cannot read {given} ({error.strerror}): correct `crds=`") from None
 
 
 def crd_for(resource: type[Resource]) -> Schema:

@@ -6,7 +6,13 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from kubeshard.applied import stamped
+from kubeshard.applied import (
+    Manifest,
+    secret_is_current,
+    stamped,
+    with_encoded_data,
+    without_nulls,
+)
 from kubeshard.attempt import Attempt
 from kubeshard.errors import ApiError
 from kubeshard.expectations import CREATING, DELETED, DELETING, SETTLED, UPDATING, identity
@@ -14,11 +20,10 @@ from kubeshard.kube.cluster import APPLY_PATCH, MERGE_PATCH
 from kubeshard.kube.discovery import Served
 from kubeshard.ownership import Ownership
 from kubeshard.resource import Resource, decode_head, full_name_in
-from kubeshard.view import View
+from kubeshard.view import Dependent, View
 from kubeshard.writes import STRICT, Write, create_timeout, send_all
 
 T = TypeVar("T")
-Manifest = dict[str, Any]
 
 MOST_WRITES = 500
 """Of one kind in one pass. The key runs again for the rest, so that no script grows long."""
@@ -29,24 +34,27 @@ class Dependents:
         self._attempt = attempt
         self._ownership = Ownership(attempt)
         self._sent: dict[View, int] = {}
+        self._by_name: dict[View, dict[str, Dependent[Any]]] = {}
 
     def create(self, view: View, manifests: Iterable[Manifest]) -> bool:
         attempt, owner = self._attempt, self._ownership.owner_for(view)
-        cached = attempt.cached(view)
-        held = {each.obj.metadata.name for each in cached if each.owner_uid != owner.metadata.uid}
+        cached = self._cached_by_name(view)
         blocked: list[str] = []
 
         def free() -> Iterator[Manifest]:
             for manifest in manifests:
                 body = self._ownership.adopted(view, manifest, owner)
-                if (name := body["metadata"]["name"]) in held:
-                    blocked.append(name)
+                holder = cached.get(full_name_in(body))
+                if holder and holder.owner_uid != owner.metadata.uid:
+                    blocked.append(body["metadata"]["name"])
                 else:
                     yield body
 
         bodies = list(islice(free(), MOST_WRITES + 1))
         if blocked:
             self._ownership.report_namesake(view, blocked[0], owner)
+        if bodies and not self._ownership.may_create(owner):
+            return False
         timeout = create_timeout(attempt)
         with self._ownership.reporting("Create", view, len(bodies)) as created:
             writes = [
@@ -62,40 +70,44 @@ class Dependents:
 
     def apply(self, view: View, manifest: Manifest) -> Resource | None:
         attempt, owner = self._attempt, self._ownership.owner_for(view)
-        body = self._ownership.adopted(view, manifest, owner)
-        if not view.is_secret:  # whose digest would let a weak value be guessed from Redis
-            body = stamped(body)
+        body = self._ownership.adopted(view, without_nulls(manifest), owner)
+        body = with_encoded_data(body) if view.is_secret else stamped(body)
         name, full_name = body["metadata"]["name"], full_name_in(body)
-        cached = next(
-            (each for each in attempt.cached(view) if each.obj.metadata.name == name), None
-        )
+        cached = self._cached_by_name(view).get(full_name)
         if cached and cached.owner_uid != owner.metadata.uid:
             self._ownership.report_namesake(view, name, owner)
             return None
-        if cached and (cached.terminating or (cached.applied and cached.applied.is_current(body))):
-            return None if cached.terminating else attempt.latest(cached.obj)
+        if cached and cached.terminating:
+            return None
+        present: Resource | None = attempt.latest(cached.obj) if cached else None
+        if cached and self._is_current(view, cached, body):
+            return present
+        if not self._ownership.may_create(owner):
+            return present
+        served = self._served(view)
         results: list[Resource] = []
 
         def send(timeout: float) -> str:
-            path = (
-                f"{self._served(view).item(full_name)}?{STRICT}&force=true&timeout={timeout:.3f}s"
-            )
+            path = f"{served.item(full_name)}?{STRICT}&force=true&timeout={timeout:.3f}s"
             answer = attempt.cluster.request(
                 "PATCH", path, body, content_type=APPLY_PATCH, timeout=timeout
             )
+            if update:
+                update.reply = answer
             results.append(applied := view.from_json(answer))
             attempt.written[applied.metadata.uid] = applied
-            return results[0].metadata.resource_version
+            return str(applied.metadata.resource_version)
 
         with self._ownership.reporting("Apply", view, 1) as names:
             if cached:  # with its UID, a late apply cannot bring back what has been deleted
                 body["metadata"]["uid"] = cached.obj.metadata.uid
             elif live := attempt.cluster.read_head(*view.source[:2], full_name):
                 self._ownership.require_ours(view, live, owner)
+            update = cached and attempt.begin_update(attempt.cluster, served, full_name, body)
             timeout = math.inf if cached else create_timeout(attempt)
             write = Write(full_name, UPDATING if cached else f"{CREATING} {timeout}", send)
             send_all(attempt, view, [write], timeout, attempt.cluster)
-            names += [] if cached and view.is_secret else [name]
+            names.append(name)
         return results[0]
 
     def delete(self, view: View, objects: list[Resource]) -> None:
@@ -120,6 +132,22 @@ class Dependents:
             ]
             send_all(attempt, view, writes, math.inf, attempt.cluster_of(view))
 
+    def _cached_by_name(self, view: View) -> dict[str, Dependent[Any]]:
+        if view not in self._by_name:
+            cached = self._attempt.cached(view)
+            self._by_name[view] = {each.obj.metadata.full_name: each for each in cached}
+        return self._by_name[view]
+
+    def _is_current(self, view: View, cached: Dependent[Any], body: Manifest) -> bool:
+        """Whether applying the manifest would change nothing."""
+        metadata = cached.obj.metadata
+        if view.is_secret:
+            live = self._attempt.cluster.read(*view.source[:2], metadata.full_name)
+            return live is not None and secret_is_current(body, live)
+        if metadata.uid in self._attempt.written:  # by this pass, so the cache does not show it
+            return False
+        return cached.applied is not None and cached.applied.is_current(body, cached.others)
+
     def _served(self, view: View) -> Served:
         return self._attempt.cluster_of(view).discovery.find(*view.source[:2])
 
@@ -133,7 +161,7 @@ class Dependents:
     def _send_create(
         self, view: View, body: Manifest, owner: Resource, created: list[str], timeout: float
     ) -> str:
-        collection = self._served(view).collection(owner.metadata.namespace)
+        collection = self._served(view).collection(body["metadata"]["namespace"])
         try:
             answer = self._attempt.cluster.request(
                 "POST", f"{collection}?{STRICT}&timeout={timeout:.3f}s", body, timeout=timeout
@@ -174,6 +202,7 @@ class Dependents:
             self._attempt.cluster_of(view).request("DELETE", path, options, timeout=timeout)
             deleted.append(metadata.name)
         except ApiError as error:
-            if error.code not in (404, 409):  # gone or replaced, which the cache will show as well
+            # It is gone or replaced, which the cache will show as well.
+            if error.reason not in ("NotFound", "Conflict"):
                 raise
         return f"{DELETED} {identity(obj)}"

@@ -1,5 +1,9 @@
 """What can go wrong. Each message says what failed, where, and what to do about it."""
 
+from kubeshard.shortening import shorten
+
+_LONGEST_REFUSAL = 900  # it fits into an Event, or into a condition's message
+
 
 class KubeshardError(Exception):
     """A failure whose message is enough: it is shown without a traceback."""
@@ -27,7 +31,7 @@ class ApiError(KubeshardError):
     def __init__(
         self, message: str, code: int, reason: str, retry_after: float = 0, cluster: str = ""
     ) -> None:
-        super().__init__(message)
+        super().__init__(shorten(message, _LONGEST_REFUSAL))
         self.code = code
         self.reason = reason
         self.retry_after = retry_after

@@ -72,10 +72,9 @@ def satisfied(attempt: Attempt) -> bool:
 
 
 def _standing(attempt: Attempt, view: View) -> set[str]:
-    cached = attempt.cached(view)
     if view.owned:
-        return {identity(each.obj) for each in cached if not each.terminating}
-    return set(map(identity, cached))
+        return {identity(each.obj) for each in attempt.cached(view) if not each.terminating}
+    return set(map(identity, attempt.objects(view)))
 
 
 def _settle_by_reading(

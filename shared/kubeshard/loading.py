@@ -10,10 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import yaml
-
 from kubeshard.controller import Controller
-from kubeshard.crd import crd_for
+from kubeshard.crd import crd_text
 from kubeshard.errors import SetupError
 
 ENTRY_POINTS = "kubeshard.controllers"
@@ -34,6 +32,8 @@ def load_controllers(names: Iterable[str]) -> list[Controller[Any]]:
                     f"controller {controller.name} has no reconcile function: "
                     "decorate one with its `reconcile`"
                 )
+            # A fingerprint that cannot be taken stops the start, and not some later pass.
+            _ = [view.name for view in controller.views.values()]
     if not loaded:
         raise SetupError(f"no controller is chosen: set KUBESHARD_CONTROLLERS to {_choices()}")
     return list(loaded.values())
@@ -42,19 +42,8 @@ def load_controllers(names: Iterable[str]) -> list[Controller[Any]]:
 def crds_of(names: Iterable[str] | None) -> str:
     """YAML for the named controllers, or for all that are installed."""
     controllers = load_controllers(names or installed_names())
-    try:
-        texts = [
-            given.read_text("utf-8-sig")
-            if isinstance(given, Path)
-            else yaml.dump(crd_for(given), sort_keys=False)
-            for given in dict.fromkeys(controller.crds for controller in controllers)
-            if given
-        ]
-    except OSError as error:
-        raise SetupError(
-            f"cannot read {error.filename} ({error.strerror}): correct `crds=`"
-        ) from None
-    return "".join(f"---\n{text.rstrip()}\n" for text in texts)
+    given = dict.fromkeys(controller.crds for controller in controllers if controller.crds)
+    return "".join(f"---\n{crd_text(each).rstrip()}\n" for each in given)
 
 
 def _load(name: str) -> list[Controller[Any]]:

@@ -1,9 +1,7 @@
 """How an object names the keys that it belongs to. A change wakes its old and its new keys."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from kubeshard.errors import SetupError
@@ -18,7 +16,7 @@ Place = Callable[[str], tuple[str, str]]
 @dataclass(frozen=True, slots=True)
 class Mapping:
     identity: str
-    """Changes whenever the mapping may give other keys. It is part of the view's fingerprint."""
+    """With `function` and `at`, it decides the keys, and so is part of the view's fingerprint."""
 
     keys: Callable[[Head, Any], list[str] | None]
     """Called with None for an object that does not fit its view. None keeps its former keys."""
@@ -31,6 +29,9 @@ class Mapping:
 
     at: Place | None = None
     """For a key's cluster, the cluster and namespace that are watched in its place."""
+
+    function: Callable[[Any], object] | None = None
+    """The author's own, which `keys` calls."""
 
     def place(self, cluster: str) -> tuple[str, str]:
         return self.at(cluster) if self.at else (cluster, "")
@@ -48,7 +49,7 @@ def by_namespace(*, where: Callable[[Any], bool] | None = None) -> Mapping:
         wanted = where is None or obj is None or where(obj)
         return [head.metadata.namespace] if wanted and head.metadata.namespace else []
 
-    return Mapping(f"namespace {describe(where)}", keys)
+    return Mapping("namespace", keys, function=where)
 
 
 def by_label(label: str) -> Mapping:
@@ -82,9 +83,10 @@ def by_owner(owner: type[Resource], labels: dict[str, str]) -> Mapping:
             and labels.items() <= (metadata.labels or {}).items()
         ):
             return []
-        return [f"{metadata.namespace}/{reference.name}" if metadata.namespace else reference.name]
+        shares_namespace = metadata.namespace and owner.__namespaced__
+        return [f"{metadata.namespace}/{reference.name}" if shares_namespace else reference.name]
 
-    return Mapping(f"owner {group} {kind}", keys, selector=selector)
+    return Mapping(f"owner {group} {kind} {owner.__namespaced__}", keys, selector=selector)
 
 
 def by_cluster(salt: str = "") -> Mapping:
@@ -105,7 +107,7 @@ def by_function(function: KeyFunction, *, selector: str = "", at: Place | None =
         names = function(obj) or ()
         return sorted({str(name) for name in ([names] if isinstance(names, str) else names)})
 
-    return Mapping(describe((function, at)), keys, selector=_checked(selector), at=at)
+    return Mapping("function", keys, selector=_checked(selector), at=at, function=function)
 
 
 def _checked(selector: str | LabelSelector) -> str:
@@ -113,20 +115,3 @@ def _checked(selector: str | LabelSelector) -> str:
         return str(Selector.parse(selector))
     except ValueError as error:
         raise SetupError(str(error)) from None
-
-
-def describe(value: object) -> str:
-    """Text that is the same in every process and differs when the function's meaning may."""
-    if inspect.ismethod(value):
-        return describe(value.__func__)
-    if isinstance(value, partial):
-        return describe((value.func, value.args, tuple(value.keywords.items())))
-    if inspect.isfunction(value):
-        # The whole module counts, since the function may call its neighbours.
-        source = inspect.getsource(inspect.getmodule(value) or value)
-        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
-        captured = tuple(cell for cell in cells if cell is not value) + (value.__defaults__ or ())
-        return f"{value.__qualname__} {describe(captured)} {source}"
-    if isinstance(value, tuple | list):
-        return repr([describe(item) for item in value])
-    return repr(value) if isinstance(value, str | int | float | None) else type(value).__name__

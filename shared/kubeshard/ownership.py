@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
+from kubeshard.applied import Manifest, without_nulls
 from kubeshard.attempt import Attempt
 from kubeshard.errors import ApiError, ClusterUnavailable
 from kubeshard.expectations import DELETED, expectation_key, identity
-from kubeshard.resource import Head, Resource
+from kubeshard.resource import Head, Resource, decode_head
 from kubeshard.view import View
 
 _NAMED_ONE_BY_ONE = 5
@@ -17,40 +17,66 @@ _DONE = {"Create": "Created", "Delete": "Deleted", "Apply": "Applied"}
 class Ownership:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        self._owner_is_current = False
+        self._owner: Head | None = None
 
     def owner_for(self, view: View) -> Resource:
         attempt, kind = self._attempt, view.source.kind
         if (owner := attempt.owner()) is None:
             raise TypeError(f"{attempt.claim.key} has no object that could own a {kind}")
-        served = attempt.cluster.discovery.find(*view.source[:2])
-        if served.namespaced != bool(owner.metadata.namespace):
-            raise TypeError(
-                f"{owner.__kind__} can own {kind} only if both or neither are namespaced"
-            )
+        is_namespaced = bool(owner.metadata.namespace)
+        if not self._is_namespaced(view):
+            if is_namespaced:
+                raise TypeError(f"a {owner.__kind__} is namespaced, so it cannot own a {kind}")
+        elif is_namespaced != owner.__namespaced__:  # producers would wake the wrong key
+            raise TypeError(f"declare {type(owner).__name__} with `namespaced={is_namespaced}`")
         return owner
 
-    def adopted(self, view: View, manifest: dict[str, Any], owner: Resource) -> dict[str, Any]:
-        if not (given := manifest.get("metadata", {})).get("name"):
-            raise TypeError(f"a {view.source.kind} needs a fixed metadata.name, to be created once")
-        reference = {
-            "apiVersion": owner.__api__,
-            "kind": owner.__kind__,
-            "name": owner.metadata.name,
-            "uid": owner.metadata.uid,
-            "controller": True,
-            "blockOwnerDeletion": True,
-        }
+    def adopted(self, view: View, manifest: Manifest, owner: Resource) -> Manifest:
+        """The manifest with its kind, namespace, labels and owner. What it gives itself stays."""
+        given, source = manifest.get("metadata") or {}, view.source
+        if not given.get("name"):
+            raise TypeError(f"a {source.kind} needs a fixed metadata.name, to be created once")
+        head = {"apiVersion": source.api, "kind": source.kind}
+        for name, value in head.items():
+            if (manifest.get(name) or value) != value:
+                raise TypeError(
+                    f"the manifest's {name} is {manifest[name]}, and that of the view "
+                    f"{view.resource.__name__} is {value}: make them agree"
+                )
         metadata = given | {
-            "namespace": owner.metadata.namespace,
-            "labels": given.get("labels", {}) | self._attempt.controller.labels,
-            "ownerReferences": [reference],
+            "namespace": self._namespace(view, given.get("namespace"), owner),
+            "labels": (given.get("labels") or {}) | self._attempt.controller.labels,
+            "ownerReferences": _references(given.get("ownerReferences") or [], owner),
         }
-        return manifest | {
-            "apiVersion": view.source.api,
-            "kind": view.source.kind,
-            "metadata": metadata,
-        }
+        return manifest | head | {"metadata": metadata}
+
+    def may_create(self, owner: Resource) -> bool:
+        """False while the owner is being deleted, as the garbage collector would be fought.
+
+        A controller that is still finalizing the owner may need new dependents, such as a Job.
+        """
+        return not self._live_owner(owner).metadata.terminating or self._is_finalizing()
+
+    def _is_finalizing(self) -> bool:
+        controller = self._attempt.controller
+        if not controller.finalizer:
+            return False
+        metadata = self._attempt.objects(controller.own_view)[0].metadata
+        return bool(metadata.deletion_timestamp) and controller.finalizer in metadata.finalizers
+
+    def _is_namespaced(self, view: View) -> bool:
+        return self._attempt.cluster.discovery.find(*view.source[:2]).namespaced
+
+    def _namespace(self, view: View, given: str | None, owner: Resource) -> str:
+        kind, own = view.source.kind, owner.metadata.namespace
+        if own and given and given != own:
+            raise TypeError(
+                f"Kubernetes lets {owner.__kind__} {owner.metadata.full_name} own nothing in the "
+                f"namespace {given}: leave that out, or write the {kind} with `ctx.client()`"
+            )
+        if not own and self._is_namespaced(view) != bool(given):
+            raise TypeError(f"a {kind} {'has no' if given else 'needs a'} metadata.namespace")
+        return given or own
 
     def report_namesake(self, view: View, name: str, owner: Resource) -> None:
         """Its leftovers are watched under this key, so their going wakes it."""
@@ -75,7 +101,7 @@ class Ownership:
         owner = attempt.owner()
         names: list[str] = []
         if count and owner and view.owned:
-            self._check(owner)
+            self._live_owner(owner)
         if not (count and owner and attempt.controller.component):
             yield names
             return
@@ -90,18 +116,57 @@ class Ownership:
             for message in _summary(f"{_DONE[verb]} {kind}", names) if view.owned else ():
                 attempt.event(owner, f"Successful{verb}{kind}", message, warning=False)
 
-    def _check(self, owner: Resource) -> None:
-        """Watches lag one another: a dependent's going may show before its owner's does."""
-        if self._owner_is_current:
-            return
+    def _live_owner(self, owner: Resource) -> Head:
+        """Watches lag one another: a dependent's going may show before its owner's does.
+
+        So the owner is read once in each pass that writes a dependent, and if it is no longer what
+        the pass has seen, this raises a `Conflict`.
+        """
+        if self._owner is not None:
+            return self._owner
         attempt, name = self._attempt, owner.metadata.full_name
-        live = attempt.cluster.read_head(owner.__api__, owner.__kind__, name)
+        view = attempt.controller.own_view
+        raw = attempt.cluster.read(owner.__api__, owner.__kind__, name)
+        live = None if raw is None else decode_head(raw)
         version = live.metadata.resource_version if live else None
         if version != owner.metadata.resource_version:
-            key = expectation_key(attempt.cluster.name, attempt.controller.own_view, name)
+            key = expectation_key(attempt.cluster.name, view, name)
             attempt.replies[key] = version or f"{DELETED} {identity(owner)}"
-            raise ApiError(f"{owner.__kind__} {name} has changed meanwhile", 409, "Conflict")
-        self._owner_is_current = True
+            is_same = live and live.metadata.uid == owner.metadata.uid
+            if not (is_same and attempt.went_outside):
+                conflict = attempt.conflict(
+                    owner, "has changed meanwhile" if is_same else "is gone"
+                )
+                attempt.report_loss(f"a dependent of {owner.__kind__}", str(conflict))
+                raise conflict
+        assert live
+        self._owner = live
+        return live
+
+
+def _references(given: list[Manifest], owner: Resource) -> list[Manifest]:
+    """The owner as the controller, after which come any other owners that the manifest names."""
+    uid = owner.metadata.uid
+    ours = {
+        "apiVersion": owner.__api__,
+        "kind": owner.__kind__,
+        "name": owner.metadata.name,
+        "uid": uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+    others = []
+    for each in map(without_nulls, given):
+        if each.get("uid") == uid:
+            ours |= each
+        else:
+            others.append(each)
+    if not ours["controller"] or any(each.get("controller") for each in others):
+        raise TypeError(
+            f"an object has one controller, and that must be {owner.__kind__} "
+            f"{owner.metadata.full_name}: remove `controller` from the manifest's ownerReferences"
+        )
+    return [ours, *others]
 
 
 def _summary(action: str, names: list[str]) -> list[str]:

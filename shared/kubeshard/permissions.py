@@ -2,12 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import yaml
+
+from kubeshard.builtin_kinds import is_built_in
+from kubeshard.crd import crd_text
+from kubeshard.errors import SetupError
 from kubeshard.resource import Resource
 
 if TYPE_CHECKING:
     from kubeshard.controller import Controller
+
+
+_Crds = dict[tuple[str, str], dict[str, Any]]
+"""By group and kind."""
 
 
 class Permit(NamedTuple):
@@ -17,7 +27,7 @@ class Permit(NamedTuple):
     """A view, or a name such as `deployments.apps` or `pods/status`."""
     verbs: str
     """`watch` lets producers list and watch; the others are for workers."""
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...] | str = ()
     namespace: str = ""
     hub: bool = False
     """It is needed in the cluster that a mapping's `at` names, not in those that are served."""
@@ -39,7 +49,8 @@ def rules_of(controllers: Iterable["Controller[Any]"]) -> dict[Rule, list[str]]:
         named, _, subresource = _name_of(permit.resource).partition("/")
         plural, _, group = named.partition(".")
         resource = f"{plural}/{subresource}".removesuffix("/")
-        rule = Rule("worker", permit.hub, permit.namespace, group, resource, permit.names)
+        names = (permit.names,) if isinstance(permit.names, str) else tuple(permit.names)
+        rule = Rule("worker", permit.hub, permit.namespace, group, resource, names)
         for verb in permit.verbs.split():
             if verb == "watch":
                 verbs[rule._replace(role="producer")] |= {"list", "watch"}
@@ -58,7 +69,17 @@ def policy_rule(rule: Rule, verbs: list[str]) -> dict[str, object]:
 
 
 def _permits(controller: "Controller[Any]") -> Iterator[Permit]:
-    own = _name_of(controller.resource)
+    crds = _crds_in_file(controller)
+    for permit in _declared_permits(controller, crds):
+        if not isinstance(view := permit.resource, str) and (crd := crds.get(_group_kind(view))):
+            yield permit._replace(resource=crd["metadata"]["name"])  # which has the true plural
+        else:
+            yield permit
+
+
+def _declared_permits(controller: "Controller[Any]", crds: _Crds) -> Iterator[Permit]:
+    crd = crds.get(_group_kind(controller.resource))
+    own = crd["metadata"]["name"] if crd else _name_of(controller.resource)
     for view in (*controller.views.values(), *controller.shares):
         names, hub = tuple(filter(None, [view.source.name])), view.mapping.at is not None
         yield Permit(view.resource, "watch", names, hub=hub)
@@ -70,12 +91,43 @@ def _permits(controller: "Controller[Any]") -> Iterator[Permit]:
             yield Permit(f"{own}/finalizers", "update")
     if controller.own_view.written and "status" in controller.resource.__struct_fields__:
         yield Permit(f"{own}/status", "patch")
+        if not _has_status_subresource(controller, crd):
+            yield Permit(own, "patch")
     if controller.finalizer:
         yield Permit(own, "patch")
     if controller.component:
         yield Permit("events", "create patch")
     yield from (Permit(each, "watch") for each in controller.asks if hasattr(each, "__api__"))
     yield from controller.permits
+
+
+def _crds_in_file(controller: "Controller[Any]") -> _Crds:
+    if not isinstance(controller.crds, Path):
+        return {}
+    try:
+        return {
+            (each["spec"]["group"], each["spec"]["names"]["kind"]): each
+            for each in yaml.safe_load_all(crd_text(controller.crds))
+            if each and each["kind"] == "CustomResourceDefinition"
+        }
+    except (yaml.YAMLError, KeyError, TypeError) as error:
+        raise SetupError(f"{controller.crds} holds no valid CRDs ({error!r}).") from None
+
+
+def _has_status_subresource(controller: "Controller[Any]", crd: dict[str, Any] | None) -> bool:
+    """False also for somebody else's CRD, which may lack one."""
+    api = controller.resource.__api__
+    if is_built_in(api) or controller.crds is controller.resource:
+        return True
+    return any(
+        version.get("name") == api.rpartition("/")[2]
+        and "status" in (version.get("subresources") or {})
+        for version in (crd["spec"].get("versions", ()) if crd else ())
+    )
+
+
+def _group_kind(view: type[Resource]) -> tuple[str, str]:
+    return view.__api__.rpartition("/")[0], view.__kind__
 
 
 def _name_of(resource: type[Resource] | str) -> str:

@@ -1,15 +1,12 @@
 """The structs that authors declare. Only declared fields are decoded, cached or wake anyone."""
 
-import re
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 import msgspec
 from msgspec import field
 
-
-def _plural(kind: str) -> str:
-    """Only for generated manifests. Requests go by what discovery says."""
-    return re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|ch|sh)$", r"\1e", kind.lower())) + "s"
+from kubeshard.builtin_kinds import plural_of
+from kubeshard.decoding import decoder_of
 
 
 class FieldsMeta(msgspec.StructMeta):
@@ -30,8 +27,8 @@ class FieldsMeta(msgspec.StructMeta):
     ) -> "FieldsMeta":
         if api is not None:
             kind = kind or name
-            namespace |= {"__api__": api, "__kind__": kind, "__plural__": plural or _plural(kind)}
-            namespace["__namespaced__"] = namespaced
+            namespace |= {"__api__": api, "__kind__": kind, "__namespaced__": namespaced}
+            namespace["__plural__"] = plural or plural_of(api, kind)
         return super().__new__(mcs, name, bases, namespace, **{"kw_only": True, **options})
 
 
@@ -75,6 +72,12 @@ class Resource(Fields):
 
     metadata: Metadata
 
+    @classmethod
+    def from_dict(cls, manifest: dict[str, Any]) -> Self:
+        """Reads a whole object, such as one from `ctx.client()`, exactly as the cache would."""
+        obj: Self = decoder_of(cls)(msgspec.json.encode(manifest))
+        return obj
+
 
 class OwnerReference(Fields):
     api_version: str = ""
@@ -105,6 +108,11 @@ class Head(Fields):
 
 
 decode_head = msgspec.json.Decoder(Head).decode
+
+
+def is_named(obj: Resource, name: str | None) -> bool:
+    """By `name` or by `namespace/name`. None stands for any."""
+    return name in (None, obj.metadata.name, obj.metadata.full_name)
 
 
 def full_name_in(manifest: dict[str, Any]) -> str:

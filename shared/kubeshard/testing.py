@@ -8,13 +8,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from kubeshard.applied import Manifest
 from kubeshard.key import Key
-from kubeshard.merge_patch import object_patch, status_patch
+from kubeshard.merge_patch import Change
 from kubeshard.owners import NodeInvalidOwner, OwnerKey
 from kubeshard.owners.errors import NODE_IS_NO_OWNER
 from kubeshard.process.logs import log
 from kubeshard.recorder import Event
-from kubeshard.resource import Resource
+from kubeshard.resource import Resource, is_named
+from kubeshard.shapes import to_json
+from kubeshard.status_gaps import status_gaps
 
 R = TypeVar("R", bound=Resource)
 
@@ -39,49 +42,47 @@ class FakeContext:
         self.record: msgspec.Struct | None = None
         self.delay = math.inf
         self._objects: list[Resource] = []
+        self._stored: dict[int, dict[str, Any]] = {}
 
     def add(self, resource: type[R], manifest: dict[str, Any]) -> R:
-        self._objects.append(obj := msgspec.convert(manifest, resource))
+        self._objects.append(obj := resource.from_dict(manifest))
+        self._stored[id(obj)] = to_json(manifest)
         return obj
 
     def related(self, resource: type[R]) -> list[R]:
         return [obj for obj in self._objects if type(obj) is resource]
 
     def one(self, resource: type[R], name: str | None = None) -> R | None:
-        return next(
-            (obj for obj in self.related(resource) if name in (None, obj.metadata.name)), None
-        )
+        return next((obj for obj in self.related(resource) if is_named(obj, name)), None)
 
     def fetch(self, resource: type[R], name: str) -> R | None:
         return next((obj for obj in self.related(resource) if obj.metadata.full_name == name), None)
 
     def patch_status(self, obj: Resource, /, **fields: object) -> bool:
-        self.statuses += filter(None, [patch := status_patch(obj, fields)])
+        self.statuses += filter(None, [patch := self._patch(obj, fields, True).get("status")])
         return bool(patch)
 
     def patch(self, obj: Resource, /, **fields: object) -> bool:
-        self.patches += filter(None, [patch := object_patch(obj, fields)])
+        self.patches += filter(None, [patch := self._patch(obj, fields, False)])
         return bool(patch)
 
-    def create(self, resource: type[Resource], manifests: Iterable[dict[str, Any]]) -> bool:
-        self.created += manifests
+    def create(self, resource: type[Resource], manifests: Manifest | Iterable[Manifest]) -> bool:
+        self.created += [manifests] if isinstance(manifests, dict) else manifests
         return True
 
     def apply(self, resource: type[R], manifest: dict[str, Any]) -> R | None:
         self.applied.append(manifest)
-        return self.one(resource, manifest["metadata"]["name"]) or msgspec.convert(
-            manifest, resource
-        )
+        return self.one(resource, manifest["metadata"]["name"]) or resource.from_dict(manifest)
 
-    def delete(self, objects: Iterable[Resource]) -> None:
-        self.deleted += objects
+    def delete(self, objects: Resource | Iterable[Resource]) -> None:
+        self.deleted += [objects] if isinstance(objects, Resource) else objects
 
     def event(
         self, obj: Resource, reason: str, message: str, *, warning: bool = False, once: bool = False
     ) -> None:
         self.events.append(f"{'Warning' if warning else 'Normal'} {reason} {message}")
 
-    def put(self, record: msgspec.Struct | None) -> None:
+    def put(self, record: msgspec.Struct | None, *, precious: bool = False) -> None:
         self.record = record
 
     def recall(self, shape: type) -> Any:
@@ -92,6 +93,12 @@ class FakeContext:
 
     def again_after(self, seconds: float) -> None:
         self.delay = min(self.delay, seconds)
+
+    def _patch(self, obj: Resource, fields: dict[str, object], status: bool) -> Manifest:
+        stored = self._stored.get(id(obj)) or to_json(obj)
+        absent = status_gaps(obj, msgspec.json.encode(stored)).absent if status else ()
+        change = Change(obj, fields, status=status, absent=absent)
+        return change.against(stored) if change else {}
 
 
 class FakeRecorder:

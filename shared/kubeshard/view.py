@@ -1,19 +1,22 @@
 """A view: one controller's typed slice of one resource, on its way into and out of Redis."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property
 from hashlib import blake2b
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
-from msgspec import inspect as types
 from msgspec.structs import force_setattr
 
 from kubeshard.applied import Applied, applied_to
+from kubeshard.decoding import decoder_of
 from kubeshard.errors import Misfit, SetupError
-from kubeshard.mapping import Mapping, describe
+from kubeshard.fingerprint import fingerprint, fingerprint_of, shape_of
+from kubeshard.mapping import Mapping
 from kubeshard.resource import Head, Resource
 from kubeshard.selector import Selector
+from kubeshard.shapes import Shape, shape_for
+from kubeshard.status_gaps import NO_GAPS, StatusGaps, status_gaps
 
 SHARED = "_shared"
 """In place of a controller, for a view that any of them may read by name."""
@@ -48,7 +51,7 @@ class Entry(NamedTuple):
 
     keys: list[str] | None
     digest: bytes
-    """Covers everything but the resourceVersion: while it is the same, nobody is woken."""
+    """Covers all that a reconcile reads: while it is the same, nobody is woken."""
     body: bytes
     problem: str = ""
     """Why the object does not fit. The body then holds this text, so reading it raises."""
@@ -61,6 +64,15 @@ class Dependent(msgspec.Struct, Generic[R], array_like=True, gc=False):
     terminating: bool
     obj: R
     applied: Applied | None
+    others: tuple[bytes, ...] = ()
+    """The fields that other managers hold, if it has been applied. They wake nobody."""
+
+
+class Own(msgspec.Struct, Generic[R], array_like=True, gc=False):
+    """How an object is cached for the controller that writes its status."""
+
+    obj: R
+    gaps: StatusGaps
 
 
 class View:
@@ -74,11 +86,11 @@ class View:
         owned: bool = False,
         source: Source | None = None,
         wakes: tuple[str, str] | None = None,
-        salt: str = "",
+        shared_types: Sequence[type] = (),
     ) -> None:
         """`wakes` is a controller and a prefix: each object's every change wakes a key so named.
 
-        `salt` describes what else must match between a producer and a worker.
+        `shared_types` are the other structs on which a producer and a worker have to agree.
         """
         if not (source or hasattr(resource, "__api__")):
             name = resource.__name__
@@ -90,14 +102,16 @@ class View:
         """The controller's own resource, whose versions are kept current."""
         self.owned = owned
         self.wakes = wakes
+        self._shared_types = shared_types
         self.source = source or Source(
             resource.__api__,
             resource.__kind__,
             mapping.selector,
             name=mapping.name,
-            tag=fingerprint(describe(mapping.at)) if mapping.at else "",
+            tag=fingerprint_of(Resource, mapping.at) if mapping.at else "",
         )
-        self.paths, decode_json, self._from_cache = _readers(resource, owned)
+        wrapper = Dependent if owned else Own if written else None
+        self.paths, self._from_cache = _readers(resource, wrapper)
         self.selector = Selector.parse(self.source.selector)
         own_decoder = getattr(resource, "from_json", None)
         self.metadata_only = not own_decoder and all(path[0] == "metadata" for path in self.paths)
@@ -106,9 +120,19 @@ class View:
         self.is_secret = self.source[:2] == ("v1", "Secret")
         if self.is_secret:
             _refuse_secret_values(resource, [("from_json",)] if own_decoder else self.paths)
-        shape = repr((self.source, written, owned, mapping.identity, shape_of(resource), salt))
-        self.name = f"{controller}/{self.source.kind}/{fingerprint(shape)}"
-        self.from_json: Callable[[Any], Any] = own_decoder or decode_json
+        self.from_json = decoder_of(resource)
+
+    @cached_property
+    def name(self) -> str:
+        """Not worked out at once, since a key function may use what its module defines later."""
+        mapping = self.mapping
+        functions = [each for each in (mapping.function, mapping.at) if each]
+        parts = [
+            (self.source, self.written, self.owned, mapping.identity),
+            fingerprint_of(self.resource, *functions) if functions else shape_of(self.resource),
+            [shape_of(each) for each in self._shared_types],
+        ]
+        return f"{self.controller}/{self.source.kind}/{fingerprint(repr(parts))}"
 
     def entry(self, head: Head, raw: msgspec.Raw) -> Entry:
         try:
@@ -117,14 +141,9 @@ class View:
             if not self.wakes:
                 force_setattr(obj.metadata, "resource_version", "")
             if self.owned:
-                owner = head.metadata.controller
-                body = _encode(
-                    Dependent(
-                        owner.uid if owner else "", head.metadata.terminating, obj, applied_to(raw)
-                    )
-                )
-            else:
-                body = _encode(obj)
+                return self._dependent_entry(keys, head, obj, raw)
+            body = _encode(obj)
+            gaps = status_gaps(obj, raw) if self.written else NO_GAPS
         except Exception as error:  # the author's key function may raise anything
             cause = type(error).__name__ if self.is_secret else error
             problem = (
@@ -136,8 +155,17 @@ class View:
         digest = _digest(body)
         if self.written:
             force_setattr(obj.metadata, "resource_version", head.metadata.resource_version)
-            body = _encode(obj)
+            body = _encode(Own(obj, gaps))
         return Entry(keys, digest, body)
+
+    def _dependent_entry(
+        self, keys: list[str] | None, head: Head, obj: Resource, raw: msgspec.Raw
+    ) -> Entry:
+        owner, (applied, others) = head.metadata.controller, applied_to(raw, self.source.api)
+        stored = Dependent(owner.uid if owner else "", head.metadata.terminating, obj, applied)
+        body = _encode(stored)
+        stored.others = others
+        return Entry(keys, _digest(body), _encode(stored) if others else body)
 
     def load(self, bodies: list[bytes]) -> list[Any]:
         """Raises rather than leave a misfit out: a partial answer would be a wrong one."""
@@ -152,51 +180,22 @@ class View:
 
 @cache
 def _readers(
-    resource: type[Resource], owned: bool
-) -> tuple[list[tuple[str, ...]], Callable[[Any], Any], Callable[[bytes], Any]]:
-    """Its fields' paths, and its decoders from JSON and from the cache. Views share them."""
-    stored: Any = Dependent[resource] if owned else resource  # type: ignore[valid-type]
-    paths = list(dict(field_paths(types.type_info(resource))))
-    return paths, msgspec.json.Decoder(resource).decode, msgspec.msgpack.Decoder(stored).decode
+    resource: type[Resource], wrapper: Any
+) -> tuple[list[tuple[str, ...]], Callable[[bytes], Any]]:
+    """Its fields' paths, and its decoder from the cache. Views of one class share them."""
+    paths = list(dict.fromkeys(_field_paths(shape_for(resource))))
+    return paths, msgspec.msgpack.Decoder(wrapper[resource] if wrapper else resource).decode
 
 
-def fingerprint(text: str) -> str:
-    return blake2b(text.encode(), digest_size=6).hexdigest()
-
-
-@cache
-def shape_of(struct: type) -> str:
-    """Differs between two types if one could misread the other's data."""
-    fields = sorted(field_paths(types.type_info(struct)))
-    return fingerprint(repr((fields, describe(getattr(struct, "from_json", None)))))
-
-
-def field_paths(
-    info: types.Type, path: tuple[str, ...] = (), within: tuple[type, ...] = ()
-) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Each declared value's JSON path (`*` for any item) with a description of its type."""
-    if isinstance(info, types.Metadata):
-        yield from field_paths(info.type, path, within)
-    elif isinstance(
-        info, types.StructType | types.DataclassType | types.TypedDictType | types.NamedTupleType
-    ):
-        for field in () if info.cls in within else info.fields:
-            inner = (*path, field.encode_name)
-            default = field.default if field.default_factory is msgspec.NODEFAULT else "factory"
-            for leaf, kind in field_paths(field.type, inner, (*within, info.cls)):
-                yield leaf, f"{kind} {field.required} {default!r}"
-    elif isinstance(info, types.CollectionType):
-        yield from field_paths(info.item_type, (*path, "*"), within)
-    elif isinstance(info, types.DictType):
-        yield from field_paths(info.value_type, (*path, "*"), within)
-    elif isinstance(info, types.UnionType):
-        merged: dict[tuple[str, ...], str] = {}
-        for member in info.types:
-            for leaf, kind in field_paths(member, path, within):
-                merged[leaf] = merged.get(leaf, "") + kind
-        yield from merged.items()
-    else:
-        yield path, repr(info)
+def _field_paths(shape: Shape, within: tuple[type, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The JSON path of each declared value, with `*` for any item or key."""
+    inner = [("*", each) for each in (shape.items, shape.values) if each and not shape.is_any]
+    if not set(shape.classes) & set(within):
+        inner += shape.parts.items()
+    if not (inner or shape.classes):
+        yield ()
+    for name, part in inner:
+        yield from ((name, *path) for path in _field_paths(part, (*within, *shape.classes)))
 
 
 def _digest(body: bytes) -> bytes:

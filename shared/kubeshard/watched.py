@@ -29,25 +29,28 @@ class Scope(msgspec.Struct, frozen=True, array_like=True):
     api: str
     kind: str
     selector: str
-    namespaces: tuple[str, ...]
-    names: tuple[str, ...]
+    namespaces: tuple[str, ...] | None
+    """None stands for all, here and in `names`."""
+    names: tuple[str, ...] | None
     wakes: tuple[str, str] | None
 
 
 @lru_cache(maxsize=256)
 def asked_view(resource: type[Resource], scope: Scope) -> View:
-    namespaces, names = set(scope.namespaces), set(scope.names)
+    namespaces, names = set(scope.namespaces or ()), set(scope.names or ())
 
     def keys(head: Head, _: object) -> list[str]:
-        inside = not namespaces or head.metadata.namespace in namespaces
-        return [ALL] if inside and (not names or head.metadata.name in names) else []
+        metadata = head.metadata
+        inside = not namespaces or metadata.namespace in namespaces
+        named = not names or metadata.name in names or metadata.full_name in names
+        return [ALL] if inside and named else []
 
     tag = blake2b(msgspec.msgpack.encode(scope), digest_size=6).hexdigest()
     source = Source(
         scope.api,
         scope.kind,
         canonical(scope.selector),
-        namespace=scope.namespaces[0] if len(namespaces) == 1 else "",
+        namespace=min(namespaces) if len(namespaces) == 1 else "",
         tag=tag,  # a watch of its own, so that asking makes no other view list again
     )
     return View(ASKED, resource, Mapping(tag, keys), source=source, wakes=scope.wakes)
@@ -60,20 +63,24 @@ class Watched(Generic[R]):
         self._attempt = attempt
         self._view = asked_view(resource, scope)
         self._scope = scope
+        self._is_empty = () in (scope.namespaces, scope.names)
+        """Nothing can be in it, so no watch is asked for."""
 
     def all(self) -> list[R]:
-        return self._view.load(self._ask())
+        return [] if self._is_empty else self._view.load(self._ask())
 
     def names(self) -> list[str]:
         """Each object's `full_name`."""
-        names = self._ask("HKEYS")
+        names = [] if self._is_empty else self._ask("HKEYS")
         return [name.decode() for name in names]
 
     def count(self) -> int:
-        return int(self._ask("HLEN"))
+        return 0 if self._is_empty else int(self._ask("HLEN"))
 
     def get(self, full_name: str) -> R | None:
         """For the keys in `wakes`: this neither keeps the watch nor follows its other objects."""
+        if self._is_empty:
+            return None
         claim = self._attempt.claim
         wanted = scoped(claim.key.cluster, self._view.name).encode(), full_name.encode()
         body = next((body for view, name, body in claim.named if (view, name) == wanted), None)

@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kubeshard.applied import MANAGER
 from kubeshard.attempt import Attempt
 from kubeshard.errors import ApiError
-from kubeshard.expectations import SETTLED, UPDATING, expectation_key
-from kubeshard.kube.cluster import MERGE_PATCH, Cluster
-from kubeshard.resource import Resource
+from kubeshard.expectations import SETTLED, expectation_key
+from kubeshard.kube.cluster import Cluster
 from kubeshard.view import View
 
 STRICT = f"fieldManager={MANAGER}&fieldValidation=Strict"
@@ -76,42 +75,3 @@ def _send_batch(
     errors = list(cluster.senders.map(send, keyed) if len(keyed) > 1 else map(send, keyed))
     if error := next(filter(None, errors), None):
         raise error
-
-
-def update(
-    attempt: Attempt, view: View, obj: Resource, patch: dict[str, Any], *, status: bool = False
-) -> bool:
-    """Sends a merge patch that can land only on this very object. False if that is gone."""
-    api, kind = view.source[:2]
-    cluster = attempt.cluster_of(view)
-    served, metadata = cluster.discovery.find(api, kind), obj.metadata
-    if status and not served.has_status:
-        cluster.discovery.forget(api)
-        raise ApiError(
-            f"{kind} has no status subresource in cluster {cluster.name}. "
-            "Add `subresources: {status: {}}` to its CRD.",
-            404,
-            "NotServed",
-        )
-    # `/status` ignores the UID; the version also keeps a write off a later object of that name.
-    guard = (
-        {"resourceVersion": metadata.resource_version} if view.written else {"uid": metadata.uid}
-    )
-    if not all(guard.values()):
-        raise TypeError("only an object that this context has read can be patched")
-    body = patch | {"metadata": patch.get("metadata", {}) | guard}
-    path = f"{served.item(metadata.full_name)}{'/status' if status else ''}?{STRICT}"
-
-    def send(timeout: float) -> str:
-        answer = cluster.request("PATCH", path, body, content_type=MERGE_PATCH, timeout=timeout)
-        written: Resource = view.from_json(answer)
-        attempt.written[metadata.uid] = written
-        return written.metadata.resource_version
-
-    try:
-        send_all(attempt, view, [Write(metadata.full_name, UPDATING, send)], float("inf"), cluster)
-    except ApiError as error:
-        if error.code != 404:
-            raise
-        return False
-    return True

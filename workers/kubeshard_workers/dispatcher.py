@@ -1,5 +1,6 @@
 """The one thread that holds a worker's leases: it finishes, renews and claims keys in batches."""
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -74,6 +75,8 @@ class Dispatcher:
             give_up_at = time.monotonic() + _SHUTDOWN_GRACE
             while time.monotonic() < give_up_at and self._step(claiming=False):
                 pass
+            with contextlib.suppress(RedisUnavailable):  # it is then found dead a lease later
+                self._queue.exchange(leaving=True)
         finally:
             self.pool.close()
 

@@ -13,6 +13,7 @@ from kubeshard.errors import ApiError, KubeshardError, RedisUnavailable
 from kubeshard.kube.cluster import MERGE_PATCH, Cluster
 from kubeshard.process.logs import Troubles
 from kubeshard.recorder import Event
+from kubeshard.shortening import shorten
 from kubeshard.store.scripts import Store
 from kubeshard_workers.metrics import EVENTS_DROPPED
 
@@ -138,7 +139,7 @@ class EventSender:
                 patch(count=count, lastTimestamp=now)
                 return
         except ApiError as error:
-            if error.code != 404:  # the server has expired it
+            if error.reason != "NotFound":  # the server has expired it
                 raise
         try:
             cluster.request("POST", collection, _body(event, name, count, now), timeout=_TIMEOUT)
@@ -170,7 +171,7 @@ def _body(event: Event, name: str, count: int, now: str) -> dict[str, object]:
         },
         "type": event.type,
         "reason": event.reason,
-        "message": event.message[:_LONGEST_MESSAGE],
+        "message": shorten(event.message, _LONGEST_MESSAGE),
         "source": {"component": event.component},
         "reportingComponent": event.component,
         "count": count,

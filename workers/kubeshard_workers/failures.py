@@ -16,6 +16,7 @@ from kubeshard.attempt import Attempt
 from kubeshard.errors import KubeshardError, RedisUnavailable, TerminalError
 from kubeshard.key import Key
 from kubeshard.process.logs import Troubles, log
+from kubeshard.shortening import shorten
 from kubeshard.store.inspection import last_error
 from kubeshard.store.queue import Claim
 from kubeshard.store.scripts import PREFIX, Store
@@ -56,7 +57,9 @@ class Failures:
         key = attempt.claim.key
         if self._is_news(key, error):
             where = {"cluster": key.cluster, "controller": key.controller, "key": key.name}
-            log.warning(f"reconcile refused, until the next change: {error}", **where)
+            log.warning(
+                f"reconcile refused, until the next change, resync or deploy: {error}", **where
+            )
         with contextlib.suppress(KubeshardError):  # such as an object that does not fit its view
             if attempt.controller.component and (obj := attempt.owner()):
                 attempt.event(obj, error.reason, str(error), warning=True, once=True)
@@ -98,7 +101,7 @@ class Failures:
 
 def describe(error: BaseException) -> str:
     text = str(error) if isinstance(error, KubeshardError) else f"{type(error).__name__}: {error}"
-    return text[:_LONGEST_CAUSE].encode(errors="replace").decode()
+    return shorten(text, _LONGEST_CAUSE).encode(errors="replace").decode()
 
 
 def _readable_traceback(error: BaseException) -> str:

@@ -5,6 +5,7 @@ import random
 import time
 from typing import Literal
 
+from kubeshard import key_records
 from kubeshard.attempt import Attempt, Surroundings
 from kubeshard.context import Context
 from kubeshard.errors import (
@@ -21,6 +22,7 @@ from kubeshard.recorder import Recorder
 from kubeshard.store.queue import FORGET, FRESH, NO_DELAY, Claim, KeyQueue, Outcome
 from kubeshard_workers.failures import Failures, describe
 from kubeshard_workers.metrics import ControllerMetrics
+from kubeshard_workers.self_waking import slow_if_self_waking
 
 _COSTLY, _LONGEST_REST = 0.01, 2
 _FIRST_BACKOFF = 0.005
@@ -50,13 +52,11 @@ class Passes:
         try:
             if satisfied(attempt):
                 assert controller.run
+                key_records.drop_before_pass(attempt)
                 controller.run(key, Context(attempt))
+                key_records.drop_after_pass(attempt)
                 verdict = "done"
                 result = "success" if attempt.delay == math.inf else "requeue_after"
-                if claim.objects[0] == []:
-                    resync_ms = FORGET
-                elif controller.resync:
-                    resync_ms = math.ceil(1000 * controller.resync * random.uniform(1, 1.1))
                 if attempt.replies:
                     self._failures.wrote(claim)
         except TerminalError as error:
@@ -73,6 +73,12 @@ class Passes:
                     self._failures.report(
                         claim, error, outage=_is_outage(error) and not isinstance(error, Fenced)
                     )
+        streak = False if verdict == "postponed" else slow_if_self_waking(attempt)
+        if claim.objects[0] != []:
+            if controller.resync and result:
+                resync_ms = math.ceil(1000 * controller.resync * random.uniform(1, 1.1))
+        elif result in ("success", "requeue_after"):
+            resync_ms, streak = FORGET, bool(claim.streak)
         waited, took = (
             claim.waited_ms / 1000 + started - claim.claimed_at,
             time.monotonic() - started,
@@ -96,6 +102,7 @@ class Passes:
             _rest_ms(time.thread_time() - cpu_before),
             attempt.went_outside or bool(attempt.precious),
             f"{result} {cause}" if result else "",
+            streak,
             bool(attempt.precious),
         )
 

@@ -3,6 +3,7 @@
 import contextlib
 
 from kubeshard.errors import RedisUnavailable, SetupError
+from kubeshard.fingerprint import fingerprint
 from kubeshard.key import scoped
 from kubeshard.kube.cluster import Cluster
 from kubeshard.owners.reply_cache import ReplyCache
@@ -40,6 +41,9 @@ class Worker(Service):
             self.store,
             self.clusters,
             {each.name: [view.name for view in each.views.values()] for each in self.controllers},
+            self._shards,
+            fleet=fingerprint(settings.clusters_dir or repr(sorted(self.clusters))),
+            per_key=[each.name for each in self.controllers if not each.runs_per_object],
         )
         self._events = EventSender(self.clusters, self.store, self.troubles)
         passes = Passes(self, self._queue, recorder or self._events)

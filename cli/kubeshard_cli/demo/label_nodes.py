@@ -29,7 +29,7 @@ class Labeller:
         try:
             self.client.patch(Node, name, {"metadata": {"labels": {LABEL: value}}})
         except ApiError as error:
-            if error.code != 404:  # a deleted node needs nothing
+            if error.reason != "NotFound":  # a deleted node needs nothing
                 raise
 
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 import msgspec
 
 from kubeshard.errors import KubeshardError
-from kubeshard.key import scoped
+from kubeshard.key import SEPARATOR, scoped
 from kubeshard.kube.cluster import Page, metadata_only
 from kubeshard.resource import decode_head
 from kubeshard.settings import Settings
@@ -99,9 +99,17 @@ class Installation(Sandbox):
             return bool(
                 self.client.exists(f"{PREFIX}leases", f"{PREFIX}rousing")
                 or self.client.keys(f"{PREFIX}expected:*")
+                or self._is_requeuing()
             )
 
         return not (is_busy() or backlog(self.store).total() or is_busy())
+
+    def _is_requeuing(self) -> bool:
+        """Of a controller that no worker runs any more, the requeue waits for ever."""
+        lanes = self.store.command("HKEYS", f"{PREFIX}requeues")
+        workers = overview(self.store).workers if lanes else []
+        running = {name for worker in workers for name in worker.controllers}
+        return any(lane.decode().partition(SEPARATOR)[2] in running for lane in lanes)
 
     def settle(self, timeout: float = 30) -> None:
         """Returns once every change so far, and all that followed from it, has been reconciled.

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 import msgpack
 import msgspec
 
+from kubeshard.fingerprint import fingerprint
 from kubeshard.key import SEPARATOR
 from kubeshard.store.inspection import WatchState
 from kubeshard.store.scripts import Store
-from kubeshard.view import fingerprint
 
 
 class WatchLeases:

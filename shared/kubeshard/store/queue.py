@@ -46,7 +46,11 @@ class Claim:
     named: list[tuple[bytes, bytes, bytes]]
     """The object that the key is named after, in views that were asked for: view, name, body."""
     after_stray: int
-    """1 if a pass that had lost its lease may have acted outside since the last one."""
+    """1 if a pass that had lost its lease may have acted outside, or after a deploy."""
+    is_echo: int
+    """1 if nothing but the key's own updates has woken it."""
+    streak: bytes
+    """What the last pass left for `self_waking.py`, if anything."""
     waits_on: str | None = None
     """The cluster, or OUTSIDE, whose answer the pass is waiting for."""
     waits_since: float = 0
@@ -59,6 +63,15 @@ class Claim:
 def shares_of(cluster: str, controller: str) -> tuple[str, str, str]:
     """Names for a cluster, a controller, and the lane in which the two meet."""
     return scoped(cluster, ""), scoped("", controller), scoped(cluster, controller)
+
+
+class Streak(NamedTuple):
+    """What is kept of a key that its own updates have woken, pass after pass."""
+
+    history: bytes
+    """It comes back with the next claim."""
+    ignored: Sequence[tuple[str, str, bytes]]
+    """The key's own updates do not run it while each view shows that object with that digest."""
 
 
 class Outcome(NamedTuple):
@@ -79,6 +92,8 @@ class Outcome(NamedTuple):
     went_outside: bool = False
     summary: str = ""
     """For `explain`: the result, a space, and any error."""
+    streak: Streak | bool = False
+    """True ends the key's streak, and False leaves it as it is."""
     precious: bool = False
     """The worker holds a copy of the record."""
 
@@ -95,13 +110,27 @@ class Exchange(NamedTuple):
 
 class KeyQueue:
     def __init__(
-        self, store: Store, clusters: Iterable[str], controllers: Mapping[str, Sequence[str]]
+        self,
+        store: Store,
+        clusters: Iterable[str],
+        controllers: Mapping[str, Sequence[str]],
+        shards: Sequence[int] = (),
+        fleet: str = "",
+        per_key: Collection[str] = (),
     ) -> None:
-        """`controllers` gives the names of each one's views, its own first."""
+        """`controllers` gives the names of each one's views, its own first.
+
+        `fleet` is the same for workers whose settings choose the same clusters. The controllers in
+        `per_key` also run for keys that have no object of their own.
+        """
         self.store = store
         self._clusters = clusters
         self._controllers = controllers
         self.worker = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
+        self._coverage = fleet, list(shards), dict.fromkeys(controllers, True)
+        self._scanned_views = {name: controllers[name][1:] for name in per_key}
+        """Where a requeue looks for those keys."""
+        self._joined_at = 0
         self._turn = 0
         # By priority and shard. In one order, a shard's fresh keys would use up all its turns.
         self._served_in: dict[bytes, Counter[int]] = {FRESH: Counter(), BACKGROUND: Counter()}
@@ -120,12 +149,14 @@ class KeyQueue:
         full: Iterable[str] = (),
         parked: Iterable[str] = (),
         ticking: bool = False,
+        leaving: bool = False,
     ) -> Exchange:
         """Outcomes may be sent again after an error: a token finishes its key only once.
 
         Nothing is claimed for the `shares_of` a key that are named in `full` or `parked`. Only
         the former count as waiting, and so draw other workers. When `ticking`, the copies of
-        precious records are compared with what Redis has.
+        precious records are compared with what Redis has, and the worker's membership is renewed.
+        `leaving` ends that.
         """
         self._turn += 1
         token = f"{self.worker}/{self._turn}"
@@ -137,7 +168,7 @@ class KeyQueue:
             for priority, served_in in self._served_in.items()
         ]
         self._copies |= {each.key: each.record for each in outcomes if each.precious}
-        found, drained, wait, unfed, replaced = self.store.run(
+        found, drained, wait, unfed, replaced, joined_at = self.store.run(
             "exchange",
             token=token,
             outcomes=outcomes,
@@ -150,8 +181,13 @@ class KeyQueue:
             controllers=self._controllers,
             full=dict.fromkeys(full, True),
             parked=dict.fromkeys(parked, True),
+            worker=self.worker,
+            member=[self._joined_at, *self._coverage] if ticking or leaving else False,
+            leaving=leaving,
+            scanned_views=self._scanned_views,
             turns=turns if self._turn % _BACKGROUND_FIRST_EVERY else turns[::-1],
         )
+        self._joined_at = joined_at or self._joined_at
         for key in replaced:
             del self._copies[key.decode()]
         now = time.monotonic()
@@ -183,8 +219,12 @@ class KeyQueue:
         record: Record = (),
         wake: Sequence[Key] = (),
         priority: bytes = FRESH,
+        echoes: Sequence[tuple[str, str]] = (),
     ) -> None:
-        """Records the states of writes that are about to be sent, or raises `Fenced`."""
+        """Records the states of writes that are about to be sent, or raises `Fenced`.
+
+        `echoes` are the views and objects in which its updates may come back.
+        """
         self.store.run(
             "expect",
             key=claim.key.stored,
@@ -194,6 +234,13 @@ class KeyQueue:
             record=record,
             wake=[key.stored for key in wake],
             priority=priority,
+            echoes=echoes,
+        )
+
+    def is_watched(self, cluster: str, controller: str) -> bool:
+        """Whether some producer has that controller."""
+        return (
+            self.store.command("ZSCORE", f"{PREFIX}seen", scoped(cluster, controller)) is not None
         )
 
 
@@ -206,7 +253,17 @@ def read_kept(store: Store, lane: str, shape: str, command: str, *words: str) ->
 
 
 def wake(store: Store, keys: Iterable[Key], priority: bytes = FRESH) -> None:
+    """Makes the keys due, with their backoff starting over."""
     store.run("wake", keys=[key.stored for key in keys], priority=priority)
+
+
+def requeue(store: Store, controller: str, clusters: Iterable[str]) -> dict[str, int]:
+    """Has workers make all of a controller's keys due. Returns about how many, by cluster.
+
+    Clusters in which no producer has the controller are left out.
+    """
+    found = store.run("requeue", controller=controller, clusters=list(clusters))
+    return {cluster.decode(): count for cluster, count in found}
 
 
 @dataclass(slots=True)

@@ -1,11 +1,15 @@
--- uses: epoch marks expectations cache followers rouse kept finish claim
+-- uses: epoch marks expectations cache echoes followers rouse kept finish claim deploys
 -- A worker's one round trip: finishes, renews, returns what is overdue, and claims.
 local RECONNECTING = 1500
 
 -- After an outage every lease has run out, though its pass may still be running and about to renew.
-if now - (tonumber(meta[4]) or now) > LEASE / 2 and call('EXISTS', LEASES) == 1 then
-  claims_from = math.max(claims_from, now + RECONNECTING)
-  call('HSET', META, 'claims_from', claims_from)
+-- Nor could any worker renew its membership.
+if now - (tonumber(meta[4]) or now) > LEASE / 2 then
+  if call('EXISTS', LEASES) == 1 then
+    claims_from = math.max(claims_from, now + RECONNECTING)
+    call('HSET', META, 'claims_from', claims_from)
+  end
+  for _, worker in ipairs(call('ZRANGE', WORKERS, 0, -1)) do call('ZADD', WORKERS, 'GT', now + RECONNECTING, worker) end
 end
 call('HSET', META, 'alive_at', now)
 
@@ -16,7 +20,10 @@ for key, record in pairs(args.copies) do
   if not put_back(key, unpack(record)) then replaced[#replaced + 1] = key end
 end
 if now >= claims_from then return_overdue() end
+local joined_at = args.member and renew_membership()
+if args.leaving then remove_worker(args.worker) end
 local rousing = rouse_more()
+local requeuing = args.room > 0 and requeue_more()
 
 local drained, wait = {}, -1
 if now < claims_from then
@@ -32,7 +39,7 @@ else
     local first = call('ZRANGE', deadlines, 0, 0, 'WITHSCORES')[2]
     if first and (wait < 0 or first - now < wait) then wait = math.max(0, first - now) end
   end
-  if looks_left <= 0 or rousing then wait = 0 end
+  if looks_left <= 0 or rousing or requeuing then wait = 0 end
 end
 signal()
-return { claims, drained, wait, unfed, replaced }
+return { claims, drained, wait, unfed, replaced, joined_at or 0 }

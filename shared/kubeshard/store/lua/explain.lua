@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache followers kept finish
+-- uses: epoch marks expectations cache echoes followers kept finish
 -- All that is known of one key, as the fields of KeyState in inspection.py.
 local lane, name = args.lane, args.name
 local cluster = string.match(lane, '^[^\t]*\t')

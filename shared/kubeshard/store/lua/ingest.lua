@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache followers rouse
+-- uses: epoch marks expectations cache echoes followers rouse
 -- Applies one batch of a watch or listing. A script that fails keeps its earlier writes, so keys
 -- are marked first and the checkpoint moves last. Returns how many objects changed, and whether
 -- expectations are left to settle.
@@ -13,11 +13,17 @@ for _, batch in ipairs(args.batches) do
   local first = listing and call('SISMEMBER', LISTED, view) == 0
   local priority = first and BACKGROUND or FRESH
 
-  local function wake(names, object)
+  local function wake(names, object, is_update)
     for _, name in ipairs(names) do
       if woken[name] ~= priority then
-        woken[name] = written and not listing and priority_of_change(lane .. '\t' .. name, args.watch, object) or priority
-        wake_name(view, lane, name, woken[name], listing)
+        local key = lane .. '\t' .. name
+        local urgency = written and not listing and priority_of_change(key, args.watch, object) or priority
+        if is_update and lane ~= '' and is_echo(key, view, object) then
+          enqueue(key, urgency)
+        else
+          woken[name] = urgency
+          wake_name(view, lane, name, urgency, listing)
+        end
       end
     end
   end
@@ -31,11 +37,12 @@ for _, batch in ipairs(args.batches) do
     if differs or written or listing then
       local names = keys_of(record)
       local news = differs and (each == '' or old == '' or record == '')
-      if news or first then wake(names, object) end
+      local stays = string.sub(old, 17) == string.sub(record, 17) -- with the same keys
+      if news or first then wake(names, object, stays and not listing) end
       if each ~= '' and (differs or (first and record ~= '')) then wake_for(view, each .. object, priority, listing) end
-      if differs and old ~= '' then
+      if differs and old ~= '' and not stays then
         if news then wake(keys_of(old), object) end
-        if string.sub(old, 17) ~= string.sub(record, 17) then drop_object(view, object, old) end
+        drop_object(view, object, old)
       end
       if differs or written then
         for _, name in ipairs(names) do store_body(view, name, object, bodies[i]) end

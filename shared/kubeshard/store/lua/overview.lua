@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache followers kept finish
+-- uses: epoch marks expectations cache echoes followers kept finish
 -- The state of the installation. Its cost follows the watches and workers, not the keys.
 local watches, pending = {}, 0
 for _, watch in ipairs(call('ZRANGE', WANTED, now - 12 * LEASE, '+inf', 'BYSCORE')) do

@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache followers kept finish purge clear_up
+-- uses: epoch marks expectations cache echoes followers kept finish purge clear_up
 -- A producer's heartbeat: renews its lease, takes its share of the watches, and clears up.
 -- Producers of one group want the same views.
 local function forget(producer)

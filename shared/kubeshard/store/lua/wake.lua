@@ -1,8 +1,5 @@
--- uses: epoch marks
--- Makes keys due from outside, with their backoff starting over.
-for _, key in ipairs(args.keys) do
-  if call('HEXISTS', P .. 'failures', key) == 1 then call('HSET', P .. 'failures', key, 0) end
-  mark(key, args.priority)
-end
+-- uses: epoch marks expectations cache echoes followers kept finish
+-- Makes keys due at a person's request.
+for _, key in ipairs(args.keys) do start_over(key, args.priority) end
 signal()
 return 1

@@ -27,8 +27,7 @@ def _in_hub(hub: str, cluster: str) -> tuple[str, str]:
     return hub, names.hub_namespace(cluster)
 
 
-def _resource_of(_options: str, publication: Publication) -> str:
-    """The options are part of the view's fingerprint, so that changing them runs every key."""
+def _resource_of(publication: Publication) -> str:
     return names.resource_key(publication.spec.group, publication.spec.resource)
 
 
@@ -55,7 +54,7 @@ _in_the_hub = partial(
 publications = Controller(
     PLANNER,
     Publication,
-    key=partial(_resource_of, repr(OPTIONS)),
+    key=_resource_of,
     watches={CopyOrigin: _in_the_hub(_resource_of_copy)},
     asks=[Source, SecretHead],
     record=Progress,

@@ -1,6 +1,8 @@
 """One pass over one object: makes its copy right, or removes it once a live read agrees."""
 
-import msgspec
+import re
+
+from msgspec.structs import replace
 
 from kubeshard import ApiError, ClusterUnavailable, Context, Key
 from kubeshard_workers.controllers.replication import names
@@ -20,7 +22,13 @@ from kubeshard_workers.controllers.replication.wrapping import Manifest, without
 
 _RETRY_CONFLICT = 30  # somebody else's object is not watched
 _RETRY_CONFIRMATION = 5
-_TOO_LARGE = Hitch(reason="TooLarge", message="above 1 MiB, only its name is copied", has_copy=True)
+_TOO_LARGE = Hitch(
+    reason="TooLarge",
+    message="it is above 1 MiB, or too large or deep for the hub, so only its name is copied",
+    has_copy=True,
+)
+# In the words of etcd, of gRPC on the way there, and of Go's JSON and YAML decoders.
+_SIZE_REFUSAL = re.compile("request is too large|larger than max|exceeded max depth")
 
 
 def copy_object(key: Key, ctx: Context) -> None:
@@ -77,17 +85,30 @@ class _Pass:
         return Hitch(reason=EXCLUDED) if cached else None
 
     def _write(self, source: Source) -> Hitch | None:
-        ctx = self._ctx
-        wanted = wrap(source, ctx.key.cluster, self._resource, self._plan, OPTIONS.installation)
-        if self._copy is None or self._copy.digest != digest_of(wanted):
+        """If the hub refuses the object for its size, the copy holds only its name."""
+        omitted = replace(source, content=b"")
+        was_refused = self._copy is not None and self._holds(self._wrap(omitted))
+        if source.content and not was_refused:
             try:
-                if not self._store(wanted):
-                    ctx.again_after(_RETRY_CONFLICT)
-                    place = "{namespace}/{name}".format(**wanted["metadata"])
-                    return Hitch(reason="Conflict", message=f"the hub's {place} is not ours")
+                return self._write_copy(self._wrap(source))
             except ApiError as error:
-                raise error.without_detail() if self._is_secret else error from None
-        return None if source.content else _TOO_LARGE
+                if not (error.code == 413 or _SIZE_REFUSAL.search(str(error))):
+                    raise error.without_detail() if self._is_secret else error from None
+        return self._write_copy(self._wrap(omitted)) or _TOO_LARGE
+
+    def _wrap(self, source: Source) -> Manifest:
+        cluster = self._ctx.key.cluster
+        return wrap(source, cluster, self._resource, self._plan, OPTIONS.installation)
+
+    def _holds(self, wanted: Manifest) -> bool:
+        return self._copy is not None and self._copy.digest == digest_of(wanted)
+
+    def _write_copy(self, wanted: Manifest) -> Hitch | None:
+        if self._holds(wanted) or self._store(wanted):
+            return None
+        self._ctx.again_after(_RETRY_CONFLICT)
+        place = "{namespace}/{name}".format(**wanted["metadata"])
+        return Hitch(reason="Conflict", message=f"the hub's {place} is not ours")
 
     def _store(self, wanted: Manifest) -> bool:
         """False if somebody else's object has the name."""
@@ -145,9 +166,7 @@ class _Pass:
         # It is the publication that rules this out, so that has to be the one that was planned for.
         active = oldest_first(
             each
-            for each in (
-                msgspec.convert(item, Publication) for item in ctx.client().list(Publication)
-            )
+            for each in map(Publication.from_dict, ctx.client().list(Publication))
             if (each.spec.group, each.spec.resource) == (self._group, self._plural)
         )
         if not active or (metadata := active[0].metadata).deletion_timestamp:

@@ -35,8 +35,8 @@ class Subject(Fields):
         return ctx.watch(
             SecretHead if resource == SECRETS else Source,
             selector,
-            namespaces=self.namespaces,
-            names=self.selection.names,
+            namespaces=self.namespaces or None,
+            names=self.selection.names or None,
             api=self.api,
             kind=self.kind,
             wakes=(COPIER, f"{resource}/"),

@@ -74,13 +74,15 @@ end
 
 local function take_turn(priority, shard, lane, most)
   local shape, eaches = call('HGET', KEPT, lane), call('HGETALL', each_hash(lane))
-  local any_strays = call('EXISTS', STRAYS) == 1
+  local any_strays, any_streaks = call('EXISTS', STRAYS) == 1, call('EXISTS', STREAKS) == 1
   local due = due_set(priority, shard, lane)
   local popped = call('ZPOPMIN', due, most)
   for i = 1, #popped, 2 do
     local key = popped[i]
     local doubts = doubts_or_hold(key)
-    if doubts then
+    local streak = any_streaks and call('HGET', STREAKS, key)
+    local history, ignored = unpack(streak and cmsgpack.unpack(streak) or { '', {} })
+    if doubts and not is_ignored(key, ignored) then
       call('ZADD', LEASES, now + LEASE, key)
       call('HSET', HOLDERS, key, args.token)
       unfollow_all(key)
@@ -92,6 +94,7 @@ local function take_turn(priority, shard, lane, most)
       claims[#claims + 1] = {
         key, shard, priority, now - popped[i + 1], failures, doubts, objects_for(served(lane), name),
         record and { shape, record } or {}, bytes_left > 0 and named_objects(eaches, key) or {}, stray,
+        call('DEL', echoes_set(key)), history,
       }
       room = room - 1
     end

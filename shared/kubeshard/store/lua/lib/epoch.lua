@@ -22,6 +22,7 @@ local SEEN = P .. 'seen' -- cluster or lane -> when a producer last wanted it
 local KEPT = P .. 'kept' -- lane -> the shape of its keys' records
 local READERS = P .. 'readers' -- a read in pieces -> the hash that it reads, and until when
 local ROUSING = P .. 'rousing' -- subject with followers left to wake -> scans to go (1 digit), and cursor
+local REQUEUES = P .. 'requeues' -- lane whose keys are all to run -> the stage reached, and its cursor
 local COMPLETE = P .. 'complete' -- the views that may be read
 local FED = P .. 'fed' -- the views that a producer has undertaken to complete
 local LISTED = P .. 'listed' -- the views whose keys have all been marked in this epoch
@@ -29,6 +30,9 @@ local LISTED = P .. 'listed' -- the views whose keys have all been marked in thi
 local function lane_and_name(key) return string.match(key, '^([^\t]*\t[^\t]*)\t(.*)') end
 local function kept_hash(lane) return P .. 'kept:' .. lane end -- key's name -> its record
 local function last_hash(lane) return P .. 'last:' .. lane end -- key's name -> its last pass
+
+-- A second request starts the first one over, so the two merge.
+local function request_requeue(lane) call('HSET', REQUEUES, lane, '1 0') end
 
 local function requests_changed()
   call('HSET', META, 'requests', now .. '-' .. call('HINCRBY', META, 'request_changes', 1))

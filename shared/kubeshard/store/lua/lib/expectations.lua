@@ -57,7 +57,7 @@ local function settle(watch, version)
   for _, entry in ipairs(entries) do
     local field, key = string.match(entry, '^[^\n]*\n([^\n]*\n[^\n]*)\n(.*)')
     call('HDEL', expected_hash(key), field)
-    if call('ZREM', TIMERS, HELD .. key) == 1 then mark(key, FRESH) end
+    if call('ZREM', TIMERS, HELD .. key) == 1 then enqueue(key, FRESH) end
     call('ZREM', awaited, entry)
   end
   return #entries == STEP

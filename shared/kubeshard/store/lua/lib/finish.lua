@@ -9,7 +9,7 @@ local function end_lease(key)
   local priority = call('ZSCORE', AGAIN, key)
   if priority then
     call('ZREM', AGAIN, key)
-    mark(key, priority)
+    enqueue(key, priority)
   end
 end
 
@@ -20,6 +20,16 @@ local function forget_failures(key)
     call('ZREM', 'rq:failed:shard-' .. shard_of(key), job)
     call('DEL', 'rq:job:' .. job, 'rq:results:' .. job)
   end
+end
+
+-- Runs a key as if for the first time: its backoff starts over, and it is not slowed.
+local function start_over(key, priority)
+  if call('HEXISTS', FAILURES, key) == 1 then call('HSET', FAILURES, key, 0) end
+  call('HDEL', STREAKS, key)
+  -- Its record may tell it that there is nothing to do outside, which the pass should check.
+  local lane, name = lane_and_name(key)
+  if call('HEXISTS', kept_hash(lane), name) == 1 then call('HSET', STRAYS, key, '') end
+  mark(key, priority)
 end
 
 -- A pass whose lease was lost with Redis's data may write no more, but keeps others off its key.
@@ -47,7 +57,7 @@ local function put_back(key, shape, value)
 end
 
 -- The fields are those of Outcome in queue.py.
-local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, record, rest, outside, summary)
+local function finish(key, token, verdict, priority, delay, resync, replies, awaited_views, record, rest, outside, summary, streak)
   local holder = call('HGET', HOLDERS, key)
   if holder ~= token then
     if holder == '!' .. token then
@@ -66,7 +76,12 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
   if resync == FORGET then -- its object has gone
     call('HDEL', last_hash(lane), name)
     call('ZREM', TIMERS, RETRY .. key, RESYNC .. key)
-    call('UNLINK', P .. 'events:' .. key)
+    call('UNLINK', P .. 'events:' .. key, echoes_set(key))
+  end
+  if streak == true then
+    call('HDEL', STREAKS, key)
+  elseif streak then
+    call('HSET', STREAKS, key, cmsgpack.pack(streak))
   end
   for field, version in pairs(replies) do confirm(key, field, priority, version) end
   keep(key, unpack(record))
@@ -102,8 +117,9 @@ end
 
 local function return_overdue()
   for _, key in ipairs(call('ZRANGE', LEASES, 0, now, 'BYSCORE', 'LIMIT', 0, STEP)) do
+    local was_resting = call('HEXISTS', HOLDERS, key) == 0
     end_lease(key)
-    mark(key, FRESH)
+    if was_resting then enqueue(key, FRESH) else mark(key, FRESH) end
   end
   for _, timer in ipairs(call('ZRANGE', TIMERS, 0, now, 'BYSCORE', 'LIMIT', 0, STEP)) do
     mark(string.sub(timer, 2), string.sub(timer, 1, 1) == RESYNC and BACKGROUND or FRESH)

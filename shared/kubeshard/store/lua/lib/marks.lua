@@ -21,7 +21,7 @@ end
 
 local touched = {}
 
-local function mark(key, priority)
+local function enqueue(key, priority)
   if call('ZSCORE', LEASES, key) then
     call('ZADD', AGAIN, 'LT', priority, key)
     return
@@ -38,6 +38,15 @@ local function mark(key, priority)
     -- A background key behind others is found by whoever was told of those.
     if is_first or priority == FRESH then touched[due] = { shard, lane } end
   end
+end
+
+-- The views and objects that a key has updated. It exists only while nothing else has woken the key.
+local function echoes_set(key) return P .. 'echoes:' .. key end
+
+-- Enqueues a key for any other cause than its own update.
+local function mark(key, priority)
+  call('DEL', echoes_set(key))
+  enqueue(key, priority)
 end
 
 -- Keeps the shard's RQ queue in step with its backlog. The fields are those of rq.job.Job.

@@ -11,7 +11,7 @@ local function begin_purge(scope)
       if within(scope, view) then call('SREM', set, view) end
     end
   end
-  for _, hash in ipairs({ FEEDERS, POSITIONS, ORIGINS, KEPT, REQUESTS, CLUSTERS, ROUSING }) do
+  for _, hash in ipairs({ FEEDERS, POSITIONS, ORIGINS, KEPT, REQUESTS, CLUSTERS, ROUSING, REQUEUES }) do
     for _, name in ipairs(call('HKEYS', hash)) do
       if within(scope, name) then call('HDEL', hash, name) end
     end
@@ -21,7 +21,7 @@ local function begin_purge(scope)
 end
 
 local function purge_collection(scope, name, cursor)
-  local is_hash = name == HOLDERS or name == STRAYS or name == FAILURES
+  local is_hash = name == HOLDERS or name == STRAYS or name == FAILURES or name == STREAKS
   local scan = call(is_hash and 'HSCAN' or 'ZSCAN', name, cursor, 'COUNT', 2 * STEP)
   for i = 1, #scan[2], 2 do
     local member = scan[2][i]
@@ -53,7 +53,7 @@ end
 local function purge_step()
   local scope, progress = unpack(call('HRANDFIELD', PURGING, 1, 'WITHVALUES'))
   if not scope then return false end
-  local stages = { HOLDERS, LEASES, AGAIN, TIMERS, FAILURES, STRAYS, WANTED, ASKED }
+  local stages = { HOLDERS, LEASES, AGAIN, TIMERS, FAILURES, STRAYS, STREAKS, WANTED, ASKED }
   local stage, cursor = string.match(progress, '(%d+) (%d+)')
   stage = tonumber(stage)
   repeat

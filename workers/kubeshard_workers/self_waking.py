@@ -1,0 +1,104 @@
+"""Slows a key that only its own updates keep waking, as a timestamp in a status would.
+
+The event that an update causes is its echo, and a streak counts the passes that an echo began and
+that updated something again. Past a short streak, echoes no longer run the key: its own timer or
+backoff does, or any other change. The streak ends with the first pass that updates nothing.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from kubeshard.applied import ANNOTATION
+from kubeshard.attempt import Attempt, Update
+from kubeshard.fingerprint import fingerprint
+from kubeshard.json_paths import differs_elsewhere, leaf_paths, value_at
+from kubeshard.key import scoped
+from kubeshard.process.logs import log
+from kubeshard.resource import decode_head
+from kubeshard.store.queue import Streak
+from kubeshard.view import View
+
+_SLOWED_FROM = 12
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 60
+_MOST_NAMED = 5
+
+
+class _History(msgspec.Struct, array_like=True):
+    length: int = 0
+    values: dict[str, str] = {}
+    """A fingerprint of each written field, to tell which of a manifest's keep changing."""
+
+
+def slow_if_self_waking(attempt: Attempt) -> Streak | bool:
+    """Call it after a pass. Returns the outcome's `streak`, and may set the pass's delay."""
+    claim = attempt.claim
+    if not (updates := [each for each in attempt.updates if each.views and each.reply]):
+        return bool(claim.streak) and not attempt.updates  # a refused update ends no streak
+    if not (claim.is_echo or claim.streak):
+        return False
+    before = msgspec.msgpack.decode(claim.streak, type=_History) if claim.streak else _History()
+    history = _History(before.length + (claim.is_echo or before.length >= _SLOWED_FROM))
+    if history.length < _SLOWED_FROM:
+        history.values = _values(updates) if history.length == _SLOWED_FROM - 1 else {}
+        return Streak(msgspec.msgpack.encode(history), [])
+    if history.length == _SLOWED_FROM:
+        _warn(attempt, _values(updates), before.values)
+    if attempt.delay == math.inf:  # the echo may be how a long chain of steps goes on
+        doublings = min(history.length - _SLOWED_FROM, 20)
+        attempt.again_after(min(_LONGEST_PAUSE, _FIRST_PAUSE * 2**doublings))
+    return Streak(msgspec.msgpack.encode(history), _ignored(attempt, updates))
+
+
+def _ignored(attempt: Attempt, updates: list[Update]) -> list[tuple[str, str, bytes]]:
+    """The updated objects as the cache will show them. None at all if that would hide news."""
+    by_object: dict[tuple[View, str], list[Update]] = {}
+    for update in updates:
+        for view in update.views:
+            by_object.setdefault((view, update.name), []).append(update)
+    ignored = []
+    for (view, name), alike in by_object.items():
+        if (read := attempt.as_read(view, name)) is None:
+            continue  # it is not among this key's objects, so it has no echo here
+        reply = alike[-1].reply
+        entry = view.entry(decode_head(reply), msgspec.Raw(reply))
+        written = [path for each in alike for path in leaf_paths(_as_sent(each))]
+        if entry.problem or differs_elsewhere(read, view.from_json(reply), written):
+            return []
+        ignored.append((scoped(attempt.claim.key.cluster, view.name), name, entry.digest))
+    return ignored
+
+
+def _values(updates: list[Update]) -> dict[str, str]:
+    return {
+        # Not even a digest of a Secret's value may reach Redis.
+        field: "" if update.views[0].is_secret else fingerprint(repr(value))
+        for update in updates
+        for field, value in _fields(update)
+    }
+
+
+def _fields(update: Update) -> Iterator[tuple[str, Any]]:
+    body = _as_sent(update)
+    for path in leaf_paths(body):
+        if path[-1] != ANNOTATION:
+            yield f"{'.'.join(path)} of {update.views[0].source.kind}", value_at(body, path)
+
+
+def _as_sent(update: Update) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(update.body))
+
+
+def _warn(attempt: Attempt, values: dict[str, str], earlier: dict[str, str]) -> None:
+    changing = [field for field, value in values.items() if earlier.get(field) != value]
+    cluster, controller, name = attempt.claim.key
+    log.warning(
+        f"the key keeps waking itself by writing {', '.join((changing or [*values])[:_MOST_NAMED])}"
+        ", and is slowed. Write that only when something else has changed or, for a long chain of "
+        "steps, call ctx.again_after(0).",
+        cluster=cluster,
+        controller=controller,
+        key=name,
+    )
