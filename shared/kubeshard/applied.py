@@ -128,7 +128,7 @@ def _covers(ours: Tree | None, theirs: Sequence[Tree], value: Any) -> bool:
     if not (isinstance(value, dict | list) and value):
         # The server does not record an empty list whose items have keys. One that is replaced
         # whole it does, and whoever fills that one then holds it whole.
-        return ours is not None or (value in ({}, []) and {} not in theirs)
+        return ours is not None or (value == [] and {} not in theirs)
     if isinstance(value, dict):
         is_taken_whole = ours is None and {} in theirs
         return not is_taken_whole and all(
@@ -166,11 +166,10 @@ def _mark_emptied(ours: Tree, theirs: Sequence[Tree], live: Any) -> None:
     else:
         children = [(f"f:{name}", live[name]) for name in live if f"f:{name}" in ours]
     for key, value in children:
-        if isinstance(value, dict | list):
-            if ours[key]:
-                _mark_emptied(ours[key], _below(theirs, key), value)
-            elif not value or any(_below(theirs, key)):
-                ours[key] = {".": {}}
+        if value in (None, {}, []) or (not ours[key] and any(_below(theirs, key))):
+            ours[key] = {".": {}}
+        elif ours[key] and isinstance(value, dict | list):
+            _mark_emptied(ours[key], _below(theirs, key), value)
 
 
 def _below(trees: Sequence[Tree], key: str) -> list[Tree]:

@@ -3,11 +3,11 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kubeshard.errors import ApiError, ClusterUnavailable, Fenced, Incomplete
+from kubeshard.errors import ApiError, ClusterUnavailable, Fenced, Incomplete, Misfit
 from kubeshard.json_paths import Patch, differs_elsewhere
 from kubeshard.key import Key, scoped
 from kubeshard.kube.cluster import Cluster
@@ -108,10 +108,12 @@ class Attempt:
         cached = self.cached(view)
         return [each.obj for each in cached] if view.written or view.owned else cached
 
-    def as_read(self, view: View, name: str) -> Resource | None:
-        """The key's object of that full name, if this pass has read it from the cache."""
-        objects = self.objects(view) if view in self._loaded else ()
-        return next((each for each in objects if each.metadata.full_name == name), None)
+    def snapshot(self, view: View) -> dict[str, Resource] | None:
+        """By full name, the key's objects as they were before the pass. None if unknown."""
+        with suppress(Misfit):
+            if view in self._loaded or isinstance(self._sent[view], list):
+                return {each.metadata.full_name: each for each in self.objects(view)}
+        return None
 
     def cached_gaps(self, view: View, obj: Resource) -> StatusGaps | None:
         """None unless this very version of the object is the cached one."""

@@ -5,6 +5,7 @@ import subprocess
 from base64 import b64decode, b64encode
 from hashlib import sha256
 
+import msgspec
 import pytest
 
 from kubeshard import Key, SetupError
@@ -24,6 +25,7 @@ from tests.support.proxy import Proxy
 from tests.support.servers import WRITES, Audit
 
 WIDGETS = "widgets.test.kubeshard.dev"
+DEPTH = 9_999  # Go's decoders allow 10,000 levels
 
 
 def expect_copies(fleet, *expected):
@@ -214,6 +216,26 @@ def test_an_oversized_object_is_named_but_not_copied(fleet):
     fleet.at_east.patch("widgets", "big", spec={"text": "x"})
     publication.expect()
     assert content(fleet, "east/big", "spec") == {"text": "x"}
+
+
+def test_an_object_that_only_the_hub_finds_too_large_is_named_but_not_copied(fleet):
+    """Go spells `<` in six bytes, and a copy is nested deeper than its original."""
+    fleet.start_all("replication")
+    fleet.at_east.create("configmaps", "escaped", fleet.labelled(), data={"a": "<" * 300_000})
+    fleet.at_east.create("configmaps", "more", fleet.labelled(), data={"a": "<" * 900_000})
+    head = json.dumps({"apiVersion": "test.kubeshard.dev/v1", "kind": "Widget"})[:-1]
+    metadata = json.dumps({"name": "deep", **fleet.labelled()})
+    body = f'{head}, "metadata": {metadata}, "spec": {"[" * DEPTH}{"]" * DEPTH}}}'
+    fleet.east.cluster.request("POST", fleet.at_east.path("widgets"), msgspec.Raw(body.encode()))
+    try:
+        for resource, count in (("configmaps", 2), (WIDGETS, 1)):
+            publication = fleet.publish(fleet.east, resource)
+            publication.expect(Synced="TooLarge")
+            publication.expect_ready(count)
+        found = {name: copy["spec"].get("omitted") for name, copy in copies(fleet.hub).items()}
+        assert found == dict.fromkeys(["east/escaped", "east/more", "east/deep"], "TooLarge")
+    finally:
+        fleet.east.cluster.request("DELETE", fleet.at_east.path("widgets", "deep"))
 
 
 def test_a_crd_that_arrives_later_in_another_cluster_and_then_goes(fleet):

@@ -7,6 +7,7 @@ backoff does, or any other change. The streak ends with the first pass that upda
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -58,9 +59,11 @@ def _ignored(attempt: Attempt, updates: list[Update]) -> list[tuple[str, str, by
     for update in updates:
         for view in update.views:
             by_object.setdefault((view, update.name), []).append(update)
-    ignored = []
+    ignored, snapshot_of = [], cache(attempt.snapshot)
     for (view, name), alike in by_object.items():
-        if (read := attempt.as_read(view, name)) is None:
+        if (snapshot := snapshot_of(view)) is None:
+            return []
+        if (read := snapshot.get(name)) is None:
             continue  # it is not among this key's objects, so it has no echo here
         reply = alike[-1].reply
         entry = view.entry(decode_head(reply), msgspec.Raw(reply))
