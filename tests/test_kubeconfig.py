@@ -1,6 +1,8 @@
 """Kubeconfigs as people have them, each used against the real API server."""
 
 import json
+import os
+import pty
 import shutil
 import subprocess
 import sys
@@ -14,7 +16,6 @@ from kubeshard.kube import kubeconfig
 from kubeshard.kube.kubeconfig import find_clusters
 from kubeshard_cli.sandbox.api_server import ADMIN, LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
-from tests.support.tunnel import Tunnel
 
 REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
@@ -103,12 +104,66 @@ def test_a_failed_exec_plugin_fails_the_request_instead_of_going_anonymous(clust
     assert "s3cret" not in str(failure.value)
 
 
-@pytest.mark.parametrize("scheme", ["http", "socks5"])
-def test_a_proxy_url_is_used_with_its_login(cluster, tmp_path, scheme):
-    with Tunnel() as tunnel:
-        url = f"{scheme}://me:p%40ss@127.0.0.1:{tunnel.port}"
-        assert whoami(client_for(cluster, tmp_path, **{"proxy-url": url})) == ADMIN
-        assert tunnel.seen == [(b"me:p@ss", cluster.port)]
+SIGN_IN = """
+import json, os, sys
+print("Visit the sign-in page", file=sys.stderr)
+interactive = json.loads(os.environ["KUBERNETES_EXEC_INFO"])["spec"]["interactive"]
+print(json.dumps({"status": {"token": input() if interactive else sys.stdin.read() + %r}}))
+"""
+WHOAMI = """
+import sys
+from kubeshard.kube.kubeconfig import find_clusters
+print(find_clusters(sys.argv[1])["main"].request("POST", sys.argv[2], {}))
+"""
+
+
+@pytest.mark.parametrize(
+    ("mode", "on_terminal", "expected"),
+    [
+        (None, True, ADMIN),
+        ("Always", True, ADMIN),
+        ("Never", True, LIMITED),
+        ("IfAvailable", False, LIMITED),
+    ],
+)
+def test_a_plugin_prompts_on_a_terminal_and_never_into_a_log(
+    cluster, tmp_path, mode, on_terminal, expected
+):
+    """The administrator's token is typed in. Without a keyboard, the plugin has the other."""
+    user = plugin(SIGN_IN % cluster.tokens[LIMITED])
+    user["exec"]["interactiveMode"] = mode
+    client_for(cluster, tmp_path, user)
+    person, terminal = pty.openpty()
+    os.write(person, f"{cluster.tokens[ADMIN]}\n".encode())
+    result = subprocess.run(
+        [sys.executable, "-c", WHOAMI, tmp_path / "config", REVIEWS],
+        stdin=terminal if on_terminal else subprocess.DEVNULL,
+        stderr=terminal if on_terminal else subprocess.STDOUT,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    os.write(terminal, b"the end")
+    screen = b""
+    while not screen.endswith(b"the end"):
+        screen += os.read(person, 65536)
+    os.close(person)
+    os.close(terminal)
+    assert f'"username":"{expected}"' in result.stdout
+    assert (b"Visit the sign-in page" in screen) == on_terminal
+    assert "sign-in" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"interactiveMode": "Always"}, "the input is not a terminal"),
+        ({"command": "./absent", "installHint": "Ask\nIT"}, "absent is not installed: Ask IT"),
+    ],
+)
+def test_a_plugin_that_cannot_run_says_why(cluster, tmp_path, fields, expected):
+    user = {"exec": plugin("")["exec"] | fields}
+    with pytest.raises(ClusterUnavailable, match=expected):
+        client_for(cluster, tmp_path, user).get("/version")
 
 
 def test_impersonation_is_passed_on(cluster, tmp_path):

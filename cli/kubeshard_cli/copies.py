@@ -90,7 +90,7 @@ class Hub:
         try:
             self._cluster.request("DELETE", path, {"preconditions": preconditions})
         except ApiError as error:
-            if error.code not in (404, 409):  # gone, or changed since it was judged
+            if error.reason not in ("NotFound", "Conflict"):  # gone, or changed since it was judged
                 raise
             return False
         return True

@@ -26,8 +26,11 @@ def clear_finalizers(
 
 
 def _clear(controller: Controller[Any], cluster: Cluster) -> int:
-    try:
-        served = cluster.discovery.find(controller.resource.__api__, controller.resource.__kind__)
+    resource = controller.resource
+    try:  # any version will do, since only metadata is touched
+        served = cluster.discovery.find_in_group(
+            resource.__api__.rpartition("/")[0], resource.__kind__
+        )
     except ApiError as error:
         if error.reason != "NotServed":
             raise

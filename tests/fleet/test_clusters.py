@@ -133,7 +133,7 @@ def test_an_unreachable_cluster_is_probed_instead_of_failing_every_key(fleet):
     assert logged(worker, "reconcile failed") == []
 
 
-def test_retry_after_holds_back_every_key_of_the_cluster(fleet):
+def test_retry_after_holds_back_every_key_of_that_kind_and_cluster(fleet):
     with Proxy(fleet.east) as proxy:
         fleet.file("east").write_text(json.dumps(fleet.east.config(LIMITED, proxy.port)))
         fleet.start_all("podgroup")
@@ -145,6 +145,17 @@ def test_retry_after_holds_back_every_key_of_the_cluster(fleet):
         is_served(fleet.at_west, "elsewhere")
         is_served(fleet.at_east, "another")
         assert min(map(received_at, audit.requests(*WRITES))) - proxy.failed_at[0] >= 2
+
+
+def test_a_cluster_that_throttles_every_controller_is_shown_as_parked(fleet):
+    fleet.launch("producer", "podgroup")
+    with Proxy(fleet.east) as proxy:
+        fleet.file("east").write_text(json.dumps(fleet.east.config(LIMITED, proxy.port)))
+        worker = fleet.launch("worker", "podgroup")
+        is_served(fleet.at_east, "before")
+        proxy.fail(".", 429, retry_after=60)
+        fleet.at_east.group("refused", 1)
+        becomes(lambda: metric(worker, "kubeshard_cluster_parked", cluster="east"), 1)
 
 
 def received_at(request):
@@ -205,3 +216,46 @@ def test_a_mounted_secret_reaches_commands_and_files_only_if_allowed(
     folder = str(tmp_path / "mounted")
     assert list(Fleet(Settings(clusters_dir=folder))) == []
     assert list(Fleet(Settings(clusters_dir=folder, clusters_allow=(allowed,)))) == ["c"]
+
+
+def publish_a_widget(fleet, proxy):
+    """Only the worker goes through the proxy. It has yet to ask discovery anything."""
+    fleet.at_east.create("widgets", "w", fleet.labelled())
+    _, first_worker = fleet.start_all("replication")
+    publication = fleet.publish(fleet.east, "widgets.test.kubeshard.dev")
+    publication.expect_ready(1)
+    fleet.stop(first_worker)
+    kubeconfig = fleet.write_kubeconfig(
+        *(each.config(LIMITED, proxy.port * (each is proxy.server)) for each in fleet.servers)
+    )
+    fleet.launch("worker", "replication", clusters_dir=None, kubeconfig=kubeconfig, contexts="*")
+    return publication
+
+
+def test_a_404_from_the_sources_proxy_deletes_no_copy(fleet):
+    with Proxy(fleet.east) as proxy:
+        proxy.fail("/apis/test.kubeshard.dev", 404)
+        publication = publish_a_widget(fleet, proxy)
+        audit = Audit(fleet.hub)
+        for check in range(4):  # two checks in a row that find no such kind would withdraw it
+            seen = proxy.failed
+            publication.edit(metadata={"annotations": {"check": str(check)}})
+            wait_for(lambda seen=seen: proxy.failed > seen, "another check")
+        assert "ResourceNotFound" not in json.dumps(publication.get())
+        proxy.fail(None)
+        fleet.at_east.create("widgets", "later", fleet.labelled())
+        publication.expect_ready(2)
+        assert audit.requests("delete") == []
+
+
+def test_a_404_from_the_hubs_proxy_lets_no_finalizer_go(fleet):
+    with Proxy(fleet.hub) as proxy:
+        proxy.fail("/apis/kubeshard.dev", 404)
+        publication = publish_a_widget(fleet, proxy)
+        fleet.east.call("DELETE", publication.path)
+        becomes(lambda: (publication.get() or {}).get("status", {}).get("phase"), "Deleting", 10)
+        assert publication.troubles()["Synced"] == "HubUnavailable"
+        assert list(copies(fleet.hub)) == ["east/w"]
+        proxy.fail(None)
+        becomes(publication.get, None)
+        assert copies(fleet.hub) == {}

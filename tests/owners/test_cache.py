@@ -139,6 +139,15 @@ def test_reads_keep_an_entry_alive_and_one_refresher_keeps_it_current(rig, ns):
     assert (client.keys(f"{PREFIX}repl*"), rig.scale_requests()) == ([], 2)
 
 
+def test_a_proxys_404_is_not_taken_for_a_missing_owner(rig, proxy, ns):
+    gadget = ns.make("Gadget", "g", spec={"replicas": 1})
+    proxy.fail("/gadgets", 404)
+    with pytest.raises(OwnerLookupFailed, match="proxy"):
+        rig.top(gadget)
+    proxy.fail(None)
+    assert rig.top(gadget).name == "g"
+
+
 def test_a_404_is_kept_for_a_minute_that_reads_do_not_extend(rig, ns):
     absent = ns.make("Gadget", "g")._replace(name="absent")
     assert rig.top(absent) is None

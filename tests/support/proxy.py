@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import re
+import socket
 import ssl
+import struct
 import threading
 import time
 
@@ -15,7 +17,8 @@ class Proxy:
         self.server = server
         self.port = reserved_port()
         self.refusing = False
-        self.lost = self.swallowed = self.failed = 0
+        self.lost = self.swallowed = self.failed = self.closed_idle = 0
+        self._idle_limit, self._resets = None, False
         self._hold = self._lose = self._swallow = self._fail = self._written_to = None
         self._connections, self.failed_at = [], []
 
@@ -72,9 +75,17 @@ class Proxy:
         """Matching requests never reach the server, and get no answer."""
         self._swallow = request
 
-    def fail(self, request, status=503):
+    def fail(self, request, status=503, body=None, retry_after=2):
         """Matching requests get that from the proxy, as from a load balancer. None ends that."""
-        self._fail, self._status = request, status
+        if body is None:
+            body = b"404 page not found\n" if status == 404 else b""
+        wait = b"Retry-After: %d\r\n" % retry_after if status == 429 else b""
+        head = b"HTTP/1.1 %d No\r\n%sContent-Length: %d\r\n\r\n" % (status, wait, len(body))
+        self._failure, self._fail = head + body, request
+
+    def close_idle_after(self, seconds, *, reset=False):
+        """A connection on which the server says nothing for that long gets a FIN, or an RST."""
+        self._idle_limit, self._resets = seconds, reset
 
     def silence_open_connections(self):
         for connection in self._connections:
@@ -106,16 +117,13 @@ class Proxy:
                 elif self._fail and re.search(self._fail, state["request"]):
                     self.failed += 1
                     self.failed_at.append(time.time())
-                    wait = b"Retry-After: 2\r\n" if self._status == 429 else b""
-                    to_client.write(
-                        b"HTTP/1.1 %d No\r\n%sContent-Length: 0\r\n\r\n" % (self._status, wait)
-                    )
+                    to_client.write(self._failure)
                 else:
                     to_server.write(data)
 
     async def _answers(self, from_server, to_client, state):
         with contextlib.suppress(OSError):
-            while data := await from_server.read(65536):
+            while data := await self._read_unless_idle(from_server, to_client):
                 while state["silent"] or (self._hold and re.search(self._hold, state["request"])):
                     await asyncio.sleep(0.01)
                 if self._is_first_write(state["request"]):
@@ -126,3 +134,16 @@ class Proxy:
                     break
                 to_client.write(data)
         to_client.transport.abort()
+
+    async def _read_unless_idle(self, from_server, to_client):
+        try:
+            async with asyncio.timeout(self._idle_limit):
+                return await from_server.read(65536)
+        except TimeoutError:
+            self.closed_idle += 1
+            if self._resets:
+                at_once = struct.pack("ii", 1, 0)
+                to_client.get_extra_info("socket").setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, at_once
+                )
+            return b""

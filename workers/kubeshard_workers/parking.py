@@ -1,8 +1,12 @@
-"""Leaves the keys of a cluster that does not answer in Redis, and probes it instead."""
+"""Leaves the keys of a cluster that does not answer in Redis, and probes it instead.
+
+While a 429 holds back one kind, only the keys of the controllers that need it are left there.
+"""
 
 import math
 import threading
 import time
+from collections import Counter
 
 from kubeshard.errors import ApiError, ClusterUnavailable, RedisUnavailable
 from kubeshard.kube.cluster import Cluster
@@ -33,6 +37,10 @@ class Parking:
             return
         self._reviewed_at, clusters = now, self._service.clusters.snapshot()
         parked = {name for name, cluster in clusters.items() if self._is_parked(cluster, now)}
+        throttled = self._throttled_lanes(clusters)
+        # Where every controller is throttled, the cluster is as good as parked, and is shown so.
+        per_cluster = Counter(name for name, _ in throttled)
+        parked |= {name for name, n in per_cluster.items() if n == len(self._service.controllers)}
         for name in parked - self.parked:
             PARKED.labels(name).set(1)
         for name in self.parked - parked:
@@ -42,18 +50,42 @@ class Parking:
             place = controller.own_view.mapping.place
             lanes = (name for name in clusters if place(name)[0] in parked)
             self.shares.update(shares_of(name, controller.name)[2] for name in lanes)
-        for claim in self._pool.running_for(_SLOW):
-            self._make_way(claim, clusters, now)
+        waiting = Counter(
+            claim.key[:2]
+            for claim in self._pool.running_for(_SLOW)
+            if self._make_way(claim, clusters, now)
+        )
+        # A controller whose passes wait for some other kind gets only so many extra threads.
+        throttled.update(
+            lane for lane, n in waiting.items() if n >= self._service.settings.concurrency
+        )
+        self.shares.update(shares_of(*lane)[2] for lane in throttled)
 
-    def _make_way(self, claim: Claim, clusters: dict[str, Cluster], now: float) -> None:
+    def _throttled_lanes(self, clusters: dict[str, Cluster]) -> set[tuple[str, str]]:
+        """Each cluster and controller for which a 429 holds back the controller's own kind."""
+        held = {
+            (name, *kind) for name, each in clusters.items() for kind in each.traffic.held_kinds()
+        }
+        return {
+            (name, controller.name)
+            for controller in (self._service.controllers if held else ())
+            for view in [controller.own_view]
+            for name in clusters
+            if (view.mapping.place(name)[0], view.source.api, view.resource.__plural__) in held
+        }
+
+    def _make_way(self, claim: Claim, clusters: dict[str, Cluster], now: float) -> bool:
+        """Replaces the thread of a slow pass that only waits. True if that may be for a 429."""
         if claim.waits_on == OUTSIDE:
             if now - claim.waits_since > _SLOW:
                 self._pool.set_aside(claim, keep_cluster_share=False)
-            return
-        home = claim.key.cluster
-        cluster = clusters.get(claim.waits_on or home)
-        if len(clusters) > 1 and cluster and cluster.traffic.is_slow(_SLOW):
-            self._pool.set_aside(claim, keep_cluster_share=True)
+        elif cluster := clusters.get(claim.waits_on or claim.key.cluster):
+            if cluster.traffic.waiting_for_a_kind:  # the cluster's other kinds need its share
+                self._pool.set_aside(claim, keep_cluster_share=False)
+                return True
+            if len(clusters) > 1 and cluster.traffic.is_slow(_SLOW):
+                self._pool.set_aside(claim, keep_cluster_share=True)
+        return False
 
     def _is_parked(self, cluster: Cluster, now: float) -> bool:
         traffic = cluster.traffic

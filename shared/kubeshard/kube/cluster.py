@@ -1,6 +1,10 @@
-"""Requests to one cluster. Nothing is repeated here except after a 401, which did nothing."""
+"""Requests to one cluster. A write is repeated only after a 401 or a redirect, which did nothing.
 
-import re
+A 404 for an object or a collection is an `ApiError` only if the API server bears it out. Its reason
+is then `NotFound` for that very object, `NotServed` for its kind, or says what else is missing.
+Any other is `Misrouted`, which callers treat as the outage that it is.
+"""
+
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,9 +16,11 @@ from prometheus_client import Counter
 
 from kubeshard.errors import ApiError, ClusterUnavailable, SetupError
 from kubeshard.kube.discovery import Discovery
-from kubeshard.kube.refusals import refusal
+from kubeshard.kube.endpoint import Endpoint
+from kubeshard.kube.paths import parse_path
+from kubeshard.kube.refusals import Misrouted, refusal
 from kubeshard.kube.traffic import Traffic
-from kubeshard.kube.transport import Connection, Endpoint
+from kubeshard.kube.transport import Connection
 from kubeshard.resource import Head, decode_head
 
 JSON = "application/json"
@@ -25,7 +31,7 @@ PAGE_SIZE = 500
 
 _FEW_PAGES, _LARGE_PAGE_BYTES = 40, 6 << 20
 _TIMEOUT = 65  # just past the server's own limit
-_GROUP_RESOURCE = re.compile("/apis/([^/]+/[^/]+)/")
+_REDIRECTS, _MOST_REDIRECTS = (301, 302, 303, 307, 308), 10
 _SENDERS = 16
 _LISTINGS = 4
 _RENEW_AT_MOST_EVERY = 1
@@ -57,7 +63,7 @@ class Cluster:
         self.name = name
         self.namespace = namespace or "default"
         """The one that commands use when none is given."""
-        self.traffic = Traffic()
+        self.traffic = Traffic(name)
         self.timeout: float = _TIMEOUT
         """For requests that name none."""
         self.discovery = Discovery(name, self.get)
@@ -102,9 +108,12 @@ class Cluster:
         try:
             return self.get(self.discovery.find(api, kind).item(full_name))
         except ApiError as error:
-            if error.code != 404:
-                raise
-            return None
+            # If only this version is not served, the object may well exist in another.
+            if error.reason == "NotFound" or (
+                error.reason == "NotServed" and not self.discovery.serves_any_version(api, kind)
+            ):
+                return None
+            raise
 
     def read_head(self, api: str, kind: str, full_name: str) -> Head | None:
         body = self.read(api, kind, full_name)
@@ -151,7 +160,24 @@ class Cluster:
     ) -> tuple[Connection, bytes]:
         if self.traffic.down:
             raise ClusterUnavailable(str(self.traffic.down), self.name)
-        return self._send_in_turn(method, path, headers, body, timeout, stream=stream)
+        try:
+            return self._send_in_turn(method, path, headers, body, timeout, stream=stream)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            raise self._confirmed(error, path) from None
+
+    def _confirmed(self, error: ApiError, path: str) -> ApiError | Misrouted:
+        """Asks discovery what a 404 means, where the answer itself leaves that open."""
+        if not (target := parse_path(path)):
+            return error
+        if error.reason:
+            # If a CRD lacks the subresource, the server says that the object itself is not found.
+            if not target.subresource or self.discovery.serves(target):
+                return error
+        elif self.discovery.serves(target, age=0):
+            return Misrouted(error)
+        return ApiError(f"{error} It does not serve that.", 404, "NotServed", 0, self.name)
 
     def _send_in_turn(
         self, method: str, path: str, headers: str, body: bytes, timeout: float, *, stream: bool
@@ -160,17 +186,16 @@ class Cluster:
         traffic.begun[request] = begun = time.monotonic()
         try:
             try:
-                traffic.await_turn(begun + timeout)
+                traffic.await_turn(path, begun + timeout)
             except TimeoutError as error:
                 raise self.unavailable(error) from None
             traffic.sent[request] = now = time.monotonic()
             answer = self._authenticated(method, path, headers, body, begun + timeout - now, stream)
         except ApiError as error:
-            traffic.answered_at = time.monotonic()
-            if error.code == 429:
-                traffic.hold(error.retry_after)
-            elif error.reason == "NotServed" and (api := _GROUP_RESOURCE.match(path)):
-                self.discovery.forget(api[1])
+            if error.code != 429:
+                traffic.answered_at = time.monotonic()
+            elif request in traffic.sent:
+                traffic.throttled(path, error)
             raise
         except ClusterUnavailable:
             if request in traffic.sent:
@@ -209,25 +234,53 @@ class Cluster:
         if endpoint.compress and not stream:
             headers += "Accept-Encoding: gzip\r\n"
         deadline = time.monotonic() + timeout
-        connection, code = None, "<error>"
-        try:
-            connection = endpoint.take()
-            connection.start(method, path, headers, body, deadline)
-            status, retry_after = connection.status, connection.headers.get(b"retry-after", b"")
-            code = str(status)
-            if stream and status == 200:
-                return connection, b""
-            answer = connection.read_body(deadline)
-        except OSError as error:
-            if connection:
-                connection.close()
-            raise self.unavailable(error) from None
-        finally:
-            _REQUESTS.labels(code, endpoint.address, method, self.name).inc()
-        endpoint.give_back(connection)
-        if status >= 300:
-            raise refusal(self.name, method, path, answer, status, retry_after)
-        return connection, answer
+        target, redirects = path, 0
+        while True:
+            connection, code = None, "<error>"
+            try:
+                connection = endpoint.take()
+                connection.start(method, target, headers, body, deadline)
+                status, replied = connection.status, connection.headers
+                code = str(status)
+                if stream and status == 200:
+                    return connection, b""
+                answer = connection.read_body(deadline)
+            except OSError as error:
+                if connection:
+                    connection.close()
+                    # A load balancer may drop an idle connection just as we use it again.
+                    can_repeat = method == "GET" and not isinstance(error, TimeoutError)
+                    if can_repeat and connection.was_dropped_while_idle():
+                        endpoint.close()
+                        continue
+                raise self.unavailable(error) from None
+            finally:
+                _REQUESTS.labels(code, endpoint.address, method, self.name).inc()
+            endpoint.give_back(connection)
+            if status < 300:
+                return connection, answer
+            if status in (401, 403) and endpoint.credentials_withheld:
+                cause = f"{endpoint.address} is another host, which gets no credentials"
+                raise self._bad_redirect(method, path, cause)
+            if status not in _REDIRECTS or b"location" not in replied:
+                retry_after = replied.get(b"retry-after", b"")
+                raise refusal(self.name, method, path, answer, status, retry_after)
+            # Go would send a GET instead, and take its answer for that of a write never made.
+            if method != "GET" and status not in (307, 308):
+                raise self._bad_redirect(method, path, f"a write cannot follow a {status}")
+            if (redirects := redirects + 1) > _MOST_REDIRECTS:
+                raise self._bad_redirect(method, path, "the redirects do not end")
+            try:
+                endpoint, target = endpoint.redirect(target, replied[b"location"])
+            except (OSError, ValueError) as error:
+                raise self._bad_redirect(method, path, error) from None
+
+    def _bad_redirect(self, method: str, path: str, cause: object) -> ClusterUnavailable:
+        return ClusterUnavailable(
+            f"cluster {self.name} redirects {method} {path.partition('?')[0]}, but {cause}. "
+            "Put the API server's own address in the kubeconfig.",
+            self.name,
+        )
 
     def _current(self) -> Endpoint:
         endpoint = self._endpoint

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import yaml
@@ -33,6 +33,8 @@ class Plugin(msgspec.Struct, rename="camel"):
     args: list[str] = []
     env: list[Variable] = []
     provide_cluster_info: bool = False
+    interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
+    install_hint: str = ""
 
 
 class Provider(msgspec.Struct):
@@ -67,6 +69,9 @@ S = TypeVar("S", bound=msgspec.Struct)
 _PATHS = ("certificate_authority", "client_certificate", "client_key", "token_file")
 # Every scalar stays text, so that a context named `no` or `1.10` keeps its name.
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_NULLS = ("", "~", "null", "Null", "NULL")
+_SWITCHES = ("insecure-skip-tls-verify", "disable-compression", "provideClusterInfo")
+_YES, _NO = ("y", "yes", "on"), ("n", "no", "off")
 
 
 class Kubeconfig:
@@ -97,8 +102,10 @@ class Kubeconfig:
     def context(self, name: str) -> tuple[Server, User]:
         """Only what this context uses has to be valid. Raises ValueError."""
         context = self._entry("context", name, _Context)
-        user = self._entry("user", context.user, User) if context.user else User()
-        return self._entry("cluster", context.cluster, Server), user
+        server = self._entry("cluster", context.cluster, Server)
+        # Plain http carries no credentials, so there kubectl does not miss an undefined user.
+        needs_user = context.user and not server.server.startswith("http://")
+        return server, self._entry("user", context.user, User) if needs_user else User()
 
     def reach_of(self, context: str) -> tuple[str, list[str]]:
         """The command that a context runs, and the files that it reads."""
@@ -127,7 +134,8 @@ class Kubeconfig:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        config = _without_nulls(yaml.load(path.read_bytes(), _Loader) or {})
+        # Like kubectl, ignore what follows the first document, such as a closing `---`.
+        config = _resolved(next(yaml.load_all(path.read_bytes(), _Loader), None) or {})
     except OSError as error:
         raise _unreadable(path, str(error.strerror)) from None
     except yaml.YAMLError as error:
@@ -140,10 +148,21 @@ def _read(path: Path) -> dict[str, Any]:
     return config
 
 
-def _without_nulls(value: object) -> object:
-    if isinstance(value, dict):
-        return {k: _without_nulls(v) for k, v in value.items() if v not in ("", "null", "~")}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+def _resolved(value: Any) -> Any:
+    """Applies what `_Loader` leaves as text: YAML's nulls, its `yes` and `no`, and `<<` merges."""
+    if isinstance(value, list):
+        return [_resolved(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {name: _resolved(each) for name, each in value.items() if each not in _NULLS}
+    for name in fields.keys() & _SWITCHES:
+        if (word := str(fields[name]).lower()) in _YES + _NO:
+            fields[name] = word in _YES
+    merged = fields.pop("<<", [])
+    for defaults in merged if isinstance(merged, list) else [merged]:
+        if isinstance(defaults, dict):
+            fields = defaults | fields
+    return fields
 
 
 def _unreadable(path: Path, cause: str) -> SetupError:

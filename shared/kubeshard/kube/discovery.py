@@ -1,4 +1,7 @@
-"""Where a cluster serves a kind. Plurals are never guessed."""
+"""Where a cluster serves a kind. Plurals are never guessed.
+
+A kind counts as not served only if a list that the cluster has sent lacks it. A 404 is no proof.
+"""
 
 import threading
 import time
@@ -9,6 +12,8 @@ from urllib.parse import quote
 import msgspec
 
 from kubeshard.errors import ApiError
+from kubeshard.kube.paths import ResourcePath
+from kubeshard.kube.refusals import Misrouted
 
 T = TypeVar("T")
 
@@ -69,7 +74,11 @@ class _Group(msgspec.Struct, rename="camel"):
 
 
 class _Groups(msgspec.Struct):
-    groups: list[_Group] = []
+    groups: list[_Group]
+
+
+class _CoreVersions(msgspec.Struct):
+    versions: list[str]
 
 
 class Discovery:
@@ -109,7 +118,7 @@ class Discovery:
     def find_as_typed(self, text: str) -> Served:
         """As in kubectl: `Deployment`, `deploy`, `deployments.apps`, `deployments.v1.apps`."""
         name, _, place = text.lower().partition(".")
-        groups = msgspec.json.decode(self._get("/apis"), type=_Groups).groups
+        groups, unanswered = self._read_index("/apis", _Groups).groups, None
         for group in [_Group(preferred_version=_Version("v1")), *groups]:
             for api in _by_preference(group):
                 version = api.rpartition("/")[2]
@@ -124,10 +133,36 @@ class Discovery:
                     kinds = self._kinds(api, _REFRESH_AT_LEAST_EVERY)
                 except ApiError:  # such as an aggregated API that is down
                     continue
+                except Misrouted as error:
+                    unanswered = error
+                    continue
                 for served in kinds.values():
                     if name in (served.kind.lower(), served.plural, *served.other_names):
                         return served
-        raise self._not_served(f"a kind called {text!r}. See `kubectl api-resources`.")
+        raise unanswered or self._not_served(
+            f"a kind called {text!r}. See `kubectl api-resources`."
+        )
+
+    def serves(self, target: ResourcePath, age: float = _REFRESH_AT_MOST_EVERY) -> bool:
+        """Whether the API server knows that path, by an answer at most `age` seconds old."""
+        for served in self._kinds(target.api, age).values():
+            if served.plural == target.plural:
+                # Only a collection of a namespaced kind can be asked for without a namespace.
+                in_scope = served.namespaced == bool(target.namespace) or not (
+                    target.name or target.namespace
+                )
+                subresources = {"status": served.has_status, "scale": served.has_scale}
+                return in_scope and subresources.get(target.subresource, True)
+        return False
+
+    def serves_any_version(self, api: str, kind: str) -> bool:
+        try:
+            self.find_in_group(api.rpartition("/")[0], kind)
+        except ApiError as error:
+            if error.reason != "NotServed":
+                raise
+            return False
+        return True
 
     def forget(self, api: str) -> None:
         self._known.pop(("kinds", api), None)
@@ -155,11 +190,11 @@ class Discovery:
         return value
 
     def _read_versions(self, group: str) -> list[str]:
-        return _by_preference(self._read(f"/apis/{quote(group, safe='')}", _Group))
+        return _by_preference(self._read(f"/apis/{quote(group, safe='')}", _Group, group))
 
     def _read_kinds(self, api: str) -> dict[str, Served]:
         root = quote(f"/apis/{api}" if "/" in api else f"/api/{api}")
-        resources = self._read(root, _ApiResources).resources or []
+        resources = self._read(root, _ApiResources, api).resources or []
         names = {resource.name for resource in resources}
         return {
             each.kind: Served(
@@ -177,13 +212,30 @@ class Discovery:
             if "/" not in each.name
         }
 
-    def _read(self, path: str, shape: type[T]) -> T:
+    def _read(self, path: str, shape: type[T], name: str) -> T:
+        """Describes the group or API version `name`. It is empty if the cluster has none such."""
         try:
             return msgspec.json.decode(self._get(path), type=shape)
         except ApiError as error:
             if error.code != 404:
                 raise
+            if path.startswith("/api/"):
+                listed = self._read_index("/api", _CoreVersions).versions
+            else:
+                groups = self._read_index("/apis", _Groups).groups
+                listed = [each for group in groups for each in (group.name, *_by_preference(group))]
+            if name in listed:
+                raise Misrouted(error) from None
             return shape()
+
+    def _read_index(self, path: str, shape: type[T]) -> T:
+        """Every API server has this path, so a 404 comes from something else."""
+        try:
+            return msgspec.json.decode(self._get(path), type=shape)
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            raise Misrouted(error) from None
 
 
 def _by_preference(group: _Group) -> list[str]:

@@ -10,7 +10,7 @@ from kubeshard.errors import SetupError
 from kubeshard.kube.cluster import Cluster
 from kubeshard.kube.config_file import Kubeconfig, Server, User
 from kubeshard.kube.credentials import endpoint
-from kubeshard.kube.transport import Endpoint
+from kubeshard.kube.endpoint import Endpoint
 
 IN_CLUSTER = "in-cluster"
 _SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

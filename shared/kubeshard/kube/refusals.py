@@ -4,13 +4,27 @@ import re
 
 import msgspec
 
-from kubeshard.errors import ApiError
+from kubeshard.errors import ApiError, ClusterUnavailable
+from kubeshard.kube.paths import parse_path
 
 EXPIRED = 410
 TOO_NEW = "ResourceVersionTooLarge"
+CACHE_NOT_READY = "StorageInitializing"
+"""The reason of a 429 from one kind's watch cache, which says nothing about the server's load."""
 
 _SECRETS = re.compile(r"/api/v1/(namespaces/[^/]+/)?secrets\b")
 _REMEDIES = {401: "Renew the credentials.", 403: "Grant that permission."}
+
+
+class Misrouted(ClusterUnavailable):
+    """A 404 that says nothing about what the cluster holds, such as a proxy's own."""
+
+    def __init__(self, answer: ApiError) -> None:
+        super().__init__(
+            f"{answer} That does not show that anything is missing from the cluster. "
+            "Check the kubeconfig's server address, and any proxy in front of the API server.",
+            answer.cluster,
+        )
 
 
 class _Cause(msgspec.Struct):
@@ -19,6 +33,7 @@ class _Cause(msgspec.Struct):
 
 class _Details(msgspec.Struct, rename="camel"):
     name: str = ""
+    kind: str = ""
     causes: list[_Cause] = []
     retry_after_seconds: int = 0
 
@@ -41,8 +56,12 @@ def refusal(
     code = code or status.code
     too_new = any(cause.reason == TOO_NEW for cause in status.details.causes)
     reason = TOO_NEW if too_new else status.reason
-    if code == 404 and not status.details.name:  # it is the path that is unknown, not an object
-        reason = "NotServed"
+    if code == 404:
+        reason = _what_is_missing(status, path)
+    elif reason == "NotFound":  # the body contradicts the status line
+        reason = ""
+    elif code == 429 and status.message.startswith("storage is (re)initializing"):
+        reason = CACHE_NOT_READY
     path = path.partition("?")[0]
     # A validation message about a Secret can quote its values.
     detail = "" if _SECRETS.match(path) or not status.message else f": {status.message}"
@@ -52,3 +71,21 @@ def refusal(
     message += f" to {method} {path}{detail}. {remedy}"
     wait = int(retry_after) if retry_after.isdigit() else status.details.retry_after_seconds
     return ApiError(message.rstrip(), code, reason, wait, cluster)
+
+
+def _what_is_missing(status: _Status, path: str) -> str:
+    """The reason for a 404. It is `NotFound` only if the API server names the object asked for.
+
+    It is empty if the answer proves nothing: the API server and a proxy use the very same words,
+    `404 page not found`, for a path that they do not know.
+    """
+    details, target = status.details, parse_path(path)
+    if status.reason != "NotFound" or not details.name or not target:
+        return ""
+    if details.kind == "namespaces" and details.name == target.namespace:
+        return "NamespaceNotFound"
+    # Some aggregated APIs put the namespace before the name.
+    if details.name in (target.name, f"{target.namespace}/{target.name}"):
+        return "NotFound"
+    # A create or a subresource can need another object, such as the Pod that a token is bound to.
+    return "DependencyNotFound" if target.subresource or not target.name else ""

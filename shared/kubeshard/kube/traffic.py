@@ -1,35 +1,90 @@
 """How one cluster has been answering this process, and whether a request may go to it now."""
 
 import random
+import threading
 import time
 from collections.abc import Callable
 
+from kubeshard.errors import ApiError
+from kubeshard.kube.paths import parse_path
+from kubeshard.kube.refusals import CACHE_NOT_READY
+
 _LONGEST_HOLD = 60
+
+Kind = tuple[str, str]
+"""An API version and a plural."""
 
 
 class Traffic:
-    def __init__(self) -> None:
+    def __init__(self, cluster: str) -> None:
+        self._cluster = cluster
         self.take_turn: Callable[[], float] | None = None
         """A shared limit: 0 for a request that may go, else the seconds to wait."""
         self.held_until = 0.0
+        """No request goes out before then."""
         self.down: Exception | None = None
         """Set by a prober. Other requests then fail at once with this."""
         self.answered_at = self.failed_at = 0.0
         self.begun: dict[object, float] = {}
         """Requests in progress, including those that wait for their turn."""
         self.sent: dict[object, float] = {}
+        self.waiting_for_a_kind: set[int] = set()
+        """The threads whose request waits for the hold on its kind to end."""
+        self._kinds_held_until: dict[Kind, float] = {}
+        """Replaced and never edited, so that it is read without the lock."""
+        self._throttled_in_a_row: set[Kind] = set()
+        self._throttled_at = 0.0
+        self._lock = threading.Lock()
 
-    def hold(self, seconds: float) -> None:
-        self.held_until = max(self.held_until, time.monotonic() + min(seconds, _LONGEST_HOLD))
+    def throttled(self, path: str, error: ApiError) -> None:
+        """Notes a 429, whose Retry-After holds back the requests for that kind.
 
-    def await_turn(self, deadline: float) -> None:
-        """Raises TimeoutError if it would come too late."""
+        It holds back all requests once two kinds are refused with no other answer in between.
+        A watch cache that cannot start does not count, since one broken conversion webhook does
+        that to all the kinds that it converts, in a cluster that is otherwise well.
+        """
+        kind, now = _kind_of(path), time.monotonic()
+        until = now + min(error.retry_after, _LONGEST_HOLD)
+        with self._lock:
+            held = self._kinds_held_until
+            self._kinds_held_until = held | {kind: max(until, held.get(kind, 0))}
+            if self.answered_at != self._throttled_at:
+                self._throttled_in_a_row.clear()
+            self.answered_at = self._throttled_at = now
+            if error.reason != CACHE_NOT_READY:
+                self._throttled_in_a_row.add(kind)
+                if len(self._throttled_in_a_row) > 1:
+                    self.held_until = max(self.held_until, until)
+
+    def held_kinds(self) -> dict[Kind, float]:
+        """Each with the time at which its hold ends."""
+        if self._kinds_held_until:
+            with self._lock:
+                now, held = time.monotonic(), self._kinds_held_until
+                self._kinds_held_until = {kind: end for kind, end in held.items() if end > now}
+        return self._kinds_held_until
+
+    def await_turn(self, path: str, deadline: float) -> None:
+        """Raises TimeoutError if it would come too late, or ApiError if that is due to its kind."""
+        if self._kinds_held_until:
+            self.await_kind(path, deadline)
         while (wait := self.held_until - time.monotonic()) > 0 or (
             self.take_turn and (wait := self.take_turn())
         ):
             if time.monotonic() + wait > deadline:
                 raise TimeoutError("its request limit or Retry-After leaves no time")
-            time.sleep(wait + random.uniform(0, 0.02))
+            _sleep(wait)
+
+    def await_kind(self, path: str, deadline: float) -> None:
+        """If the hold on the path's kind outlasts the deadline, raises a 429 without asking."""
+        kind = _kind_of(path)
+        while (wait := self.held_kinds().get(kind, 0) - time.monotonic()) > 0:
+            if time.monotonic() + wait > deadline:
+                message = f"cluster {self._cluster} answered 429 for {kind[1]}, and asks to wait."
+                raise ApiError(message, 429, "TooManyRequests", wait, self._cluster)
+            self.waiting_for_a_kind.add(thread := threading.get_ident())
+            _sleep(wait)
+            self.waiting_for_a_kind.discard(thread)
 
     def is_slow(self, seconds: float) -> bool:
         return _older_than(self.begun, seconds)
@@ -38,6 +93,16 @@ class Traffic:
         """Its last word was a failure, or it has let a request wait and answered no other."""
         quiet = time.monotonic() - self.answered_at > seconds
         return self.failed_at > self.answered_at or (quiet and _older_than(self.sent, seconds))
+
+
+def _kind_of(path: str) -> Kind:
+    """A path that is about no kind, such as one of discovery, counts as a kind of its own."""
+    target = parse_path(path)
+    return (target.api, target.plural) if target else ("", path.partition("?")[0])
+
+
+def _sleep(seconds: float) -> None:
+    time.sleep(seconds + random.uniform(0, 0.02))
 
 
 def _older_than(requests: dict[object, float], seconds: float) -> bool:

@@ -6,19 +6,16 @@ watch needs, and it spends several times the CPU on each request.
 
 import contextlib
 import gzip
-import http.client
 import select
 import socket
 import ssl
 import time
-from base64 import b64encode
-from collections import deque
-from dataclasses import dataclass, field
-from urllib.parse import SplitResult, unquote
+import zlib
 
 import httptools
 
-_CONNECT_TIMEOUT = 10
+from kubeshard.kube.dialing import NestedTls
+
 # Load balancers drop idle connections without a word; one this young is still there.
 _REUSE_WITHIN = 30
 _READ_SIZE = 1 << 15
@@ -28,9 +25,11 @@ _BATCH_BYTES = 1 << 20
 class Connection:
     """One request at a time. Every failure is an OSError."""
 
-    def __init__(self, endpoint: "Endpoint") -> None:
-        self._endpoint = endpoint
-        self._socket = endpoint.dial()
+    def __init__(self, opened: socket.socket | NestedTls, prefix: str, headers: str) -> None:
+        """Every request's path starts with `prefix`, and its header lines with `headers`."""
+        self._socket = opened
+        self._prefix = prefix
+        self._headers = headers
         self._readable = select.poll()
         self._readable.register(self._socket, select.POLLIN)
         self._parser = httptools.HttpResponseParser(self)
@@ -47,12 +46,14 @@ class Connection:
         """Sends a request and waits for the status and headers of its answer."""
         self.status, self.headers, self._finished = 0, {}, False
         head = (
-            f"{method} {self._endpoint.prefix}{path} HTTP/1.1\r\n{self._endpoint.headers}"
+            f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
             f"{headers}Content-Length: {len(body)}\r\n\r\n"
         )
         self._wait_until(deadline)
         self._socket.sendall(head.encode() + body)
+        self._receive()
         while not self.status:
+            self._wait_until(deadline)
             self._receive()
 
     def read_body(self, deadline: float) -> bytes:
@@ -62,12 +63,17 @@ class Connection:
         self._used_at = time.monotonic()
         body = b"".join(self._chunks)
         self._chunks.clear()
-        return gzip.decompress(body) if b"content-encoding" in self.headers else body
+        if self.headers.get(b"content-encoding") != b"gzip":
+            return body
+        try:
+            return gzip.decompress(body)
+        except (EOFError, zlib.error) as error:
+            raise ConnectionError(f"the answer is damaged: {error}") from None
 
     def read_lines(self, silence: float) -> bytes:
         """Every whole line that has arrived, waiting only if there is none. Empty at the end."""
         if self._socket.gettimeout():
-            self._socket.setblocking(False)
+            self._socket.settimeout(0)
         while True:
             size = 0
             with contextlib.suppress(ssl.SSLWantReadError, BlockingIOError):
@@ -85,10 +91,15 @@ class Connection:
         # Between requests, only the server's goodbye makes the socket readable.
         return self._keep_alive and young and not self._readable.poll(0)
 
+    def was_dropped_while_idle(self) -> bool:
+        """After a failure: whether it had served a request before, and this one got no answer."""
+        return bool(self._used_at) and not self.status
+
     def interrupt(self) -> None:
         """Makes a read in another thread fail now."""
+        outermost = self._socket.outer if isinstance(self._socket, NestedTls) else self._socket
         with contextlib.suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+            socket.socket.shutdown(outermost, socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._socket.close()
@@ -100,10 +111,14 @@ class Connection:
 
     def _receive(self) -> int:
         if not (data := self._socket.recv(_READ_SIZE)):
-            raise ConnectionError("the connection was closed")
+            # An answer that states no length, as in HTTP/1.0, ends with its connection.
+            if not self.status or self.headers.keys() & {b"content-length", b"transfer-encoding"}:
+                raise ConnectionError("the connection was closed")
+            self._finished = True
+            return 0
         try:
             self._parser.feed_data(data)
-        except httptools.HttpParserError as error:
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             raise ConnectionError(f"the answer is not HTTP: {error}") from None
         return len(data)
 
@@ -113,79 +128,14 @@ class Connection:
         self.headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
-        self.status = self._parser.get_status_code()
+        if (status := self._parser.get_status_code()) < 200:  # the real answer is still to come
+            self.headers = {}
+            return
+        self.status = status
         self._keep_alive = self._parser.should_keep_alive()
 
     def on_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
 
     def on_message_complete(self) -> None:
-        self._finished = True
-
-
-@dataclass(kw_only=True, repr=False)
-class Endpoint:
-    """An API server, one set of credentials, and the idle connections that carry them."""
-
-    server: SplitResult
-    tls: ssl.SSLContext | None
-    tls_name: str
-    proxy: SplitResult | None
-    identity: str
-    """Header lines."""
-    compress: bool
-    renew_at: float
-    _idle: deque[Connection] = field(default_factory=deque)
-
-    def __post_init__(self) -> None:
-        self.address = self.server.netloc.rpartition("@")[2]
-        self.prefix = self.server.path.rstrip("/")
-        self.headers = f"Host: {self.address}\r\nUser-Agent: kubeshard\r\n{self.identity}"
-
-    def take(self) -> Connection:
-        with contextlib.suppress(IndexError):
-            while not (connection := self._idle.pop()).reusable():
-                connection.close()
-            return connection
-        return Connection(self)
-
-    def give_back(self, connection: Connection) -> None:
-        self._idle.append(connection)
-
-    def close(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                self._idle.pop().close()
-
-    def dial(self) -> socket.socket:
-        host, port = str(self.server.hostname), self.server.port or (443 if self.tls else 80)
-        if (proxy := self.proxy) and proxy.scheme == "socks5":
-            return self._secure(_through_socks(proxy, host, port))
-        if proxy:
-            route = http.client.HTTPConnection(
-                str(proxy.hostname), proxy.port or 80, _CONNECT_TIMEOUT
-            )
-            login = b64encode(unquote(f"{proxy.username}:{proxy.password or ''}").encode()).decode()
-            route.set_tunnel(
-                host, port, {"Proxy-Authorization": f"Basic {login}"} if proxy.username else {}
-            )
-        else:
-            route = http.client.HTTPConnection(host, port, _CONNECT_TIMEOUT)
-        route.connect()
-        return self._secure(route.sock)
-
-    def _secure(self, plain: socket.socket) -> socket.socket:
-        plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        return self.tls.wrap_socket(plain, server_hostname=self.tls_name) if self.tls else plain
-
-
-def _through_socks(proxy: SplitResult, host: str, port: int) -> socket.socket:
-    from python_socks import ProxyError
-    from python_socks.sync import Proxy
-
-    try:
-        plain: socket.socket = Proxy.from_url(proxy.geturl()).connect(host, port, _CONNECT_TIMEOUT)
-    except ProxyError as error:
-        raise ConnectionError(f"the proxy refuses: {error}") from None
-    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return plain
+        self._finished = self.status != 0

@@ -47,7 +47,7 @@ def ask(cluster: Cluster, what: str, path: str) -> Reply:
             and "spec replicas field" in str(error)
             and "does not exist" in str(error)
         )
-        if unset or error.code in (403, 404):
+        if unset or error.code == 403 or error.reason in ("NotFound", "NotServed"):
             return Reply(error.code)
         raise
     metadata = msgspec.json.decode(body, type=_Object).metadata
