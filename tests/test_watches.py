@@ -1,13 +1,16 @@
 """Producers against a real API server, through the faults that a watch meets."""
 
+import re
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import msgspec
 import pytest
 
 from kubeshard.kube.cluster import MERGE_PATCH
+from kubeshard.kube.kubeconfig import find_clusters
 from kubeshard.loading import crds_of
 from kubeshard.resource import decode_head
 from kubeshard.store.queue import backlog
@@ -16,6 +19,7 @@ from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.installation import WIDGETS, Installation, http, logged, metric, wait_for_log
 from tests.support.objects import Namespace, becomes, container
+from tests.support.proxy import Proxy
 from tests.support.servers import WRITES, Audit, audited_server, grant
 
 BOTH = "podgroup,elasticquota"
@@ -46,7 +50,8 @@ def test_objects_deleted_before_a_410_leave_the_cache_and_wake_their_keys(sandbo
         assert b"vanishes" not in site.dump()
 
 
-def test_a_cluster_restored_from_a_backup_is_listed_again(sandbox):
+@pytest.mark.parametrize("producer_runs", [True, False], ids=["watched", "unwatched"])
+def test_a_cluster_restored_from_a_backup_is_listed_again(sandbox, producer_runs):
     server = audited_server(sandbox, "restored")
     server.install_crds(crds_of(None))
     ns = Namespace(server)
@@ -54,9 +59,11 @@ def test_a_cluster_restored_from_a_backup_is_listed_again(sandbox):
     etcd = sandbox.etcd
     backup = shutil.copytree(etcd.folder / "data", sandbox.folder / "backup")
     with Installation(server) as site:
-        site.start_all("podgroup")
+        producer, _ = site.start_all("podgroup")
         ns.members("g", *["Running"] * 100)
         ns.expect_group("g", "Running", running=100)
+        if not producer_runs:
+            site.stop(producer)
         server.stop()
         etcd.stop()
         shutil.rmtree(etcd.folder / "data")
@@ -64,7 +71,48 @@ def test_a_cluster_restored_from_a_backup_is_listed_again(sandbox):
         etcd.start()
         server.start()
         ns.pod("after", "g")
+        if not producer_runs:
+            producer = site.launch("producer", "podgroup")
         ns.expect_group("g", "Scheduling")
+        assert logged(producer, "restore of etcd")
+
+
+def test_watches_behind_an_idle_timeout_reconnect_quietly_and_get_their_bookmarks(site, ns):
+    def resumed_from():
+        # The server sends a bookmark only if something has changed since the watch began.
+        ns.patch("pods", "unselected", metadata={"annotations": {"at": str(time.time())}})
+        uris = (each["requestURI"] for each in audit.requests("watch", resource="pods"))
+        return [int(re.search(r"Version=(\d+)", uri)[1]) for uri in uris if "pod-group" in uri]
+
+    with Proxy(site.server) as closing, Proxy(site.server) as resetting:
+        closing.close_idle_after(4)
+        resetting.close_idle_after(4, reset=True)
+        audit = Audit(site.server)
+        producers = [
+            site.launch("producer", "podgroup", kubeconfig=site.through(closing)),
+            site.launch("producer", "elasticquota", kubeconfig=site.through(resetting)),
+        ]
+        site.launch("worker", BOTH)
+        # The watch of podgroup selects no such pod, so only a bookmark can move it past this one.
+        ns.pod("unselected")
+        unselected = int(ns.get("pods", "unselected")["metadata"]["resourceVersion"])
+        wait_for(lambda: max(resumed_from(), default=0) >= unselected, "a bookmark")
+        assert closing.closed_idle and resetting.closed_idle
+        ns.group("g", 1)
+        ns.create("elasticquotas", "q")
+        ns.pod("p", "g", "Running", containers=[container(cpu="1")])
+        ns.expect_group("g", "Running", running=1)
+        ns.expect_used("q", {"cpu": "1"})
+        assert [logged(each, "does not answer|recovered") for each in producers] == [[], []]
+        assert len(audit.listings()) == 4
+
+
+def test_a_read_is_sent_again_if_its_idle_connection_turns_out_closed(site, ns, proxy):
+    client = find_clusters(site.through(proxy))["main"]
+    client.get(ns.path("pods"))
+    proxy.lose_next_answer("^GET")
+    assert client.get(ns.path("pods"))
+    assert proxy.lost == 1
 
 
 def test_a_silent_watch_is_noticed_and_resumed_without_a_list(site, ns, proxy):
@@ -95,6 +143,9 @@ def test_a_restarted_producer_makes_no_list_and_misses_nothing(site, ns, ending)
     ns.expect_group("g", "Pending", running=1)
     becomes(lambda: len(audit.requests("watch")), 4)
     assert audit.listings() == []
+    # Each watch asks for the server's version, by a list that can hold only one key of etcd.
+    asked = [each["objectRef"] for each in audit.requests("list")]
+    assert [{"namespace", "name"} <= each.keys() for each in asked] == [True] * 4
 
 
 def test_a_listing_that_hangs_does_not_keep_a_producer_from_stopping(site, proxy):

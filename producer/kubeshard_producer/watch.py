@@ -1,7 +1,6 @@
 """One watch: list if there is no usable checkpoint, then follow from it; on any error, again."""
 
 import contextlib
-import math
 import random
 import threading
 import time
@@ -13,9 +12,9 @@ from urllib.parse import urlencode
 import msgspec
 
 from kubeshard.errors import ApiError, ClusterUnavailable, Fenced, KubeshardError, RedisUnavailable
-from kubeshard.kube.cluster import JSON, Cluster, Page, metadata_only
+from kubeshard.kube.cluster import JSON, Cluster, metadata_only
 from kubeshard.kube.discovery import Served
-from kubeshard.kube.refusals import EXPIRED, TOO_NEW, refusal
+from kubeshard.kube.refusals import EXPIRED, TOO_NEW, Misrouted, refusal
 from kubeshard.kube.transport import Connection
 from kubeshard.process.logs import Troubles, log
 from kubeshard.store.feed import MOST_OBJECTS, Feed
@@ -23,10 +22,12 @@ from kubeshard.store.inspection import FAILING, FOLLOWING, LISTING, WatchState
 from kubeshard.view import ASKED, View
 from kubeshard_producer.field_check import check_fields
 from kubeshard_producer.metrics import EVENTS, LISTS
+from kubeshard_producer.restore_check import server_is_behind
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
+from kubeshard_producer.watch_timeout import WatchTimeout
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
-_LONGEST_WATCH, _BOOKMARK_EVERY = 600, 65
+_LASTING = 1  # a watch that ends sooner has failed
 _MOST_BYTES = 2 << 20
 # A wake-up costs far more than an event, so a dense stream is read in gulps. A change on a quiet
 # stream is never kept waiting.
@@ -66,10 +67,11 @@ class Watch(threading.Thread):
         self._stopping = threading.Event()
         self._stream: Connection | None = None
         self._expired = False
-        self._lost_contact = False
+        # Whether etcd may have been restored unseen. That includes the time before this thread.
+        self._lost_contact = True
         self._opened = False
         self._lasted = False
-        self._gets_bookmarks = False
+        self._timeout = WatchTimeout(silence)
         self._retry = _FIRST_RETRY
         self.starting = not asked  # which may come at any time, and must not flap readiness
         self._following = False
@@ -125,7 +127,8 @@ class Watch(threading.Thread):
             error = KubeshardError(f"cannot follow {self.name} ({error!r}).")
         self._lost_contact, self.starting, self._trouble = True, False, str(error)
         self._following = False
-        if isinstance(error, ClusterUnavailable) or not self._opened:  # all its watches meet this
+        is_outage = isinstance(error, ClusterUnavailable) and not isinstance(error, Misrouted)
+        if is_outage or not self._opened:  # all its watches meet this
             self._troubles.report(self._cluster, error, cluster=self._cluster.name)
         else:
             self._troubles.report(self, error, **self._labels)
@@ -145,25 +148,28 @@ class Watch(threading.Thread):
             self._expired = self._lost_contact = False
             self._watch(served)
         except ApiError as error:
-            if error.code == 404:
+            if error.reason == "NotServed":
                 # The kind is gone, and what was cached of it must not be read meanwhile.
                 self._feed.begin_listing()
             raise
 
     def _server_went_back(self, served: Served) -> bool:
-        """After a restore of etcd, a watch from the old checkpoint would only stay silent."""
-        if not self._lost_contact:
-            return False
-        position = self._feed.position
-        query = urlencode({"limit": 1, "fieldSelector": self._narrowing.get("fieldSelector", "")})
-        body = self._cluster.get(f"{served.collection(self._namespace)}?{query}")
-        current = msgspec.json.decode(body, type=Page).metadata.resource_version
-        return (len(current), current) < (len(position), position)
+        went_back = self._lost_contact and server_is_behind(
+            self._cluster, served, self._namespace, self._source.name, self._feed.position
+        )
+        if went_back:
+            log.warning(
+                "the cluster is behind the checkpoint, as after a restore of etcd; listing again",
+                **self._labels,
+            )
+        return went_back
 
     def _list(self, served: Served) -> None:
         self._feed.begin_listing()
         self._following = False
         collection = served.collection(self._namespace)
+        # If a 429 holds this kind back, wait in `run`, and not with a turn that other kinds need.
+        self._cluster.traffic.await_kind(collection, deadline=0)
         pages = self._cluster.pages(collection, self._narrowing, self._accept("List"))
         # The server prepares the next page while this one is stored.
         with ThreadPoolExecutor(1) as fetcher:
@@ -177,15 +183,13 @@ class Watch(threading.Thread):
         LISTS.labels(**self._labels).inc()
 
     def _watch(self, served: Served) -> None:
-        # Without bookmarks, only the server's own timeout tells a quiet watch from a dead one.
-        has_pulse = self._gets_bookmarks and self._silence > _BOOKMARK_EVERY
-        longest = _LONGEST_WATCH if has_pulse else self._silence * 0.8
+        seconds = self._timeout.next_seconds()
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
             "resourceVersion": self._feed.position,
             **self._narrowing,
-            "timeoutSeconds": math.ceil(longest * random.uniform(0.5, 1)),
+            "timeoutSeconds": seconds,
         }
         path = f"{served.collection(self._namespace)}?{urlencode(query)}"
         self._stream = self._cluster.stream(path, accept=self._accept(""), timeout=self._silence)
@@ -201,7 +205,7 @@ class Watch(threading.Thread):
                 while not self._stopping.is_set() and (lines := stream.read_lines(self._silence)):
                     events = decode_events(lines)
                     changed = self._ingest(events, path)
-                    self._gets_bookmarks |= events[-1].type == "BOOKMARK"
+                    self._timeout.gets_bookmarks |= events[-1].type == "BOOKMARK"
                     counter.inc(len(events))
                     gather = _GATHER_BURST if changed else _GATHER_NOISE
                     dense = len(events) > 1 or (not changed and time.monotonic() - read_at < _DENSE)
@@ -209,15 +213,26 @@ class Watch(threading.Thread):
                         time.sleep(gather)
                     self._heard_at = read_at = time.monotonic()
         except TimeoutError:
-            self._lost_contact, self._gets_bookmarks = True, False
+            self._lost_contact, self._timeout.gets_bookmarks = True, False
             self._cluster.close()  # its idle connections have probably met the same fate
             log.info("the watch has gone silent; reconnecting", **self._labels)
         except OSError as error:
-            raise self._cluster.unavailable(error) from None
+            if time.monotonic() - opened_at <= _LASTING:
+                raise self._cluster.unavailable(error) from None
+            # Load balancers do this to healthy watches. In an outage the next request will fail.
+            self._note_cut(read_at)
+        else:
+            if time.monotonic() - opened_at < seconds - _LASTING:
+                self._note_cut(read_at)
         finally:
-            self._lasted = time.monotonic() - opened_at > 1
+            self._lasted = time.monotonic() - opened_at > _LASTING
             if self._lasted:
                 self._retry = _FIRST_RETRY
+
+    def _note_cut(self, read_at: float) -> None:
+        self._lost_contact = True
+        self._timeout.note_cut(idle=time.monotonic() - read_at)
+        log.debug("the watch was closed early; reconnecting", **self._labels)
 
     def _ingest(self, events: list[WatchEvent], path: str) -> int:
         usable = list(takewhile(lambda event: event.type != "ERROR", events))
