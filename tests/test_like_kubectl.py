@@ -386,22 +386,19 @@ def test_a_proxy_url_overrules_no_proxy_and_loopback(rig, monkeypatch):
     expect_route(rig, monkeypatch, "127.0.0.1", variables, PROXIED, **{"proxy-url": "<proxy>"})
 
 
-WHOLE = "HTTP/1.1 {status} X\r\nContent-Length: {length}"
-
-
 @table(
-    "head",
+    "wording",
     {
-        "HTTP 1.0": "HTTP/1.0 {status} X",
-        "ended by closing": "HTTP/1.1 {status} X\r\nConnection: close",
-        "100": f"HTTP/1.1 100 Continue\r\n\r\n{WHOLE}",
-        "102 and 103": f"HTTP/1.1 102 X\r\n\r\nHTTP/1.1 103 X\r\nLink: </a>\r\n\r\n{WHOLE}",
-        "not encoded": f"{WHOLE}\r\nContent-Encoding: identity",
+        "HTTP 1.0": {"head": "HTTP/1.0 {status} X"},
+        "ended by closing": {"head": "HTTP/1.1 {status} X\r\nConnection: close"},
+        "not encoded": {"head": "HTTP/1.1 {status} X\r\nContent-Encoding: identity"},
+        "100": {"interim": [100]},
+        "102 and 103": {"interim": [102, 103]},
     },
 )
-def test_answers_as_gateways_word_them(rig, head):
+def test_answers_as_gateways_word_them(rig, wording):
     with Gateway(rig.server, rig.tls) as gateway:
-        gateway.head = head
+        vars(gateway).update(wording)
         rig.behind(gateway)
         rig.expect(ADMIN)
         client = rig.client()

@@ -2,6 +2,7 @@
 
 import http.client
 import ssl
+import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler
 
@@ -22,6 +23,9 @@ class _Forward(BaseHTTPRequestHandler):
             head = f"HTTP/1.1 {status} Moved\r\nLocation: {base}{self.path}\r\n"
             self.wfile.write(f"{head}Content-Length: 0\r\n\r\n".encode())
             return
+        for status in gateway.interim:
+            self.wfile.write(b"HTTP/1.1 %d Wait\r\nContent-Encoding: gzip\r\n\r\n" % status)
+            time.sleep(0.05)  # so that the client reads it by itself
         passed = ("accept", "authorization", "content-type", "impersonate-user")
         headers = {name: self.headers[name] for name in passed if name in self.headers}
         if gateway.token:
@@ -50,6 +54,8 @@ class Gateway(LoopbackServer):
         """With a `token` it signs in for its clients, as `kubectl proxy` does."""
         self.behind, self.token = behind, token
         self.head = "HTTP/1.1 {status} X\r\nContent-Length: {length}"
+        self.interim = ()
+        """Statuses to send before the answer, with a header that does not apply to it."""
         self.redirect = None
         """A status, and what to put before the path. Paths under MOVED are served regardless."""
         super().__init__(_Forward, tls)

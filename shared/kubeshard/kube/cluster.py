@@ -253,6 +253,9 @@ class Cluster:
                     if can_repeat and connection.was_dropped_while_idle():
                         endpoint.close()
                         continue
+                if redirects:
+                    cause = f"{endpoint.address} does not answer ({error})"
+                    raise self._bad_redirect(method, path, cause) from None
                 raise self.unavailable(error) from None
             finally:
                 _REQUESTS.labels(code, endpoint.address, method, self.name).inc()
@@ -265,12 +268,8 @@ class Cluster:
             if status not in _REDIRECTS or b"location" not in replied:
                 retry_after = replied.get(b"retry-after", b"")
                 raise refusal(self.name, method, path, answer, status, retry_after)
-            # Go would send a GET instead, and take its answer for that of a write never made.
-            if method != "GET" and status not in (307, 308):
-                raise self._bad_redirect(method, path, f"a write cannot follow a {status}")
-            if (redirects := redirects + 1) > _MOST_REDIRECTS:
-                raise self._bad_redirect(method, path, "the redirects do not end")
             try:
+                _check_redirect(method, status, redirects := redirects + 1)
                 endpoint, target = endpoint.redirect(target, replied[b"location"])
             except (OSError, ValueError) as error:
                 raise self._bad_redirect(method, path, error) from None
@@ -299,3 +298,11 @@ class Cluster:
             self.close()
             self._endpoint, self._loaded_at = renewed, time.monotonic()
             return renewed
+
+
+def _check_redirect(method: str, status: int, count: int) -> None:
+    # Go would send a GET instead, and take its answer for that of a write that was never made.
+    if method != "GET" and status not in (307, 308):
+        raise ValueError(f"a write cannot follow a {status}")
+    if count > _MOST_REDIRECTS:
+        raise ValueError("the redirects do not end")
