@@ -78,6 +78,9 @@ def test_a_proxys_404_is_an_outage_and_is_not_remembered(client, proxy, ns, requ
     proxy.fail(requests, 404, body)
     with pytest.raises(ClusterUnavailable, match=r"answered 404.*proxy"):
         client.read(API, "Widget", f"{ns.name}/w")
+    for path in (ns.path("widgets"), ns.path("widgets", "w", "status")):
+        with pytest.raises(ClusterUnavailable, match=r"answered 404.*proxy"):
+            client.get(path)
     proxy.fail(None)
     assert client.read(API, "Widget", f"{ns.name}/w")
 

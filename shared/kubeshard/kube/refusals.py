@@ -57,7 +57,7 @@ def refusal(
     too_new = any(cause.reason == TOO_NEW for cause in status.details.causes)
     reason = TOO_NEW if too_new else status.reason
     if code == 404:
-        reason = _what_is_missing(status, path)
+        reason = _what_is_missing(status, method, path)
     elif reason == "NotFound":  # the body contradicts the status line
         reason = ""
     elif code == 429 and status.message.startswith("storage is (re)initializing"):
@@ -73,7 +73,7 @@ def refusal(
     return ApiError(message.rstrip(), code, reason, wait, cluster)
 
 
-def _what_is_missing(status: _Status, path: str) -> str:
+def _what_is_missing(status: _Status, method: str, path: str) -> str:
     """The reason for a 404. It is `NotFound` only if the API server names the object asked for.
 
     It is empty if the answer proves nothing: the API server and a proxy use the very same words,
@@ -87,5 +87,5 @@ def _what_is_missing(status: _Status, path: str) -> str:
     # Some aggregated APIs put the namespace before the name.
     if details.name in (target.name, f"{target.namespace}/{target.name}"):
         return "NotFound"
-    # A create or a subresource can need another object, such as the Pod that a token is bound to.
-    return "DependencyNotFound" if target.subresource or not target.name else ""
+    # A create can need another object, such as the Pod that a token is bound to.
+    return "DependencyNotFound" if method == "POST" else ""
