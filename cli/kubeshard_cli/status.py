@@ -38,8 +38,8 @@ def _show(store: Store, *, as_json: bool, clear: bool) -> None:
     if as_json:
         print_json({**msgspec.structs.asdict(state), "backlog": due})
         return
-    parts = [_summary(state, due), _clusters(state, due), _watches(state), _shards(state, due)]
-    parts += [_workers(state), _failing(state)]
+    parts = [_summary(state, due), _problems(state), _clusters(state, due), _watches(state)]
+    parts += [_shards(state, due), _workers(state), _failing(state)]
     if clear:
         click.clear()
     click.echo("\n\n".join(filter(None, parts)))
@@ -51,6 +51,10 @@ def _summary(state: Overview, due: list[Backlog]) -> str:
         f"Keys due: {sum(each.due for each in due):,}   running: {state.running:,}   "
         f"failing: {state.failing:,}   Writes not yet cached: {state.pending_writes:,}"
     )
+
+
+def _problems(state: Overview) -> str:
+    return _shortened(["PROBLEM"], [[text] for text in state.problems], len(state.problems))
 
 
 def _clusters(state: Overview, due: list[Backlog]) -> str:

@@ -44,6 +44,7 @@ class Troubles:
 
     def __init__(self) -> None:
         self._open: dict[Hashable, tuple[object, str]] = {}
+        self._for_status: set[Hashable] = set()
         self._lock = threading.Lock()
 
     def report(self, subject: Hashable, error: Exception, **fields: str) -> None:
@@ -55,10 +56,21 @@ class Troubles:
         if known != kind:
             log.warning(f"{error} Retrying.", **fields)
 
+    def report_in_status(self, subject: Hashable, error: Exception, **fields: str) -> None:
+        """`kubeshard status` shows it too, until it is cleared."""
+        self.report(subject, error, **fields)
+        with self._lock:
+            self._for_status.add(subject)
+
+    def for_status(self) -> list[str]:
+        with self._lock:
+            return sorted(self._open[subject][1] for subject in self._for_status & {*self._open})
+
     def clear(self, subject: Hashable, **fields: str) -> None:
         if subject in self._open and self.forget(subject):
             log.info("recovered", **fields)
 
     def forget(self, subject: Hashable) -> bool:
         with self._lock:
+            self._for_status.discard(subject)
             return self._open.pop(subject, None) is not None

@@ -1,5 +1,7 @@
 """The life of a producer or worker: check the settings, wait for Redis, work, stop."""
 
+import contextlib
+import secrets
 import sys
 import threading
 import time
@@ -19,6 +21,7 @@ from kubeshard.store.scripts import Store
 
 _RETRY_REDIS_EVERY = 0.5
 _STALLED_AFTER = 30
+_MOST_PROBLEMS = 20
 _REDIS_UP = Gauge("kubeshard_redis_up", "1 while this process can use Redis.")
 
 
@@ -37,6 +40,7 @@ class Service(ABC):
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._has_redis = False
+        self._id, self._has_reported = secrets.token_hex(6), False
         self._pulse = time.monotonic()
 
     def run(self) -> None:
@@ -64,6 +68,7 @@ class Service(ABC):
                 self.start_thread("fleet", partial(self._each_second, self.clusters.rescan))
             if self.store.has_sentinel:
                 self.start_thread("sentinel", partial(self._each_second, self.store.ask_sentinel))
+            self.start_thread("problems", partial(self._each_second, self._report_problems))
             self.work()
             log.info(f"{role} stopped")
         finally:
@@ -116,6 +121,13 @@ class Service(ABC):
     def _each_second(self, task: Callable[[], None]) -> None:
         while not self.stopping.wait(1):
             task()
+
+    def _report_problems(self) -> None:
+        problems = self.troubles.for_status()[:_MOST_PROBLEMS]
+        if problems or self._has_reported:
+            with contextlib.suppress(RedisUnavailable):  # the main loop reports that
+                self.store.run("report_problems", process=self._id, problems=problems)
+                self._has_reported = bool(problems)
 
     def _reach_redis(self) -> bool:
         try:

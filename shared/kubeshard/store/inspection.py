@@ -51,6 +51,8 @@ class FailingKey(msgspec.Struct):
 
 
 class Overview(msgspec.Struct):
+    problems: list[str]
+    """What live processes report, and no watch or key shows."""
     producers: int
     watches: list[WatchState]
     workers: list[WorkerState]
@@ -94,7 +96,9 @@ class KeyState(msgspec.Struct):
 
 
 def overview(store: Store) -> Overview:
-    now, names, reports, workers, running, pending, failing, sample = store.run("overview")
+    now, problems, names, reports, workers, running, pending, failing, sample = store.run(
+        "overview"
+    )
     watches = {name.decode(): WatchState(*name.decode().split(SEPARATOR)) for name in names}
     for report in filter(None, reports):
         made_at, _, packed = report.partition(b" ")
@@ -108,6 +112,7 @@ def overview(store: Store) -> Overview:
         for key, count, stored in sample
     ]
     return Overview(
+        sorted({text.decode() for text in problems}),
         len(reports),
         [watches[name] for name in sorted(watches)],
         [_worker(*each) for each in sorted(workers)],

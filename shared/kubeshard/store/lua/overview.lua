@@ -22,4 +22,11 @@ for i = 1, #sample, 2 do
   failing[#failing + 1] = { sample[i], tonumber(sample[i + 1]), call('HGET', last_hash(lane), name) or '' }
 end
 
-return { now, watches, reports, workers, call('ZCARD', LEASES), pending, call('HLEN', FAILURES), failing }
+local problems, reported = {}, call('HGETALL', PROBLEMS)
+for i = 1, #reported, 2 do
+  local holds_until, texts = unpack(cmsgpack.unpack(reported[i + 1]))
+  if holds_until < now then call('HDEL', PROBLEMS, reported[i]) texts = {} end
+  for _, text in ipairs(texts) do problems[#problems + 1] = text end
+end
+
+return { now, problems, watches, reports, workers, call('ZCARD', LEASES), pending, call('HLEN', FAILURES), failing }

@@ -55,7 +55,7 @@ def _generate(publication: Publication, ctx: Context) -> SecretReference:
         try:
             client.create(Secret, secret)
         except ApiError as error:
-            if error.code != 404:
+            if error.reason != "NamespaceNotFound":
                 raise
             client.create(Namespace, {"metadata": {"name": namespace}})
             client.create(Secret, secret)

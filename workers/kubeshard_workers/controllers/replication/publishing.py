@@ -108,7 +108,8 @@ def _report(
         problems = sorted(key for key, hitch in hitches.items() if hitch.reason != EXCLUDED)
         counts = Counts(local=counts.local - (len(hitches) - len(problems)), cache=counts.cache)
         if progress.plan.action == "publish":
-            lacking = sum(not hitches[key].has_copy for key in problems)
+            # An object whose name is somebody else's in the hub will not get a copy by waiting.
+            lacking = sum(hitches[key].reason == "Conflict" for key in problems)
             drained = counts.cache + lacking == counts.local
             conditions.append(passed("ReplicationStarted"))
             if problems:

@@ -11,6 +11,7 @@ local HOLDERS = P .. 'holders' -- key -> the token of its claim
 local PRODUCERS = P .. 'producers' -- producer -> when its lease ends
 local GROUPS = P .. 'groups' -- producer -> a digest of the views that it wants
 local REPORTS = P .. 'reports' -- producer -> a time, and the state of its watches then
+local PROBLEMS = P .. 'problems' -- process -> until when they hold, and the problems that it reports
 local FEEDERS = P .. 'feeders' -- watch -> the token of the producer that holds it
 local POSITIONS = P .. 'positions' -- watch -> its checkpoint, or '~' and a listing's stamp
 local WANTED = P .. 'wanted' -- watch -> when a producer last wanted it
