@@ -188,8 +188,9 @@ class Context:
         """Keeps a record for this key in Redis, or with None drops it.
 
         It is stored before the pass's next write, `wake` or `outside`, or when the pass ends. If
-        the key is one object's, it goes with that object. It
-        can be lost, and the key then runs again. Of a `precious` one, such as a purchase that is
+        the key is one object's, it goes with that object.
+
+        It can be lost, and the key then runs again. Of a `precious` one, such as a purchase that is
         on no object yet, this worker holds a copy until it is replaced, and puts that back if
         Redis loses it.
         """
