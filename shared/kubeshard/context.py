@@ -17,6 +17,7 @@ from kubeshard.key import Key
 from kubeshard.process.logs import log
 from kubeshard.resource import Resource, is_named
 from kubeshard.selector import LabelSelector, Selector, canonical
+from kubeshard.store.clock import redis_time
 from kubeshard.store.limit import Limit
 from kubeshard.store.queue import BACKGROUND, FRESH, OUTSIDE
 from kubeshard.updates import Updates
@@ -238,6 +239,15 @@ class Context:
     def again_after(self, seconds: float) -> None:
         """Runs this key again after that long, changed or not. The earliest request wins."""
         self._attempt.again_after(seconds)
+
+    def now(self) -> float:
+        """Redis's time, in seconds since 1970. Use it for a time that another worker will read."""
+        return redis_time(self._attempt.queue.store)
+
+    @property
+    def clusters(self) -> list[str]:
+        """The names of the clusters that this worker serves, for `client`."""
+        return sorted(self._attempt.clusters)
 
     def _finalizer_of(self, obj: Resource) -> tuple[str, Any]:
         controller = self._attempt.controller
