@@ -1,6 +1,7 @@
 """`kubeshard dashboard`: rq-dashboard behind loopback or a password, reading no pickle."""
 
 import contextlib
+import re
 from hmac import compare_digest
 from urllib.parse import urlsplit
 
@@ -20,6 +21,8 @@ from kubeshard_cli.children import interrupt_on_termination
 from kubeshard_workers.jobs import Serializer
 
 _LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
+_VALUE_IN_SCRIPT = re.compile(r"""(['"]?){{ *(.+?)(?:\|tojson\|safe)? *}}\1""")
+_ESCAPED_BY_JQUERY = re.compile(r"\$\('<div/>'\)\.text\((.+?)\)\.html\(\)")
 
 
 def serve_dashboard(redis_url: str, host: str, port: int, password: str) -> None:
@@ -37,6 +40,17 @@ def serve_dashboard(redis_url: str, host: str, port: int, password: str) -> None
         server.run()
 
 
+def _escaping(name: str, source: str) -> str:
+    """rq-dashboard's template, rewritten to escape every value.
+
+    As shipped, they paste in parts of the URL, and tracebacks that can quote any object's text.
+    """
+    if name.endswith(".js"):
+        return _VALUE_IN_SCRIPT.sub(r"{{ \2|tojson }}", source)
+    # The browser fills in the rows with Underscore, which escapes `<%-` and not `<%=`.
+    return _ESCAPED_BY_JQUERY.sub(r"\1", source).replace("<%=", "<%-")
+
+
 def _application(redis_url: str, password: str) -> Flask:
     client, address = connect(redis_url), describe(redis_url)
     # Its Requeue button and worker list name no serializer, and would fall back to pickle.
@@ -47,9 +61,8 @@ def _application(redis_url: str, password: str) -> Flask:
     app.config["RQ_DASHBOARD_REDIS_URL"] = address
     web.setup_rq_connection(app)
     stock, templates = app.create_global_jinja_loader(), app.jinja_env
-    # Its pages paste tracebacks in as markup, and those can quote any text of an object.
     templates.loader = FunctionLoader(
-        lambda name: stock.get_source(templates, name)[0].replace("<%= d.", "<%- d.")
+        lambda name: _escaping(name, stock.get_source(templates, name)[0])
     )
 
     @app.before_request

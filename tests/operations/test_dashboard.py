@@ -3,13 +3,16 @@
 import shutil
 import time
 from base64 import b64encode
+from urllib.parse import quote
 from urllib.request import Request
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from rq import Queue
 
 from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for, wait_until_listening
+from kubeshard_workers.jobs import Serializer
 from tests.support.installation import http
 from tests.support.objects import becomes
 from tests.test_workers import failed_jobs
@@ -69,6 +72,47 @@ def test_markup_stays_text_and_the_requeue_button_retries(site, ns, tmp_path):
         page.locator("[data-role=requeue-job-btn]").click()
         ns.expect_widget("w", value=1)
     becomes(lambda: failed_jobs(site), [])
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+def test_no_part_of_a_link_and_no_name_of_a_queue_becomes_script_or_markup(site):
+    texts = [
+        "x');}});document.title='ran';$(document).on('x',function(){if(0){('",
+        f'">{MARKUP}',
+        "back\\",
+    ]
+    queue = Queue(texts[1], site.client, serializer=Serializer)
+    job = queue.enqueue("builtins.print", description=MARKUP, meta={MARKUP: MARKUP})
+    url = dashboard(site)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE).new_page()
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error.message))
+
+        def visit(*parts):
+            page.goto(f"{url}/0/view/{'/'.join(quote(part, '') for part in parts)}")
+
+        def expect_only_text():
+            assert (page.locator("img[src=x]").count(), page.title() == "ran") == (0, False)
+            assert errors == []
+
+        for text in texts:
+            visit("jobs", text, "queued", "8", "asc", "1")
+            expect_only_text()
+            (name := page.locator("#select-queue")).click()  # which empties it until the mouse goes
+            page.mouse.move(0, 0)
+            expect(name).to_have_value(text)
+            for parts in (("jobs", "q", text, "8", "asc", "1"), ("job", text)):
+                visit(*parts)
+                expect_only_text()
+        for parts, shown in [
+            (("queues",), queue.name),
+            (("jobs", queue.name, "queued", "8", "asc", "1"), MARKUP),
+            (("job", job.id), queue.name),
+        ]:
+            visit(*parts)
+            expect(page.get_by_text(shown, exact=parts[0] != "job").first).to_be_visible()
+            expect_only_text()
 
 
 def test_beyond_loopback_it_needs_a_password(site):
