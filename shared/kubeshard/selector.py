@@ -9,6 +9,9 @@ import msgspec
 
 from kubeshard.resource import Fields
 
+LONGEST_SELECTOR = 32_768
+"""In characters: room for some 500 node names. Each watch and cache entry holds a copy."""
+
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _KEY = re.compile(rf"((?=[^/]{{1,253}}/){_DNS_LABEL}(\.{_DNS_LABEL})*/)?{_NAME}")
@@ -64,7 +67,8 @@ class _Term(NamedTuple):
 class Selector:
     """All of its terms must hold, so one without any selects everything.
 
-    `str` gives the same text for every spelling of it. What cannot be read raises ValueError.
+    `str` gives the same text for every spelling of it. One that cannot be read, or is longer than
+    `LONGEST_SELECTOR`, raises ValueError.
     """
 
     def __init__(self, terms: Iterable[_Term] = ()) -> None:
@@ -73,8 +77,13 @@ class Selector:
     @classmethod
     def parse(cls, given: str | LabelSelector | None) -> Self:
         if isinstance(given, LabelSelector):
-            return cls(_structured_terms(given))
-        return cls(_written_terms(given) if given and given.strip(_BLANKS) else ())
+            _check_length(sum(map(len, _words_of(given))))
+            selector = cls(_structured_terms(given))
+        else:
+            _check_length(len(given or ""))
+            selector = cls(_written_terms(given) if given and given.strip(_BLANKS) else ())
+        _check_length(len(str(selector)))  # this text can be longer, and is parsed again later
+        return selector
 
     def matches(self, labels: Mapping[str, str | None] | None) -> bool:
         return all(term.holds((labels or {}).get(term.key)) for term in self._terms)
@@ -86,6 +95,20 @@ class Selector:
 @lru_cache(maxsize=256)
 def canonical(text: str) -> str:
     return str(Selector.parse(text))
+
+
+def _check_length(characters: int) -> None:
+    if characters > LONGEST_SELECTOR:
+        raise ValueError(
+            f"it is longer than the limit of {LONGEST_SELECTOR:,} characters; "
+            "give the objects a label in common, and select that"
+        )
+
+
+def _words_of(selector: LabelSelector) -> Iterable[str]:
+    yield from (*selector.match_labels, *selector.match_labels.values())
+    for each in selector.match_expressions:
+        yield from (each.key, *each.values)
 
 
 def _written_terms(text: str) -> Iterable[_Term]:

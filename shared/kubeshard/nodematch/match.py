@@ -2,9 +2,13 @@
 
 import re
 
+from msgspec.structs import force_setattr
+
 from kubeshard.nodematch.views import Taint
 from kubeshard.resource import Fields
-from kubeshard.selector import Selector
+from kubeshard.selector import LONGEST_SELECTOR, Selector
+
+_MOST_TOLERATIONS = 256  # each is compared with each taint of each node, in every pass
 
 
 class Toleration(Fields):
@@ -29,6 +33,13 @@ class Match(Fields):
     """Empty means every namespace."""
     tolerations: tuple[Toleration, ...] = ()
 
+    def __post_init__(self) -> None:
+        # What is past a limit is cut to just past it. It is still refused, and the object that
+        # holds it stays small in the cache.
+        for name in ("node_label", "pod_label", "pod_namespace"):
+            force_setattr(self, name, getattr(self, name)[: LONGEST_SELECTOR + 1])
+        force_setattr(self, "tolerations", self.tolerations[: _MOST_TOLERATIONS + 1])
+
     @property
     def needs_pod(self) -> bool:
         return bool(self.pod_label or self.pod_namespace)
@@ -44,11 +55,13 @@ def validate_match(match: Match) -> None:
 
 
 def match_problem(match: Match) -> str:
-    """Why it cannot be surveyed, if so: a selector, or a namespace that cannot exist."""
+    """Why it cannot be surveyed, if so: a selector, the namespace, or too many tolerations."""
     try:
         validate_match(match)
     except ValueError as error:
         return str(error)
     if not re.fullmatch(r"([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)?", match.pod_namespace):
         return f"reading podNamespace: {match.pod_namespace[:70]!r} cannot name a namespace"
+    if len(match.tolerations) > _MOST_TOLERATIONS:
+        return f"reading tolerations: there are more than the limit of {_MOST_TOLERATIONS}"
     return ""
