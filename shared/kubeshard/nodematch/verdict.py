@@ -31,8 +31,11 @@ def survey(ctx: Context, match: Match, relied_on: Iterable[str] = ()) -> Survey:
     agrees that they are not.
     """
     nodes = ctx.watch(Node, match.node_label).all()
-    namespaces = filter(None, [match.pod_namespace])
-    pods = ctx.watch(Pod, match.pod_label, namespaces=namespaces).all() if match.needs_pod else []
+    pods: list[Pod] = []
+    if match.pod_namespace:
+        pods = ctx.watch(Pod, match.pod_label, namespaces=[match.pod_namespace]).all()
+    elif match.pod_label:
+        pods = ctx.watch(Pod, match.pod_label).all()
     cached = _judge(match, nodes, pods)
     if not (leaving := set(relied_on).difference(node.metadata.name for node in cached.enabled)):
         return cached
