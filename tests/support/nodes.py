@@ -1,9 +1,11 @@
 """Nodes, and the resources that follow them, kept apart for each test by a label."""
 
 import itertools
+import time
 
 from kubeshard.nodematch import RESERVED_IP
 from tests.support.objects import Namespace, becomes
+from tests.support.vendors import zone_id
 
 _droplets = itertools.count(1000)
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
@@ -11,6 +13,11 @@ CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 def ready(status="True"):
     return {"conditions": [{"type": "Ready", "status": status}]}
+
+
+def next_second():
+    """The API server gives an object's age in whole seconds."""
+    time.sleep(1 - time.time() % 1)
 
 
 class Nodes(Namespace):
@@ -78,16 +85,30 @@ class Nodes(Namespace):
         self.pod(name, metadata={"labels": labels or {}, **metadata}, nodeName=self.full(node))
         self.set_status("pods", name, phase="Running", **ready())
 
-    def pool(self, ips=(), name="pool", match=None, dns=True, **spec):
+    def pool(self, ips=(), name="pool", match=None, dns=True, metadata=None, **spec):
         target = {"dnsRecordSet": {"zone": self.zone, "recordName": name}} if dns else {}
         match = {"nodeLabel": self.selector, **(match or {})}
         given = {"provider": "digitalocean", "region": "nyc3", "ips": list(ips), "match": match}
-        self.create("floatingippools", name, spec=given | target | spec)
+        self.create("floatingippools", name, metadata, spec=given | target | spec)
 
-    def record_set(self, name="set", match=None, target=None, **spec):
-        match = {"nodeLabel": self.selector, **(match or {})}
-        target = {"zone": self.zone, "recordName": name, **(target or {})}
-        self.create("nodednsrecordsets", name, spec={"match": match, "dnsRecordSet": target} | spec)
+    def record_set(self, name="set", match=None, target=None, metadata=None, **spec):
+        match, target = {"nodeLabel": self.selector, **(match or {})}, target or {}
+        at_cloudflare = target.get("provider", spec.get("provider")) == "cloudflare"
+        zone = zone_id(self.zone) if at_cloudflare else self.zone
+        given = {"match": match, "dnsRecordSet": {"zone": zone, "recordName": name} | target}
+        self.create("nodednsrecordsets", name, metadata, spec=given | spec)
+
+    def expect_error(self, plural, name, text):
+        """Waits until `status.error` has that text in it, and returns all of it."""
+
+        def error():
+            return self.status(plural, name).get("error", "")
+
+        becomes(lambda: text if text in error() else error(), text)
+        return error()
+
+    def expect_active(self, name="set"):
+        becomes(lambda: self.status("nodednsrecordsets", name), {"state": "active"})
 
     def pool_status(self, name="pool"):
         return self.status("floatingippools", name)
