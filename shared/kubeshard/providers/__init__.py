@@ -8,6 +8,7 @@ from kubeshard.providers.errors import (
     Postponed,
     ProviderError,
 )
+from kubeshard.providers.names import fqdn_of
 from kubeshard.providers.protocols import DNSProvider, IPProvider, Session, find_provider
 from kubeshard.providers.record_set import ARecord, Changes, changes_for
 
@@ -25,4 +26,5 @@ __all__ = [
     "Session",
     "changes_for",
     "find_provider",
+    "fqdn_of",
 ]

@@ -19,6 +19,11 @@ _WORTH_WAITING = 1
 
 @runtime_checkable
 class IPProvider(Protocol):
+    """If the service can list addresses, add `list_ips(region)`, which maps each to its holder.
+
+    A purchase that got no answer is then looked for. Without it, a person has to look.
+    """
+
     name: str
 
     def ip_to_provider_id(self, ip: str) -> str:
@@ -36,6 +41,11 @@ class IPProvider(Protocol):
 
 @runtime_checkable
 class DNSProvider(Protocol):
+    """If the service can be read, add `list_dns_a_records(zone, record_name)`: their addresses.
+
+    Records that somebody else made are then left alone. Without it, they cannot be told from ours.
+    """
+
     name: str
 
     def ensure_dns_a_record_set(
@@ -43,7 +53,8 @@ class DNSProvider(Protocol):
     ) -> None:
         """Afterwards the name has exactly these A records. A `ttl` of 0 asks for none."""
 
-    def record_name_and_zone_to_fqdn(self, zone: str, record_name: str) -> str: ...
+    def record_name_and_zone_to_fqdn(self, zone: str, record_name: str) -> str:
+        """The same text for every spelling of one name, as `fqdn_of` gives."""
 
 
 class Session:
@@ -52,7 +63,11 @@ class Session:
         self.memory = memory
         """Kept with a pool between passes, for such things as pending actions. It can be lost."""
         self.urgent = True
-        """False for routine checks, which leave part of a rate limit to failovers."""
+        """False unless the call is part of a failover, for which some of each limit is kept."""
+
+    def now(self) -> float:
+        """The time that all workers share, for what is kept in `memory`."""
+        return self._ctx.now()
 
     @contextmanager
     def request(self, account: str, per: Mapping[float, int]) -> Iterator[None]:

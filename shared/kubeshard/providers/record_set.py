@@ -9,7 +9,7 @@ class ARecord(NamedTuple):
     ip: str
     ttl: int
     usable: bool = True
-    """False for one that must be rewritten whatever it holds, such as a proxied one."""
+    """False for one that must be rewritten even if its address and TTL are right."""
 
 
 class Changes(NamedTuple):

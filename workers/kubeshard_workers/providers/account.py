@@ -1,8 +1,10 @@
-"""One token at one service: its settings, its shared rate limit, and what its answers mean."""
+"""One token at one service: its settings, its shared rate limits, and what its answers mean."""
 
 import os
-import time
+import re
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from email.utils import parsedate_to_datetime
 from functools import cache
 from hashlib import sha256
 from typing import Self, TypeVar
@@ -16,26 +18,32 @@ T = TypeVar("T")
 
 TIMEOUT = 10
 
-_PASSING = (408, 429, 503)
-_LONGEST_PAUSE = 3600
+_SPANS = {"MINUTE": 60, "5_MINUTES": 300, "HOUR": 3600}
+_PAUSE_AFTER_429, _PAUSE_WHEN_USED_UP = 3600, 60  # the longest of each
+_USED_UP = re.compile(r";r=0;t=(\d+)")  # in Cloudflare's `Ratelimit` header
 
 
 class Refused(ProviderError):
     status = 0
 
 
-class _Message(msgspec.Struct):
+class _Complaint(msgspec.Struct):
+    """DigitalOcean gives a message. Cloudflare gives errors, each with a chain of its causes."""
+
     message: str = ""
+    errors: list["_Complaint"] = []
+    error_chain: list["_Complaint"] = []
 
-
-class _Complaint(_Message):
-    errors: list[_Message] = []
+    def __str__(self) -> str:
+        causes = "; ".join(map(str, self.errors + self.error_chain))
+        return ": ".join(filter(None, [self.message, causes]))
 
 
 class Account:
     def __init__(
         self, session: Session, prefix: str, token: str, url: str, limits: Mapping[str, int]
     ) -> None:
+        """`limits` gives the default of each variable, by a name such as `REQUESTS_PER_HOUR`."""
         self._session = session
         self.token = token
         self.url = _variable(f"{prefix}_API_URL") or url
@@ -43,11 +51,10 @@ class Account:
         if not (token.isascii() and token.isprintable()):  # the HTTP library would quote it
             raise ProviderError(f"the token in the {prefix} variable has characters that none has")
         self._name = f"{prefix} {sha256(token.encode()).hexdigest()[:12]}"
-        spans = {"MINUTE": 60, "5_MINUTES": 300, "HOUR": 3600}
-        self._per: dict[float, int] = {
-            spans[span]: _count(f"{prefix}_REQUESTS_PER_{span}", most)
-            for span, most in limits.items()
-        }
+        self._per: dict[str, dict[float, int]] = {}
+        for variable, most in limits.items():
+            counted, _, span = variable.partition("_PER_")
+            self._per.setdefault(counted, {})[_SPANS[span]] = _count(f"{prefix}_{variable}", most)
 
     @classmethod
     def from_environment(
@@ -56,26 +63,46 @@ class Account:
         token, prefix = _variable(token_variable), token_variable.partition("_")[0]
         return cls(session, prefix, token, url, limits) if token else None
 
-    def exchange(self, send: Callable[[], httpx.Response], shape: type[T]) -> T:
+    def exchange(
+        self, send: Callable[[], httpx.Response], shape: type[T], *, is_purchase: bool = False
+    ) -> T:
         """Sends once. Every failure is a `ProviderError`."""
-        with self._session.request(self._name, self._per):
+        purchases = f"{self._name} purchases"
+        with ExitStack() as limits:
+            if is_purchase:
+                limits.enter_context(self._session.request(purchases, self._per["PURCHASES"]))
+            limits.enter_context(self._session.request(self._name, self._per["REQUESTS"]))
             try:
                 answer = send()
-            except httpx.TransportError as error:
-                raise ProviderError(f"no answer ({type(error).__name__})", passing=True) from None
+            except httpx.RequestError as error:
+                unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+                message = f"no answer ({type(error).__name__})"
+                raise ProviderError(message, passing=True, maybe_done=not unsent) from None
         if wait := _asked_to_wait(answer):
-            self._session.pause(self._name, wait)
-        if answer.status_code == 404:
-            raise NotFound
+            # Purchases have a limit of their own, and reaching it must not hold up failovers.
+            self._session.pause(purchases if is_purchase else self._name, wait)
         if not answer.is_success:
-            message = f"HTTP {answer.status_code}: {_complaint(answer)}".replace(self.token, "...")
-            refused = Refused(message, passing=answer.status_code in _PASSING, retry_after=wait)
-            refused.status = answer.status_code
-            raise refused
+            raise self._refusal(answer, wait)
         try:
             return msgspec.json.decode(answer.content or b"{}", type=shape)
         except msgspec.DecodeError as error:
-            raise ProviderError(f"unexpected answer: {error}") from None
+            raise ProviderError(f"unexpected answer: {error}", passing=True) from None
+
+    def _refusal(self, answer: httpx.Response, wait: float) -> ProviderError:
+        status, complaint = answer.status_code, ""
+        with suppress(msgspec.DecodeError):
+            complaint = str(msgspec.json.decode(answer.content, type=_Complaint))
+        if status == 404 and complaint:  # without the vendor's words it is some proxy's page
+            return NotFound()
+        broke_off = status == 408 or status >= 500
+        refused = Refused(
+            f"HTTP {status}: {complaint or answer.reason_phrase}".replace(self.token, "..."),
+            passing=broke_off or status in (404, 409, 429),
+            retry_after=wait,
+            maybe_done=broke_off,
+        )
+        refused.status = status
+        return refused
 
 
 @cache
@@ -95,17 +122,18 @@ def _count(name: str, default: int) -> int:
 
 
 def _asked_to_wait(answer: httpx.Response) -> float:
-    headers = answer.headers
-    if answer.status_code != 429 and headers.get("ratelimit-remaining") != "0":
+    headers, refused = answer.headers, answer.status_code == 429
+    used_up = _USED_UP.search(headers.get("ratelimit", ""))
+    if not (refused or used_up or headers.get("ratelimit-remaining") == "0"):
         return 0
-    after, reset = headers.get("retry-after", ""), headers.get("ratelimit-reset", "")
-    until_reset = int(reset) - time.time() if reset.isdecimal() else 0
-    return min(_LONGEST_PAUSE, max(1, int(after) if after.isdecimal() else until_reset))
+    after = headers.get("retry-after", used_up[1] if used_up else "")
+    seconds = int(after) if after.isdecimal() else _until_reset(headers)
+    return min(_PAUSE_AFTER_429 if refused else _PAUSE_WHEN_USED_UP, max(1, seconds))
 
 
-def _complaint(answer: httpx.Response) -> str:
+def _until_reset(headers: httpx.Headers) -> float:
+    """By the provider's own clock, since this worker's may differ."""
     try:
-        body = msgspec.json.decode(answer.content, type=_Complaint)
-    except msgspec.DecodeError:
-        return answer.reason_phrase
-    return body.message or "; ".join(each.message for each in body.errors) or answer.reason_phrase
+        return int(headers["ratelimit-reset"]) - parsedate_to_datetime(headers["date"]).timestamp()
+    except (KeyError, ValueError):
+        return 0

@@ -9,12 +9,30 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 
-from kubeshard.providers import ARecord, ProviderError, Session, changes_for
+from kubeshard.providers import ARecord, NotFound, ProviderError, Session, changes_for, fqdn_of
 from kubeshard_workers.providers.account import TIMEOUT, Account, http_client
 
 T = TypeVar("T")
 
-_AUTOMATIC_TTL = 1
+_AUTOMATIC_TTL, _LONGEST_TTL = 1, 86400
+_NOWHERE = "192.0.2.0"  # reserved for documentation, so it is never routed
+
+
+class _Plan(msgspec.Struct):
+    legacy_id: str | None = None
+
+
+class _Zone(msgspec.Struct):
+    name: str
+    plan: _Plan = msgspec.field(default_factory=_Plan)
+
+    def nearest_ttl(self, ttl: int) -> int:
+        shortest = 30 if self.plan.legacy_id in (None, "enterprise") else 60
+        return ttl if ttl <= _AUTOMATIC_TTL else min(max(ttl, shortest), _LONGEST_TTL)
+
+
+class _OneZone(msgspec.Struct):
+    result: _Zone
 
 
 class _Record(msgspec.Struct):
@@ -33,9 +51,16 @@ class _Records(msgspec.Struct):
     result_info: _Paging
 
 
+_zones: dict[str, _Zone] = {}
+"""By id. A zone's name never changes, so each worker asks once."""
+
+
 def connect(session: Session) -> "Cloudflare | None":
     account = Account.from_environment(
-        session, "CLOUDFLARE_TOKEN", "https://api.cloudflare.com/client/v4", {"5_MINUTES": 1200}
+        session,
+        "CLOUDFLARE_TOKEN",
+        "https://api.cloudflare.com/client/v4",
+        {"REQUESTS_PER_5_MINUTES": 1200},
     )
     if account and not find_spec("cloudflare"):
         raise ProviderError("the workers lack its SDK: install kubeshard's cloudflare extra")
@@ -47,29 +72,50 @@ class Cloudflare:
 
     def __init__(self, account: Account) -> None:
         self._account = account
-        self._api = _records_api(account.url, account.token, account.user_agent)
+        self._sdk = _sdk(account.url, account.token, account.user_agent)
 
     def ensure_dns_a_record_set(
         self, zone: str, record_name: str, ips: Sequence[str], ttl: int
     ) -> None:
-        update, create, delete = changes_for(self._records(zone, record_name), ips, ttl)
-        body = {"zone_id": zone, "type": "A", "name": record_name, "ttl": ttl or _AUTOMATIC_TTL}
-        for record, ip in update:
-            self._call(self._api.edit, object, record, content=ip, proxied=False, **body)
-        for ip in create:
-            self._call(self._api.create, object, content=ip, **body)
-        for record in delete:
-            self._call(self._api.delete, object, record, zone_id=zone)
+        name = self.record_name_and_zone_to_fqdn(zone, record_name)
+        found, api = list(self._records(zone, name)), self._sdk.dns.records.with_raw_response
+        # The proxy hides the nodes' addresses, and only the records say that it is wanted. So each
+        # record gets it if any has it, and one record stays even when there is no address.
+        if proxied := any(each.proxied for each in found):
+            ips, ttl = ips or [_NOWHERE], 0  # a proxied record's TTL cannot be set
+        ttl = self._zone(zone).nearest_ttl(ttl)
+        records = (ARecord(r.id, r.content, r.ttl, usable=r.proxied == proxied) for r in found)
+        update, create, delete = changes_for(records, ips, ttl)
+        body = {"type": "A", "name": name, "ttl": ttl or _AUTOMATIC_TTL, "proxied": proxied}
+        try:
+            for record, ip in update:
+                self._call(api.edit, object, record, zone_id=zone, content=ip, **body)
+            for ip in create:
+                self._call(api.create, object, zone_id=zone, content=ip, **body)
+            for record in delete:
+                self._call(api.delete, object, record, zone_id=zone)
+        except NotFound:
+            raise ProviderError("a record was deleted meanwhile", passing=True) from None
+
+    def list_dns_a_records(self, zone: str, record_name: str) -> list[str]:
+        name = self.record_name_and_zone_to_fqdn(zone, record_name)
+        return [each.content for each in self._records(zone, name)]
 
     def record_name_and_zone_to_fqdn(self, zone: str, record_name: str) -> str:
-        return record_name
+        return fqdn_of(self._zone(zone).name, record_name)
 
-    def _records(self, zone: str, name: str) -> Iterator[ARecord]:
+    def _zone(self, zone: str) -> _Zone:
+        if zone not in _zones:
+            get = self._sdk.zones.with_raw_response.get
+            _zones[zone] = self._call(get, _OneZone, zone_id=zone).result
+        return _zones[zone]
+
+    def _records(self, zone: str, name: str) -> Iterator[_Record]:
+        api = self._sdk.dns.records.with_raw_response
         query = {"zone_id": zone, "type": "A", "per_page": 100, "extra_query": {"name": name}}
         for number in itertools.count(1):
-            page = self._call(self._api.list, _Records, page=number, **query)
-            for each in page.result:
-                yield ARecord(each.id, each.content, each.ttl, usable=not each.proxied)
+            page = self._call(api.list, _Records, page=number, **query)
+            yield from page.result
             if number >= page.result_info.total_pages:
                 return
 
@@ -89,14 +135,17 @@ class Cloudflare:
 
 
 @cache
-def _records_api(url: str, token: str, user_agent: str) -> Any:
+def _sdk(url: str, token: str, user_agent: str) -> Any:
     import cloudflare
 
-    return cloudflare.Cloudflare(
+    client = cloudflare.Cloudflare(
         api_token=token,
         base_url=url,
         max_retries=0,
         timeout=TIMEOUT,
         default_headers={"User-Agent": user_agent},
         http_client=http_client(),
-    ).dns.records.with_raw_response
+    )
+    # It has read these from CLOUDFLARE_EMAIL and CLOUDFLARE_API_KEY, and would prefer them.
+    client.api_email = client.api_key = None
+    return client

@@ -1,8 +1,7 @@
-"""DigitalOcean's floating IPs and DNS. Its SDK has no calls for `/v2/floating_ips`."""
+"""DigitalOcean's DNS and floating IPs, which it now calls reserved IPs."""
 
 import contextlib
 import itertools
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -19,6 +18,7 @@ from kubeshard.providers import (
     ProviderError,
     Session,
     changes_for,
+    fqdn_of,
 )
 from kubeshard_workers.providers.account import Account, Refused, http_client
 
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 _SCHEME = "digitalocean://"
 _ACTION_REMEMBERED = 3600
+_SHORTEST_TTL = 30
 
 
 class _Droplet(msgspec.Struct):
@@ -36,9 +37,21 @@ class _Address(msgspec.Struct):
     ip: str
     droplet: _Droplet | None = None
 
+    @property
+    def holder(self) -> str:
+        return f"{_SCHEME}{self.droplet.id}" if self.droplet else ""
+
 
 class _OneAddress(msgspec.Struct):
-    floating_ip: _Address
+    reserved_ip: _Address
+
+
+class _Region(msgspec.Struct):
+    slug: str
+
+
+class _ListedAddress(_Address, kw_only=True):
+    region: _Region
 
 
 class _Action(msgspec.Struct):
@@ -80,9 +93,19 @@ class _Links(msgspec.Struct):
     pages: dict[str, str | None] | None = None
 
 
-class _Records(msgspec.Struct):
-    domain_records: list[_Record]
+class _Page(msgspec.Struct):
     links: _Links
+
+
+class _Records(_Page):
+    domain_records: list[_Record]
+
+
+class _Addresses(_Page):
+    reserved_ips: list[_ListedAddress]
+
+
+P = TypeVar("P", bound=_Page)
 
 
 def connect(session: Session) -> "DigitalOcean | None":
@@ -90,17 +113,18 @@ def connect(session: Session) -> "DigitalOcean | None":
         session,
         "DIGITALOCEAN_ACCESS_TOKEN",
         "https://api.digitalocean.com/",
-        {"MINUTE": 250, "HOUR": 5000},
+        {"REQUESTS_PER_MINUTE": 250, "REQUESTS_PER_HOUR": 5000, "PURCHASES_PER_MINUTE": 12},
     )
-    return DigitalOcean(account, session.memory) if account else None
+    return DigitalOcean(account, session) if account else None
 
 
 class DigitalOcean:
     name = "digitalocean"
 
-    def __init__(self, account: Account, pending: dict[str, str]) -> None:
+    def __init__(self, account: Account, session: Session) -> None:
         self._account = account
-        self._pending = pending
+        self._now = session.now
+        self._pending = session.memory
         """By IP: an action's id, and until when it is remembered."""
 
     def ip_to_provider_id(self, ip: str) -> str:
@@ -113,10 +137,13 @@ class DigitalOcean:
         if self._is_moving(ip):
             raise Postponed(1)
         try:
-            action = self._call("POST", ("floating_ips", ip, "actions"), _OneAction, body).action
+            action = self._call("POST", ("reserved_ips", ip, "actions"), _OneAction, body).action
         except Refused as refusal:
             if refusal.status != 422:
                 raise
+            # The address or the droplet is locked for a few seconds by another action.
+            if "pending event" in str(refusal):
+                raise ProviderError(str(refusal), passing=True) from None
             with contextlib.suppress(NotFound, Postponed):
                 if self._holder(ip) == provider_id:
                     return
@@ -124,9 +151,9 @@ class DigitalOcean:
                     raise NodeInUse from None
             raise
         if action.status == "errored":
-            raise AssignmentFailed(f"action {action.id} errored")
+            raise AssignmentFailed(f"action {action.id} errored", passing=True)
         if action.id and not action.completed_at:
-            self._pending[ip] = f"{action.id} {time.time() + _ACTION_REMEMBERED}"
+            self._pending[ip] = f"{action.id} {self._now() + _ACTION_REMEMBERED}"
             raise InProgress
 
     def node_to_ip(self, provider_id: str) -> str:
@@ -139,53 +166,70 @@ class DigitalOcean:
         return ""
 
     def create_ip(self, region: str) -> str:
-        return self._call("POST", ("floating_ips",), _OneAddress, {"region": region}).floating_ip.ip
+        body = {"region": region}
+        return self._call("POST", ("reserved_ips",), _OneAddress, body).reserved_ip.ip
+
+    def list_ips(self, region: str) -> dict[str, str]:
+        return {
+            each.ip: each.holder
+            for page in self._pages(("reserved_ips",), _Addresses, {})
+            for each in page.reserved_ips
+            if each.region.slug == region.lower()
+        }
 
     def ensure_dns_a_record_set(
         self, zone: str, record_name: str, ips: Sequence[str], ttl: int
     ) -> None:
-        path = ("domains", zone, "records")
-        body = {"type": "A", "name": record_name} | ({"ttl": ttl} if ttl else {})
-        update, create, delete = changes_for(self._records(zone, record_name), ips, ttl)
-        for record, ip in update:
-            self._call("PUT", (*path, record), object, body | {"data": ip})
-        for ip in create:
-            self._call("POST", path, object, body | {"data": ip})
-        for record in delete:
-            self._call("DELETE", (*path, record), object)
+        (domain, name), ttl = _as_stored(zone, record_name), ttl and max(ttl, _SHORTEST_TTL)
+        path = ("domains", domain, "records")
+        body = {"type": "A", "name": name} | ({"ttl": ttl} if ttl else {})
+        update, create, delete = changes_for(self._records(domain, name), ips, ttl)
+        try:
+            for record, ip in update:
+                self._call("PUT", (*path, record), object, body | {"data": ip})
+            for ip in create:
+                self._call("POST", path, object, body | {"data": ip})
+            for record in delete:
+                self._call("DELETE", (*path, record), object)
+        except NotFound:
+            raise ProviderError("a record was deleted meanwhile", passing=True) from None
+
+    def list_dns_a_records(self, zone: str, record_name: str) -> list[str]:
+        return [record.ip for record in self._records(*_as_stored(zone, record_name))]
 
     def record_name_and_zone_to_fqdn(self, zone: str, record_name: str) -> str:
-        return f"{record_name}.{zone}"
+        return fqdn_of(zone, record_name)
 
-    def _records(self, zone: str, name: str) -> Iterator[ARecord]:
-        # The filter wants a full name. Where that is in doubt, a miss would duplicate records.
-        plain = name != "@" and not f".{name}".rstrip(".").endswith(f".{zone}")
-        narrowing = {"type": "A"} | ({"name": f"{name}.{zone}"} if plain else {})
-        for number in itertools.count(1):
-            query = {"page": number, "per_page": 200, **narrowing}
-            page = self._call("GET", ("domains", zone, "records"), _Records, query=query)
+    def _records(self, domain: str, name: str) -> Iterator[ARecord]:
+        # The filter wants a full name. How it takes the domain's own is not documented.
+        narrowing = {"type": "A"} | ({} if name == "@" else {"name": f"{name}.{domain}"})
+        for page in self._pages(("domains", domain, "records"), _Records, narrowing):
             for each in page.domain_records:
-                if (each.type, each.name) == ("A", name):
+                if (each.type, each.name.lower()) == ("A", name):
                     yield ARecord(str(each.id), each.data or "", each.ttl or 0)
-            if not (page.domain_records and (page.links.pages or {}).get("next")):
+
+    def _pages(self, path: Sequence[str], shape: type[P], query: dict[str, str]) -> Iterator[P]:
+        for number in itertools.count(1):
+            page = self._call("GET", path, shape, query={"page": number, "per_page": 200, **query})
+            yield page
+            if not (page.links.pages or {}).get("next"):
                 return
 
     def _holder(self, ip: str) -> str:
-        droplet = self._call("GET", ("floating_ips", ip), _OneAddress).floating_ip.droplet
-        return f"{_SCHEME}{droplet.id}" if droplet else ""
+        return self._call("GET", ("reserved_ips", ip), _OneAddress).reserved_ip.holder
 
     def _is_moving(self, ip: str) -> bool:
         action, _, until = self._pending.get(ip, " 0").partition(" ")
         status = ""
-        if float(until) > time.time():
+        if float(until) > self._now():
             with contextlib.suppress(NotFound):
-                path = ("floating_ips", ip, "actions", action)
+                path = ("reserved_ips", ip, "actions", action)
                 status = self._call("GET", path, _OneAction).action.status
         if status == "in-progress":
             return True
         self._pending.pop(ip, None)
         if status == "errored":
-            raise AssignmentFailed(f"action {action} errored")
+            raise AssignmentFailed(f"action {action} errored", passing=True)
         return False
 
     def _call(
@@ -202,7 +246,14 @@ class DigitalOcean:
         return account.exchange(
             lambda: http_client().request(method, url, params=query, json=body, headers=headers),
             shape,
+            is_purchase=(method, *path) == ("POST", "reserved_ips"),
         )
+
+
+def _as_stored(zone: str, record_name: str) -> tuple[str, str]:
+    """The domain, and the name relative to it."""
+    domain, name = fqdn_of(zone, "@"), fqdn_of(zone, record_name)
+    return domain, "@" if name == domain else name.removesuffix(f".{domain}")
 
 
 def _droplet_of(provider_id: str) -> int:
