@@ -1,15 +1,21 @@
 """Pools and record sets when Redis, the API server, a worker or the provider lets them down."""
 
+import os
+
+import pytest
+
 from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.nodematch.conftest import BOTH
-from tests.support.cloud import TOKEN
+from tests.support.cloud import BUY, TOKEN
 from tests.support.installation import logged, metric, wait_for_log
 from tests.support.nodes import ready
 from tests.support.objects import becomes
 from tests.support.servers import Audit, denied
 
-BUY = "^POST /v2/floating_ips$"
+
+def refuse_to_save_after_a_purchase(cloud, proxy):
+    cloud.before = lambda method, _: method == "POST" and proxy.fail("^PATCH .*/pool\\?")
 
 
 def test_start_relist_and_flush_write_nothing_to_a_world_that_is_right(site, start, nodes, cloud):
@@ -37,7 +43,7 @@ def test_start_relist_and_flush_write_nothing_to_a_world_that_is_right(site, sta
     becomes(lambda: metric(producer, "kubeshard_watch_lists_total"), lists)
     site.wait_until_idle()
 
-    cloud.fail(f"GET /v2/floating_ips/{ips[0]}", 500)  # which must not withdraw it either
+    cloud.fail(f"GET /v2/reserved_ips/{ips[0]}", 500)  # which must not withdraw it either
     since = len(cloud.requests)
     site.client.flushall()
     expect_both_sets_read(since)
@@ -92,14 +98,14 @@ def test_nothing_is_bought_while_the_spec_cannot_be_saved(site, start, nodes, cl
         nodes.pool(desiredIPs=2)
         error = wait_for(lambda: nodes.pool_status().get("error"), "the error")
         assert error.startswith("creating new ip with provider: cannot save a new address")
-        assert cloud.requests == []
+        assert cloud.writes() == []
     becomes(lambda: len(nodes.get("floatingippools", "pool")["spec"]["ips"]), 2)
     assert len(cloud.calls(BUY)) == 2
 
 
 def test_an_address_that_is_not_saved_yet_outlives_its_worker(site, start, nodes, cloud, proxy):
     nodes.add("a")
-    proxy.fail("^PATCH .*/pool\\?(?!.*dryRun)")
+    refuse_to_save_after_a_purchase(cloud, proxy)
     _, doomed = start(kubeconfig=site.through(proxy))
     nodes.pool(desiredIPs=1)
     ip = wait_for_log(doomed, "bought")["ip"]
@@ -114,16 +120,46 @@ def test_an_address_that_is_not_saved_yet_outlives_its_worker(site, start, nodes
 
 def test_an_address_that_is_not_saved_yet_outlives_redis(site, start, nodes, cloud, proxy):
     nodes.add("a")
-    proxy.fail("^PATCH .*/pool\\?(?!.*dryRun)")
+    refuse_to_save_after_a_purchase(cloud, proxy)
     start(kubeconfig=site.through(proxy), workers=2)
     nodes.pool(desiredIPs=1)
     wait_for(lambda: "cannot save" in nodes.pool_status().get("error", ""), "the report")
     [ip] = cloud.holders
     site.wait_until_idle()
     site.client.flushall()
+    cloud.before = lambda method, path: None
     proxy.fail(None)
     nodes.expect_states({ip: "active a"})
     assert len(cloud.calls(BUY)) == 1
+
+
+def test_a_purchase_outlives_its_worker_and_redis_together(site, start, nodes, cloud):
+    cloud.answer_late(BUY, 60, times=1)
+    _, doomed = start()
+    nodes.pool(desiredIPs=1)
+    wait_for(lambda: cloud.bought, "the purchase")
+    doomed.kill()
+    site.client.flushall()
+    site.launch("worker", BOTH)
+    becomes(lambda: nodes.get("floatingippools", "pool")["spec"]["ips"], list(cloud.bought))
+    assert len(cloud.calls(BUY)) == 1
+
+
+@pytest.mark.parametrize("limit", ["ours", "theirs"])
+def test_purchases_never_use_the_share_of_failovers(site, start, nodes, cloud, limit):
+    if limit == "ours":
+        site.variables |= {"DIGITALOCEAN_REQUESTS_PER_MINUTE": "20"}
+    else:
+        cloud.digitalocean.purchases_per_minute = 2
+    nodes.add("a", "b")
+    nodes.pool([ip := cloud.new_ip(nodes.droplets["a"])], dns=False)
+    start(max_desired_ips=100)
+    nodes.expect_states({ip: "active a"})
+    nodes.pool(name="greedy", match={"nodeLabel": "none"}, desiredIPs=100, dns=False)
+    wait_for(lambda: len(cloud.calls(BUY)) > 2, "purchases")
+    site.wait_until_idle()
+    nodes.edit("a", status=ready("False"))
+    becomes(lambda: cloud.holders[ip], nodes.droplets["b"])
 
 
 def test_several_workers_never_buy_too_many(site, start, nodes, cloud):
@@ -167,17 +203,80 @@ def test_the_rate_limit_holds_across_workers_and_leaves_room_for_failovers(
     becomes(lambda: cloud.holders[ip], nodes.droplets["b"])
 
 
+def test_a_large_record_set_never_uses_the_share_of_failovers(site, start, nodes, cloud):
+    site.variables |= {"DIGITALOCEAN_REQUESTS_PER_MINUTE": "10"}
+    nodes.add(*"abcdefghijkl")
+    nodes.pool([ip := cloud.new_ip(nodes.droplets["a"])], dns=False)
+    start()
+    nodes.expect_states({ip: "active a"})
+    nodes.record_set()
+    wait_for(lambda: len(cloud.requests) >= 8, "the records")
+    site.wait_until_idle()
+    nodes.edit("a", status=ready("False"))
+    becomes(lambda: cloud.holders[ip], nodes.droplets["b"])
+
+
 def test_after_a_429_every_worker_waits_as_told(start, nodes, cloud):
     start(workers=2)
     nodes.add("a")
-    cloud.fail("floating_ips", 429)
+    cloud.fail("_ips", 429)
     nodes.pool([ip := cloud.new_ip()], dns=False)
     nodes.expect_states({ip: "error"})
-    cloud.fail("floating_ips", None)
+    cloud.fail("_ips", None)
     nodes.record_set()
     nodes.expect_published("a")
     refused, *later = cloud.requests
     assert min(each.at for each in later) - refused.at >= 3
+
+
+@pytest.mark.parametrize("provider", ["digitalocean", "cloudflare"])
+def test_a_limit_that_is_used_up_pauses_calls_for_at_most_a_minute(
+    site, start, nodes, cloud, provider
+):
+    cloud.digitalocean.per_hour = cloud.cloudflare.per_5_minutes = 1
+    nodes.add("a")
+    nodes.record_set(provider=provider)
+    start()
+    [pause] = wait_for(lambda: site.client.keys(f"{PREFIX}limit_paused:*"), "the pause")
+    assert 30 < site.client.ttl(pause) <= 60
+    assert [each.status for each in cloud.requests] == [200]
+
+
+def test_other_cloudflare_credentials_in_the_environment_are_ignored(site, start, nodes):
+    site.variables |= {"CLOUDFLARE_EMAIL": "ops@example.com", "CLOUDFLARE_API_KEY": "old"}
+    nodes.add("a")
+    nodes.record_set(provider="cloudflare")
+    start()
+    nodes.expect_published("a")
+
+
+def test_a_worker_whose_clock_is_ahead_delays_no_later_failover(site, nodes, cloud, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import time\nreal = time.time\ntime.time = lambda: real() + 300\n"
+    )
+    site.variables = cloud.environment
+    site.launch("producer", BOTH)
+    paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    site.variables = cloud.environment | {"PYTHONPATH": paths}
+    ahead = site.launch("worker", BOTH)
+    nodes.add("a", "b")
+    nodes.pool([ip := cloud.new_ip()])
+    nodes.expect_states({ip: "active a"})
+    site.stop(ahead)
+    site.variables = cloud.environment
+    site.launch("worker", BOTH)
+    nodes.edit("a", status=ready("False"))
+    nodes.expect_states({ip: "active b"})
+
+
+def test_a_proxys_404_is_not_taken_for_a_deleted_node(site, start, nodes, cloud, proxy):
+    nodes.add("a")
+    proxy.fail("^PATCH /api/v1/nodes", 404)
+    _, worker = start(kubeconfig=site.through(proxy))
+    nodes.pool([ip := cloud.new_ip(nodes.droplets["a"])])
+    wait_for(lambda: logged(worker, "404"), "the failure")
+    proxy.fail(None)
+    becomes(lambda: nodes.annotation("a"), ip)
 
 
 def test_a_provider_without_a_token_is_unknown(site, start, nodes, cloud):
@@ -243,6 +342,7 @@ def test_a_provider_of_ones_own_is_found_and_its_crash_stays_out_of_the_status(
     (info / "entry_points.txt").write_text("[kubeshard.providers]\nnotepad = notepad:Notepad\n")
     site.variables |= {"PYTHONPATH": str(tmp_path)}
     _, worker = start()
+    nodes.add("a")
     nodes.record_set(provider="notepad")
     error = "Failed to update DNS: RuntimeError; see the worker's log"
     becomes(lambda: nodes.status("nodednsrecordsets", "set").get("error"), error)

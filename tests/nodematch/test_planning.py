@@ -83,3 +83,9 @@ def test_changes_converge_never_dip_and_then_stop(stored, wanted):
     left = [record for record in records.values() if record.ip]
     assert sorted((each.ip, each.ttl) for each in left) == [(ip, 1) for ip in sorted(wanted)]
     assert changes_for(left, sorted(wanted), 1) == ([], [], [])
+
+
+def test_a_shortened_message_keeps_its_start_and_its_cause():
+    message = str(ProviderError(f"HTTP 422: {'x' * 5000}: the region is full"))
+    assert len(message) <= 1000
+    assert (message[:9], message[-18:]) == ("HTTP 422:", "the region is full")

@@ -4,16 +4,18 @@ import pytest
 
 from kubeshard.nodematch import RESERVED_IP
 from kubeshard_cli.sandbox.waiting import wait_for
+from tests.support.cloud import BUY
 from tests.support.installation import metric
 from tests.support.nodes import CORDON, ready
 from tests.support.objects import becomes
+from tests.support.vendors import zone_id
 
 KIND = "floatingippools"
 SERIES = "flipop_floatingippoolcontroller_"
 
 
 def assignments(world, *ips):
-    return world.cloud.calls(f"^POST /v2/floating_ips/({'|'.join(ips)})/actions")
+    return world.cloud.calls(f"^POST /v2/reserved_ips/({'|'.join(ips)})/actions")
 
 
 def test_an_address_and_its_record_leave_a_failed_node(world, running):
@@ -95,10 +97,12 @@ def test_editing_the_zone_name_or_dns_provider_takes_effect(world):
     world.patch(KIND, "pool", spec={"dnsRecordSet": {"zone": (zone := f"new.{world.zone}")}})
     becomes(lambda: world.pool_status().get("error"), "Failed to update DNS: not found")
     world.cloud.zones[zone] = {}
-    world.patch(KIND, "pool", spec={"dnsRecordSet": {"provider": "cloudflare"}})
+    world.patch(
+        KIND, "pool", spec={"dnsRecordSet": {"provider": "cloudflare", "zone": zone_id(zone)}}
+    )
     becomes(lambda: world.cloud.records(zone, "renamed"), [ip])
     becomes(lambda: world.pool_status().get("error"), None)
-    assert world.cloud.calls(f"^POST /client/v4/zones/{zone}/")
+    assert world.cloud.calls(f"^POST /client/v4/zones/{zone_id(zone)}/")
 
 
 def test_growing_keeps_the_old_addresses_and_shrinking_releases_none(world):
@@ -110,7 +114,7 @@ def test_growing_keeps_the_old_addresses_and_shrinking_releases_none(world):
     becomes(lambda: len(world.get(KIND, "pool")["spec"]["ips"]), 3)
     first, second, third = world.get(KIND, "pool")["spec"]["ips"]
     world.expect_records("pool", [old, second, third])
-    assert (first, len(world.cloud.calls("^POST /v2/floating_ips$", since))) == (old, 2)
+    assert (first, len(world.cloud.calls(BUY, since))) == (old, 2)
     world.patch(KIND, "pool", spec={"desiredIPs": 1})
     world.expect_states({old: "active c", second: "disabled", third: "disabled"})
     world.expect_records("pool", [old])
@@ -148,13 +152,54 @@ def test_a_failed_assignment_is_tried_again(world):
     assert "nodeErrors" not in world.pool_status()
 
 
+@pytest.mark.parametrize("failure", [502, 500, "drop", "page"])
+def test_one_failure_delays_a_failover_by_seconds(world, failure):
+    world.add("a", "b")
+    world.pool([ip := world.cloud.new_ip(world.droplets["a"])])
+    world.expect_states({ip: "active a"})
+    world.cloud.fail(f"POST .*/{ip}/", failure, times=1)
+    world.edit("a", status=ready("False"))
+    world.expect_states({ip: "active b"})
+
+
+def test_a_locked_droplet_is_tried_again_within_seconds(world):
+    world.add("a")
+    world.cloud.locked.add(world.droplets["a"])
+    world.pool([ip := world.cloud.new_ip()])
+    world.expect_states({ip: "error"})
+    world.cloud.locked.clear()
+    world.expect_states({ip: "active a"})
+
+
+@pytest.mark.parametrize("obstacle", ["locked", "in use"])
+def test_a_node_that_cannot_take_an_address_does_not_keep_it_from_the_next(world, obstacle):
+    world.add("a", "b")
+    hinder = world.cloud.locked.add if obstacle == "locked" else world.cloud.new_ip
+    hinder(world.droplets["a"])
+    world.pool([ip := world.cloud.new_ip()])
+    world.expect_states({ip: "active b"})
+
+
+def test_an_address_that_could_not_be_read_still_fails_over_at_once(world):
+    world.add("a", "b")
+    world.cloud.action_ends = "in-progress"
+    world.pool([ip := world.cloud.new_ip()])
+    world.expect_states({ip: "in-progress a"})
+    world.cloud.fail(f"GET .*/{ip}$", 403, times=1)  # which is retried after a minute
+    world.cloud.action_ends = "completed"
+    world.cloud.end_action(max(world.cloud.actions), "completed")
+    world.expect_states({ip: "error a"})
+    world.edit("a", status=ready("False"))
+    world.expect_states({ip: "active b"})
+
+
 @pytest.mark.parametrize(("end", "state"), [("errored", "error"), ("vanished", "active a")])
 def test_how_a_pending_action_ends_is_noticed(world, end, state):
     world.add("a")
     world.cloud.action_ends = end
     world.pool([ip := world.cloud.new_ip()])
     world.expect_states({ip: state})
-    assert world.annotation("a") == (None if end == "errored" else ip)
+    becomes(lambda: world.annotation("a"), None if end == "errored" else ip)
 
 
 def test_an_assignment_waits_for_the_action_before_it(world):
@@ -187,6 +232,11 @@ def test_a_provider_id_of_another_cloud_is_never_sent(world):
         ({"match": {"nodeLabel": "a=("}}, "Error parsing node selector: "),
         ({"dnsRecordSet": {"provider": "route53"}}, 'unknown provider "route53"'),
         ({"dnsRecordSet": {"zone": ".."}}, "invalid dnsRecordSet specification: '..'"),
+        (
+            {"ips": [f"10.200.{n >> 8}.{n & 255}" for n in range(257)]},
+            "ips has more than the limit",
+        ),
+        ({"match": {"tolerations": [{}] * 257}}, "Error reading tolerations: there are more than"),
         ({"ips": ["../droplets"]}, "'../droplets' in ips is not an IP address"),
     ],
 )
@@ -199,6 +249,7 @@ def test_a_bad_spec_leaves_only_an_error_and_changes_nothing(world, spec, error)
     wait_for(lambda: list(world.pool_status()) == ["error"], "the error")
     assert world.pool_status()["error"].startswith(error)
     good["dnsRecordSet"]["provider"] = good["desiredIPs"] = None
+    good["match"]["tolerations"] = None
     world.patch(KIND, "pool", spec=good)
     world.expect_states({ip: "active a"})
     assert world.cloud.writes(since) == []

@@ -120,20 +120,123 @@ def test_a_set_converges_across_pages_and_touches_nothing_else(world, running, p
         (name, "text", 1800),
         ("a", "3.3.3.3", 1800),
     }
-    fqdn = f"{name}.{zone}" if provider == "digitalocean" else name
-    labels = {"namespace": world.name, "name": "set", "provider": provider, "dns": fqdn}
+    labels = {"namespace": world.name, "name": "set", "provider": provider, "dns": f"{name}.{zone}"}
     becomes(lambda: metric(running.children[0], "flipop_nodednsrecordset_records", **labels), 3)
 
 
-def test_a_proxied_record_is_corrected_and_without_a_ttl_none_is_compared(world):
-    world.add("a", "b")
-    world.cloud.add_record(world.zone, "set", world.address("a"), proxied=True)
-    world.cloud.add_record(world.zone, "set", world.address("b"), ttl=77)
+def test_without_a_ttl_none_is_compared(world):
+    world.add("a")
+    world.cloud.add_record(world.zone, "set", world.address("a"), ttl=77)
     since = len(world.cloud.requests)
-    world.record_set(target={"provider": "cloudflare"})
-    becomes(lambda: world.status(KIND, "set"), {"state": "active"})
-    [write] = world.cloud.writes(since)
-    assert (write.body["content"], write.body["proxied"]) == (world.address("a"), False)
+    world.record_set(provider="cloudflare")
+    world.expect_active()
+    assert world.cloud.writes(since) == []
+
+
+def test_a_proxied_name_stays_proxied_even_through_a_time_without_nodes(world):
+    def proxied():
+        return [record.get("proxied") for record in world.cloud.zones[world.zone].values()]
+
+    world.add("a", "b")
+    world.cloud.add_record(world.zone, "set", world.address("a"), proxied=True, ttl=1)
+    since = len(world.cloud.requests)
+    target = {"recordName": f"set.{world.zone}", "ttl": 120}
+    world.record_set(provider="cloudflare", target=target)
+    world.expect_published("a", "b")
+    assert proxied() == [True, True]
+    assert [each.method for each in world.cloud.writes(since)] == ["POST"]
+    for name in "ab":
+        world.edit(name, status=ready("False"))
+    world.expect_records("set", ["192.0.2.0"])
+    world.edit("b", status=ready())
+    world.expect_published("b")
+    assert proxied() == [True]
+
+
+@pytest.mark.parametrize("provider", ["digitalocean", "cloudflare"])
+def test_every_spelling_of_a_name_gives_the_same_records(world, provider):
+    zone = world.zone
+    spellings = {
+        "www": "www",
+        "full": f"full.{zone}",
+        "dotted": f"dotted.{zone}.",
+        "upper": f"UPPER.{zone.upper()}",
+        "xn--bcher-kva": "Bücher",
+        "@": f"{zone}.",
+    }
+    world.add("a", "b")
+    for index, spelling in enumerate(spellings.values()):
+        target = {"recordName": spelling}
+        if provider == "digitalocean" and index % 2:
+            target["zone"] = f"{zone.upper()}."
+        world.record_set(f"s{index}", provider=provider, target=target)
+    for name in spellings:
+        world.expect_published("a", "b", name=name)
+    world.edit("a", status=ready("False"))
+    for name in spellings:
+        world.expect_published("b", name=name)
+    assert len(world.cloud.zones[zone]) == len(spellings)
+
+
+def test_a_full_name_in_another_domain_is_refused(world):
+    world.add("a")
+    world.record_set(target={"recordName": "www.example.org."})
+    world.expect_error(KIND, "set", f"is not a name in {world.zone}")
+    assert world.cloud.zones[world.zone] == {}
+
+
+@pytest.mark.parametrize(("provider", "shortest"), [("digitalocean", 30), ("cloudflare", 60)])
+def test_a_ttl_below_the_providers_minimum_is_raised_to_it(world, provider, shortest):
+    world.add("a", "b")
+    world.record_set(provider=provider, target={"recordName": f"set.{world.zone}", "ttl": 5})
+    world.expect_published("a", "b")
+    since = len(world.cloud.requests)
+    world.edit("a", status=ready("False"))
+    world.expect_published("b")
+    assert [each["ttl"] for each in world.cloud.zones[world.zone].values()] == [shortest]
+    assert [each.method for each in world.cloud.writes(since)] == ["DELETE"]
+
+
+def test_cloudflares_cause_reaches_the_status(world):
+    world.add("a", "b")
+    world.cloud.add_record(world.zone, "set", world.address("a", 172), proxied=True)
+    target = {"recordName": f"set.{world.zone}"}
+    world.record_set(provider="cloudflare", target=target, addressType="InternalIP")
+    world.expect_error(KIND, "set", "HTTP 400: DNS Validation Error: This target is not allowed")
+
+
+def test_a_record_that_is_deleted_meanwhile_delays_nothing(world):
+    world.add("a", "b")
+    world.record_set()
+    world.expect_published("a", "b")
+    world.cloud.fail(f"DELETE .*{world.zone}", 404, times=1)
+    world.edit("a", status=ready("False"))
+    world.expect_published("b")
+
+
+def test_an_edit_that_selects_nothing_leaves_the_records(world):
+    world.add("a")
+    world.record_set()
+    world.expect_published("a")
+    world.patch(KIND, "set", spec={"match": {"nodeLabel": "test=mistyped"}})
+    world.expect_error(KIND, "set", "has not selected any address yet")
+    assert world.cloud.records(world.zone, "set") == [world.address("a")]
+    world.patch(KIND, "set", spec={"match": {"nodeLabel": f"{world.selector},!db"}})
+    world.expect_active()
+    world.remove("a")
+    world.expect_published()
+
+
+def test_huge_selectors_are_refused_one_by_one_and_take_little_room(world, running):
+    selector = f"host in ({','.join(f'node-{n:06}' for n in range(100_000))})"
+    world.add("a")
+    for index in range(5):
+        world.record_set(f"huge{index}", {"nodeLabel": selector})
+    world.record_set()
+    world.expect_published("a")
+    for index in range(5):
+        world.expect_error(KIND, f"huge{index}", "longer than the limit of 32,768 characters")
+    assert len(running.dump()) < len(selector)
 
 
 def test_changes_of_address_type_and_target_take_effect(world):
@@ -154,14 +257,14 @@ def test_changes_of_address_type_and_target_take_effect(world):
 
 def test_a_failure_is_reported_retried_by_the_schedule_and_cleared(world):
     world.add("a")
-    world.cloud.fail(world.zone, 503)
+    world.cloud.fail(pattern := f"POST .*{world.zone}", 503)
     world.record_set()
-    wait_for(lambda: len(world.cloud.calls(world.zone)) == 3, "two retries")
+    wait_for(lambda: len(world.cloud.calls(pattern)) == 3, "two retries")
     error = "Failed to update DNS: HTTP 503: stand-in says 503"
     assert world.status(KIND, "set") == {"state": "in-progress", "error": error}
-    world.cloud.fail(world.zone, None)
+    world.cloud.fail(pattern, None)
     becomes(lambda: world.status(KIND, "set"), {"state": "active"})
-    first, second, third, fourth = (each.at for each in world.cloud.calls(world.zone)[:4])
+    first, second, third, fourth = (each.at for each in world.cloud.calls(pattern)[:4])
     assert min(second - first, third - second) >= 1
     assert fourth - third >= 5
 
@@ -191,4 +294,4 @@ def test_a_zone_that_the_provider_lacks_is_reported(world):
     world.add("a")
     world.record_set(target={"zone": "bücher.example"})
     becomes(lambda: world.status(KIND, "set").get("error"), "Failed to update DNS: not found")
-    assert world.cloud.calls("^GET /v2/domains/b%C3%BCcher.example/records")
+    assert world.cloud.calls("^GET /v2/domains/xn--bcher-kva.example/records")

@@ -10,6 +10,9 @@ from kubeshard_workers.controllers.flipop.pool_state import PoolState
 from kubeshard_workers.controllers.flipop.record_set import RecordSetState, reconcile_record_set
 from kubeshard_workers.controllers.flipop.views import FloatingIPPool, NodeDNSRecordSet
 
+# A pool and a record set can ask for the same name, so each controller reads both kinds.
+_PERMITS = [*PERMITS, Permit(FloatingIPPool, "get list"), Permit(NodeDNSRecordSet, "get list")]
+
 pools = Controller(
     "floatingippool",
     FloatingIPPool,
@@ -18,7 +21,7 @@ pools = Controller(
     metrics=metrics.of_pools,
     resync=54,  # with its jitter, within a minute
     events=False,
-    permits=[Permit(FloatingIPPool, "patch"), Permit(Node, "get patch"), *PERMITS],
+    permits=[Permit(FloatingIPPool, "patch"), Permit(Node, "get patch"), *_PERMITS],
     crds=Path(__file__).with_name("floatingippool.yaml"),
 )
 pools.reconcile_key(reconcile_pool)
@@ -31,7 +34,7 @@ record_sets = Controller(
     metrics=metrics.of_record_sets,
     resync=270,
     events=False,
-    permits=PERMITS,
+    permits=[Permit(NodeDNSRecordSet, "patch"), *_PERMITS],
     crds=Path(__file__).with_name("nodednsrecordset.yaml"),
 )
 record_sets.reconcile_key(reconcile_record_set)

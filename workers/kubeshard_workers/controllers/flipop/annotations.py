@@ -1,6 +1,5 @@
 """Keeps each node's annotation equal to the pool's address that it holds."""
 
-import time
 from collections.abc import Mapping
 
 from kubeshard import ApiError, Context
@@ -20,7 +19,7 @@ def annotate(state: PoolState, nodes: Mapping[str, Node], ctx: Context) -> None:
         if (name := state.node_of(address)) and is_ipv4(ip)
     }
     shown = {name: node.metadata.annotations.get(RESERVED_IP) for name, node in nodes.items()}
-    ours = {*state.addresses, *state.spare, *(ip for ip, _ in state.annotated.values())}
+    ours = {*state.addresses, *(ip for ip, _ in state.annotated.values())}
     bearers = {*state.annotated, *(name for name, ip in shown.items() if ip in ours)}
     refusal = None
     for name in (*sorted(bearers - wanted.keys()), *wanted):
@@ -31,21 +30,21 @@ def annotate(state: PoolState, nodes: Mapping[str, Node], ctx: Context) -> None:
                 _remove(name, ours, ctx)
                 state.annotated.pop(name, None)
         except ApiError as error:
-            refusal = refusal or (None if error.code == 404 else error)
+            refusal = refusal or (None if error.reason == "NotFound" else error)
     if refusal:
         raise refusal
 
 
 def _set(state: PoolState, name: str, ip: str, shown: str | None, ctx: Context) -> None:
     known, written_at = state.annotated.get(name, ("", 0))
-    rest = written_at + _REWRITE_AFTER - time.time()
+    rest = written_at + _REWRITE_AFTER - ctx.now()
     if shown == ip:
         state.annotated[name] = ip, 0
     elif known == ip and rest > 0:
         ctx.again_after(rest)
     else:
         ctx.client().patch(Node, name, {"metadata": {"annotations": {RESERVED_IP: ip}}})
-        state.annotated[name] = ip, time.time()
+        state.annotated[name] = ip, ctx.now()
 
 
 def _remove(name: str, ours: set[str], ctx: Context) -> None:

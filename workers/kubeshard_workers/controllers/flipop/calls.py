@@ -9,6 +9,7 @@ import msgspec
 
 from kubeshard import Context, KubeshardError
 from kubeshard.providers import InProgress, Postponed, ProviderError, Session, find_provider
+from kubeshard_workers.controllers.flipop.views import Target
 
 T = TypeVar("T")
 
@@ -45,15 +46,25 @@ class Calls:
         self._tallies = tallies
         self._spent = 0.0
         self.name = name
-        self.session = Session(ctx, memory)
+        self._session = Session(ctx, memory)
+        self._fqdns: dict[Target, str] = {}
         try:
-            self.provider: Any = find_provider(name, self.session)
+            self.provider: Any = find_provider(name, self._session)
         except ProviderError as error:
             raise Invalid(f'provider "{name}" cannot be used: {error}') from None
         if self.provider is None:
-            raise Invalid(f'unknown provider "{name}"')
+            raise Invalid(f'unknown provider "{name[:70]}"')
 
-    def make(self, call: str, method: Callable[..., T], *args: object) -> T:
+    def fqdn(self, target: Target) -> str:
+        """The provider may have to ask for the zone's name."""
+        if target not in self._fqdns:
+            spell = self.provider.record_name_and_zone_to_fqdn
+            self._fqdns[target] = self.make("", spell, target.zone, target.record_name, urgent=True)
+        return self._fqdns[target]
+
+    def make(self, call: str, method: Callable[..., T], *args: object, urgent: bool = False) -> T:
+        """`call` names it in the metrics, if at all. Only a failover's calls are `urgent`."""
+        self._session.urgent = urgent
         if self._spent > _PATIENCE:
             raise Postponed(0)
         started, outcome = time.monotonic(), "error"
@@ -68,11 +79,14 @@ class Calls:
             outcome = "success" if isinstance(error, InProgress) else "error"
             raise
         except Exception as error:
-            self._ctx.log.exception(f"the provider {self.name} failed in {call}")
-            raise ProviderError(f"{type(error).__name__}; see the worker's log") from None
+            self._ctx.log.exception(
+                f"the provider {self.name} failed in {call or 'naming a record'}"
+            )
+            message = f"{type(error).__name__}; see the worker's log"
+            raise ProviderError(message, maybe_done=True) from None
         finally:
             self._spent += (took := time.monotonic() - started)
-            if outcome:
+            if call and outcome:
                 tally = self._tallies.setdefault(self.name, {}).setdefault(call, Tally())
                 tally.add(took, failed=outcome == "error")
         return answer

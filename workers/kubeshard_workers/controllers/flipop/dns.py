@@ -1,34 +1,32 @@
 """Keeps one name's A records equal to a set of addresses, for pools and record sets alike."""
 
 import math
-import re
-import time
 from collections.abc import Iterable
 from ipaddress import IPv4Address
 
 import msgspec
 
+from kubeshard import Context
 from kubeshard.providers import Postponed, ProviderError
 from kubeshard_workers.controllers.flipop.calls import Calls, Invalid
-from kubeshard_workers.controllers.flipop.views import Target
+from kubeshard_workers.controllers.flipop.options import may_use_zone
+from kubeshard_workers.controllers.flipop.views import OwnResource, Target
 
-INVALID = "invalid dnsRecordSet specification"
+DNS_FAILED = "Failed to update DNS: "
 
-_ZONE = re.compile(r"[\w-]+(\.[\w-]+)*\.?")
-_LONGEST_NAME = 253
 _RECHECK = 1800
+_MOST_URGENT_CHANGES = 20  # each is a request, and more would use up the share of failovers
 
 
-def check_target(target: Target) -> None:
-    zone, name = target.zone, target.record_name
-    if not (zone and name):
-        raise Invalid(INVALID)
-    if len(zone) > _LONGEST_NAME or not _ZONE.fullmatch(zone):
-        raise Invalid(f"{INVALID}: {zone[:70]!r} is neither a domain nor a zone's id")
-    if len(name) > _LONGEST_NAME or " " in name or not name.isprintable():
-        raise Invalid(f"{INVALID}: {name[:70]!r} cannot name a record")
-    if target.ttl < 0:
-        raise Invalid(f"{INVALID}: the ttl is negative")
+def check_target(obj: OwnResource, ctx: Context) -> None:
+    target, namespace = obj.spec.target, obj.metadata.namespace
+    if target.problem:
+        raise Invalid(target.problem)
+    if not may_use_zone(ctx.key.cluster, namespace, target.zone):
+        raise Invalid(
+            f"namespace {namespace} may not use the zone {target.zone}: "
+            "ask the operator to add it to KUBESHARD_DNS_ZONES"
+        )
 
 
 def is_ipv4(text: str) -> bool:
@@ -46,35 +44,33 @@ class Publisher(msgspec.Struct):
     attempts: int = 0
     error: str = ""
     is_written: bool = False
+    is_urgent: bool = False
+    """A few addresses are to be withdrawn from records that were right: a failover."""
 
     def want(self, target: Target, ips: Iterable[str]) -> None:
         wanted = sorted(set(ips))
         if (target, wanted) != (self.target, self.ips):
+            before = set(self.ips)
+            withdraws = self.is_urgent or (self.is_written and not before.issubset(wanted))
+            is_small = len(before.symmetric_difference(wanted)) <= _MOST_URGENT_CHANGES
+            self.is_urgent = withdraws and is_small and target == self.target
             self.target, self.ips, self.due, self.is_written = target, wanted, 0, False
 
     def doubt(self) -> None:
         """The records may have changed behind our back."""
         self.due = 0
 
-    @property
-    def is_due(self) -> bool:
-        return self.due <= time.time()
-
-    def write(self, calls: Calls) -> None:
+    def write(self, calls: Calls, ctx: Context) -> None:
         assert self.target
         target, ensure = self.target, calls.provider.ensure_dns_a_record_set
+        arguments = target.zone, target.record_name, self.ips, target.ttl
         try:
-            calls.make(
-                "EnsureDNSARecordSet", ensure, target.zone, target.record_name, self.ips, target.ttl
-            )
+            calls.make("EnsureDNSARecordSet", ensure, *arguments, urgent=self.is_urgent)
         except Postponed as delay:
-            self.due = time.time() + delay.retry_after
+            self.due = ctx.now() + delay.retry_after
         except ProviderError as error:
-            self.due, self.error = (
-                time.time() + error.wait(self.attempts),
-                f"Failed to update DNS: {error}",
-            )
+            self.due, self.error = ctx.now() + error.wait(self.attempts), f"{DNS_FAILED}{error}"
             self.attempts += 1
         else:
-            self.is_written = True
-            self.due, self.attempts, self.error = time.time() + _RECHECK, 0, ""
+            self.is_written, self.is_urgent = True, False
+            self.due, self.attempts, self.error = ctx.now() + _RECHECK, 0, ""

@@ -67,7 +67,7 @@ spec:
                   properties:
                     provider: {type: string, description: Defaults to spec.provider.}
                     zone: {type: string, description: A domain; for Cloudflare the zone's id.}
-                    recordName: {type: string, description: Relative to the zone; for Cloudflare the full name.}
+                    recordName: {type: string, description: A full name or one relative to the zone.}
                     ttl: {type: integer}
             status:
               type: object

@@ -79,4 +79,4 @@ def _of_calls(kind: str, states: Mapping[Key, PoolState | RecordSetState]) -> It
 def _labels(key: Key, state: PoolState | RecordSetState) -> dict[str, str]:
     namespace, _, name = key.name.partition("/")
     about = {"cluster": key.cluster, "namespace": namespace, "name": name}
-    return about | {"provider": state.provider, "dns": state.fqdn}
+    return about | {"provider": state.provider, "dns": state.claims.fqdn}

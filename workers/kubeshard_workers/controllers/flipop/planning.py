@@ -13,7 +13,8 @@ def plan(state: PoolState, cool_off: float, now: float) -> list[tuple[str, str]]
     # An idle machine may recover, so what is attached to nothing goes first.
     free.sort(key=lambda it: (1, it[1].freed) if it[1].state == NO_MATCH else (0, -it[1].freed))
     waiting = [item for item in state.waiting().items() if item[1].assign_at <= now] if free else []
-    waiting.sort(key=lambda item: (not item[1].lost_its_ip, item[1].queued, item[1].name))
+    # A node that cannot take an address, such as a locked one, must not keep it from the others.
+    waiting.sort(key=lambda it: (it[1].failures, not it[1].lost_its_ip, it[1].queued, it[1].name))
     return [(ip, target) for (ip, _), (target, _) in zip(free, waiting, strict=False)]
 
 

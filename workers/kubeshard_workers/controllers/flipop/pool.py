@@ -1,23 +1,22 @@
-"""One pass over a FloatingIPPool: buy, check, assign, publish, annotate, report."""
+"""One pass over a FloatingIPPool: claim, check, assign, publish, annotate, buy, report."""
 
 import math
-import time
+from collections.abc import Mapping
 from ipaddress import ip_address
 
-from msgspec.structs import replace
-
 from kubeshard import Context, Key
-from kubeshard.nodematch import match_problem, survey
+from kubeshard.nodematch import Node, match_problem, survey
 from kubeshard.providers import DNSProvider, IPProvider, ProviderError
 from kubeshard_workers.controllers.flipop.annotations import annotate
 from kubeshard_workers.controllers.flipop.calls import Calls, Invalid
+from kubeshard_workers.controllers.flipop.claim_rules import AddressRules, NameRules
+from kubeshard_workers.controllers.flipop.claims import Claim, Rules
 from kubeshard_workers.controllers.flipop.dns import Publisher, check_target, is_ipv4
+from kubeshard_workers.controllers.flipop.options import OPTIONS
 from kubeshard_workers.controllers.flipop.planning import next_assignment_at, plan
 from kubeshard_workers.controllers.flipop.pool_state import ACTIVE, PoolState
-from kubeshard_workers.controllers.flipop.supply import keep, top_up
-from kubeshard_workers.controllers.flipop.views import AddressStatus, FloatingIPPool
-
-_DEFAULT_TTL = 60
+from kubeshard_workers.controllers.flipop.supply import Buyer, keep
+from kubeshard_workers.controllers.flipop.views import AddressStatus, Asset, FloatingIPPool
 
 
 def reconcile_pool(_: Key, ctx: Context) -> None:
@@ -29,8 +28,8 @@ def reconcile_pool(_: Key, ctx: Context) -> None:
         return
     if state is None or (state.uid, state.provider) != (pool.metadata.uid, pool.spec.provider):
         state = PoolState(pool.metadata.uid, pool.spec.provider)
-        state.resume_from(pool.status.ips, time.time())
-    elif state.supply.unrecorded:
+        state.resume_from(pool.status.ips, ctx.now())
+    elif state.supply.unsaved:
         keep(state, ctx)  # the worker that held the copy may have gone
     try:
         one_pass = _Pass(pool, state, ctx)
@@ -43,8 +42,8 @@ def reconcile_pool(_: Key, ctx: Context) -> None:
 
 
 def _warn_of_leak(state: PoolState | None, ctx: Context) -> None:
-    if state and state.supply.unrecorded:
-        ctx.log.error("release these by hand: no pool lists them", ips=state.supply.unrecorded)
+    if state and state.supply.unsaved:
+        ctx.log.error("release this address by hand: no pool lists it", ip=state.supply.unsaved)
 
 
 class _Pass:
@@ -61,15 +60,18 @@ class _Pass:
             raise Invalid("ips or desiredIPs must be provided")
         if problem := match_problem(spec.match):
             raise Invalid(f"Error {problem}")
-        self._target = target = spec.dns_record_set
-        if target:
-            name = target.provider or spec.provider
-            self._target = replace(target, provider=name, ttl=target.ttl or _DEFAULT_TTL)
-            self._dns = Calls(name, ctx, state.calls, {})
+        self._target = spec.target
+        if spec.dns_record_set:
+            self._dns = Calls(spec.target.provider, ctx, state.calls, {})
             if not isinstance(self._dns.provider, DNSProvider):
                 raise Invalid("FloatingIPPool dns referenced provider without dns capability")
-            if target.zone and target.record_name:
-                check_target(target)
+            if spec.target.is_complete:
+                check_target(pool, ctx)
+        if len(spec.ips) > OPTIONS.max_pool_ips:
+            raise Invalid(
+                f"ips has more than the limit of {OPTIONS.max_pool_ips} addresses: "
+                "split the pool, or ask the operator to raise KUBESHARD_MAX_POOL_IPS"
+            )
         for ip in spec.ips:
             try:
                 ip_address(ip)
@@ -80,12 +82,9 @@ class _Pass:
         state, ctx, spec = self._state, self._ctx, self._pool.spec
         nodes, enabled = survey(ctx, spec.match, relied_on=state.annotated)
         try:
-            listed = list(dict.fromkeys(top_up(self._pool, state, self._calls, ctx)))
-            in_use = spec.desired_ips or len(listed)
-            state.use(listed[:in_use])
-            state.spare, state.desired = listed[in_use:], spec.desired_ips
+            self._claim(nodes)
             names = {node.spec.provider_id: node.metadata.name for node in reversed(enabled)}
-            state.enable(names, time.time())
+            state.enable(names, self._ctx.now())
             if ctx.after_stray:
                 state.publisher.doubt()
                 for address in state.addresses.values():
@@ -93,33 +92,52 @@ class _Pass:
             self._check()
             self._assign()
             self._publish()
-            self._set_timer()
             try:
                 annotate(state, nodes, ctx)
             finally:
+                Buyer(state, self._calls, ctx).top_up()  # last, as it can be slow
+                self._set_timer()
                 self._report()
         finally:
             keep(state, ctx)
 
+    def _claim(self, nodes: Mapping[str, Node]) -> None:
+        """Leaves in the state only the addresses that are this pool's to move."""
+        pool, state, spec = self._pool, self._state, self._pool.spec
+
+        def rules(asset: Asset) -> Rules:
+            if asset.zone:
+                return NameRules(self._dns, self._target, lambda: spec.ips)
+            return AddressRules(self._calls, [node.spec.provider_id for node in nodes.values()])
+
+        managed = [
+            Asset(spec.provider, ip) for ip, each in pool.status.ips.items() if each.provider_id
+        ]
+        if self._target.is_complete and any(e.state == ACTIVE for e in pool.status.ips.values()):
+            managed.append(self._target.asset)
+        Claim(pool, state.claims, self._ctx, rules).settle(managed, has_addresses=bool(spec.ips))
+        in_use = spec.in_use
+        state.use([ip for ip in in_use if state.claims.holds(Asset(spec.provider, ip))])
+        state.disown(set(in_use).difference(state.addresses))
+        state.spare = [ip for ip in dict.fromkeys(spec.ips) if ip not in in_use]
+        state.desired = spec.desired_ips
+
     def _check(self) -> None:
         state, calls = self._state, self._calls
-        calls.session.urgent = any(
-            each.state not in ("", ACTIVE) for each in state.addresses.values()
-        )
+        read, urgent = calls.provider.ip_to_provider_id, state.is_failing_over()
         for ip, address in sorted(state.addresses.items(), key=lambda item: item[1].check_at):
-            if address.check_at <= time.time():
+            if address.check_at <= self._ctx.now():
                 answer: str | ProviderError
                 try:
-                    answer = calls.make("IPToProviderID", calls.provider.ip_to_provider_id, ip)
+                    answer = calls.make("IPToProviderID", read, ip, urgent=urgent)
                 except ProviderError as error:
                     answer = error
-                state.checked(ip, answer, time.time())
-        calls.session.urgent = True
+                state.checked(ip, answer, self._ctx.now())
 
     def _assign(self) -> None:
         state, calls = self._state, self._calls
-        for ip, target in plan(state, self._cool_off, time.time()):
-            if time.time() < state.assigned_at + self._cool_off:
+        for ip, target in plan(state, self._cool_off, self._ctx.now()):
+            if self._ctx.now() < state.assigned_at + self._cool_off:
                 return
             # If this worker dies in the call, the next asks the provider what became of it.
             address = state.addresses[ip]
@@ -127,11 +145,11 @@ class _Pass:
             keep(state, self._ctx)
             failure = None
             try:
-                calls.make("AssignIP", calls.provider.assign_ip, ip, target)
+                calls.make("AssignIP", calls.provider.assign_ip, ip, target, urgent=True)
             except ProviderError as error:
                 failure = error
             address.check_at = check_at
-            state.assigned(ip, target, failure, time.time())
+            state.assigned(ip, target, failure, self._ctx.now())
             self._ctx.log.info(
                 "assigning a floating IP",
                 ip=ip,
@@ -141,22 +159,20 @@ class _Pass:
 
     def _publish(self) -> None:
         state, target = self._state, self._target
-        if not (target and target.zone and target.record_name):
-            if target and state.publisher.target != target:
+        if not (target.is_complete and state.claims.holds(target.asset)):
+            is_news = self._pool.spec.dns_record_set and state.publisher.target != target
+            if is_news and not target.is_complete:
                 self._ctx.log.warning("DNS is skipped: dnsRecordSet lacks a zone or a recordName")
-            state.publisher, state.fqdn = Publisher(target), ""
+            state.publisher = Publisher(target)
             return
-        state.fqdn = self._dns.provider.record_name_and_zone_to_fqdn(
-            target.zone, target.record_name
-        )
         ips = [ip for ip, each in state.addresses.items() if each.published and is_ipv4(ip)]
         # Stale records are better than a cached NXDOMAIN.
         self._can_publish = bool(ips) and all(each.seen for each in state.addresses.values())
         if self._can_publish:
             state.publisher.want(target, ips)
-            if state.publisher.is_due:
+            if state.publisher.due <= self._ctx.now():
                 keep(state, self._ctx)  # so that a write that is cut short is made again
-                state.publisher.write(self._dns)
+                state.publisher.write(self._dns, self._ctx)
 
     def _set_timer(self) -> None:
         state = self._state
@@ -167,7 +183,7 @@ class _Pass:
             *(address.check_at for address in state.addresses.values()),
         )
         if due < math.inf:
-            self._ctx.again_after(due - time.time())
+            self._ctx.again_after(due - self._ctx.now())
 
     def _report(self) -> None:
         state = self._state
@@ -182,11 +198,12 @@ class _Pass:
             if each.state
         } | dict.fromkeys(state.spare, AddressStatus(state="disabled"))
         failing = (machine.name for machine in state.machines.values() if machine.failures)
+        errors = state.supply.error, state.claims.error, state.publisher.error
         keep(state, self._ctx)
         self._ctx.patch_status(
             self._pool,
             ips=ips or None,
             assignable_nodes=tuple(sorted(each.name for each in state.waiting().values())) or None,
             node_errors=tuple(sorted(failing)) or None,
-            error=state.supply.error or state.publisher.error or None,
+            error="; ".join(filter(None, errors)) or None,
         )

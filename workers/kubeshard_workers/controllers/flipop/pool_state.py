@@ -1,12 +1,13 @@
 """What is known of a pool's addresses and nodes, and how each piece of news changes it. No I/O."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
 from kubeshard.providers import AssignmentFailed, InProgress, NotFound, Postponed, ProviderError
 from kubeshard_workers.controllers.flipop.calls import Tallies
+from kubeshard_workers.controllers.flipop.claims import Claims
 from kubeshard_workers.controllers.flipop.dns import Publisher
 from kubeshard_workers.controllers.flipop.views import AddressStatus
 
@@ -50,7 +51,14 @@ class Machine(msgspec.Struct, array_like=True):
 
 
 class Supply(msgspec.Struct):
-    unrecorded: list[str] = []
+    unsaved: str = ""
+    """An address that has been bought, and is not in `spec.ips` yet."""
+    unsaved_from: float = 0
+    """The time of its purchase, which also identifies that."""
+    fruitless: float = 0
+    """The time of a purchase that is known to have bought nothing."""
+    generation: int = 0
+    """Of the spec that `due` was set for. An edit may have mended what failed."""
     due: float = 0
     attempts: int = 0
     error: str = ""
@@ -60,7 +68,7 @@ class PoolState(msgspec.Struct):
     uid: str
     provider: str
     addresses: dict[str, Address] = {}
-    """Those in use, in the order of the spec."""
+    """Those that are in use and held, in the order of the spec."""
     machines: dict[str, Machine] = {}
     """By provider id."""
     events: int = 0
@@ -73,7 +81,7 @@ class PoolState(msgspec.Struct):
     calls: Tallies = {}
     spare: list[str] = []
     desired: int = 0
-    fqdn: str = ""
+    claims: Claims = msgspec.field(default_factory=Claims)
 
     def resume_from(self, stored: Mapping[str, AddressStatus], now: float) -> None:
         """After a loss of the record, so that a check that fails withdraws nothing from DNS."""
@@ -88,6 +96,10 @@ class PoolState(msgspec.Struct):
                 self.annotated[status.node_name] = ip, 0
             if status.state == IN_PROGRESS:
                 self.assigned_at = now
+
+    def disown(self, ips: Collection[str]) -> None:
+        """These are not the pool's, so neither are the nodes' annotations that name them."""
+        self.annotated = {node: each for node, each in self.annotated.items() if each[0] not in ips}
 
     def use(self, ips: Sequence[str]) -> None:
         before, self.addresses = self.addresses, {}
@@ -108,6 +120,8 @@ class PoolState(msgspec.Struct):
             machine.name = name
         for address in self.addresses.values():
             if address.holder not in self.machines:
+                if address.state == ERROR and address.holder in before:
+                    address.check_at = 0  # it can move only after a good check
                 address.published = False
                 if address.state in (ACTIVE, IN_PROGRESS):
                     self._free(address, NO_MATCH)
@@ -157,7 +171,13 @@ class PoolState(msgspec.Struct):
             if address.holder == target:
                 self._change_holder(address, "")
             address.state, address.error = ERROR, f"assigning IP to node: {error}"
-            address.check_at = address.assign_at = now + error.wait(address.assign_attempts)
+            # The node may be to blame, so another that is waiting gets its turn soon.
+            has_other = any(
+                not each.failures for each in self.waiting().values() if each is not machine
+            )
+            soon = ProviderError("", passing=True, retry_after=error.retry_after)
+            wait = (soon if has_other else error).wait(address.assign_attempts)
+            address.check_at = address.assign_at = now + wait
             address.assign_attempts += 1
             address.failures += 1
             if machine:
@@ -167,6 +187,12 @@ class PoolState(msgspec.Struct):
     def waiting(self) -> dict[str, Machine]:
         holders = {address.holder for address in self.addresses.values()}
         return {key: machine for key, machine in self.machines.items() if key not in holders}
+
+    def is_failing_over(self) -> bool:
+        """An address is on its way to a node, or is off its node while another could take it."""
+        states = {each.state for each in self.addresses.values()}
+        is_stranded = NO_MATCH in states or any(e.assign_attempts for e in self.addresses.values())
+        return IN_PROGRESS in states or (is_stranded and bool(self.waiting()))
 
     def node_of(self, address: Address) -> str:
         return machine.name if (machine := self.machines.get(address.holder)) else ""

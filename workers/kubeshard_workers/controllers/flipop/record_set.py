@@ -1,25 +1,31 @@
 """One pass over a NodeDNSRecordSet."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
 
 import msgspec
-from msgspec.structs import replace
 
 from kubeshard import Context, Key
 from kubeshard.nodematch import RESERVED_IP, Node, match_problem, survey, survey_live
 from kubeshard.providers import DNSProvider
 from kubeshard_workers.controllers.flipop.calls import Calls, Invalid, Tallies
+from kubeshard_workers.controllers.flipop.claim_rules import NameRules
+from kubeshard_workers.controllers.flipop.claims import Claim, Claims
 from kubeshard_workers.controllers.flipop.dns import Publisher, check_target, is_ipv4
+from kubeshard_workers.controllers.flipop.notes import write_notes
 from kubeshard_workers.controllers.flipop.views import NodeDNSRecordSet, RecordSetSpec
 
 _CONFIRM_AGAIN = 5
+_EDITED_TO_NOTHING = (
+    "the records are left as they are, since the edited match or addressType "
+    "has not selected any address yet"
+)
 
 
 class RecordSetState(msgspec.Struct):
     uid: str
     provider: str = ""
-    fqdn: str = ""
+    claims: Claims = msgspec.field(default_factory=Claims)
     publisher: Publisher = msgspec.field(default_factory=Publisher)
     calls: Tallies = {}
     nodes: list[str] = []
@@ -30,17 +36,15 @@ def reconcile_record_set(_: Key, ctx: Context) -> None:
     if (record_set := ctx.one(NodeDNSRecordSet)) is None:
         ctx.put(None)
         return
-    spec = record_set.spec
-    name = spec.dns_record_set.provider or spec.provider or "digitalocean"
-    target = replace(spec.dns_record_set, provider=name)
+    spec, target = record_set.spec, record_set.spec.target
     state = ctx.recall(RecordSetState)
     if state is None or state.uid != record_set.metadata.uid:
         state = RecordSetState(record_set.metadata.uid)
     try:
-        calls = Calls(name, ctx, state.calls, {})
+        calls = Calls(target.provider, ctx, state.calls, {})
         if not isinstance(calls.provider, DNSProvider):
-            raise Invalid(f'provider "{name}" does not provide DNS')
-        check_target(target)
+            raise Invalid(f'provider "{target.provider}" does not provide DNS')
+        check_target(record_set, ctx)
         if problem := match_problem(spec.match):
             raise Invalid(f"Error {problem}")
     except Invalid as error:
@@ -48,24 +52,53 @@ def reconcile_record_set(_: Key, ctx: Context) -> None:
         ctx.patch_status(record_set, state="error", error=str(error))
         return
 
-    enabled = survey(ctx, spec.match, relied_on=state.nodes).enabled
-    state.provider, state.nodes = name, [node.metadata.name for node in enabled]
-    state.fqdn = calls.provider.record_name_and_zone_to_fqdn(target.zone, target.record_name)
+    nodes, enabled = survey(ctx, spec.match, relied_on=state.nodes)
+    state.provider, state.nodes = target.provider, [node.metadata.name for node in enabled]
     _warn_of_skipped(state, spec, enabled, ctx)
-    publisher = state.publisher
-    publisher.want(target, _publishable(spec, enabled))
+    ips, claims = _publishable(spec, enabled), state.claims
+    rules = NameRules(calls, target, lambda: _publishable(spec, nodes.values()) if ips else ())
+    managed = [target.asset] if record_set.status.state == "active" else []
+    try:
+        Claim(record_set, claims, ctx, lambda _: rules).settle(managed, has_addresses=bool(ips))
+    finally:
+        ctx.put(state)
+    if claims.holds(target.asset):
+        _publish(record_set, state, ips, calls, ctx)
+        return
+    state.publisher = Publisher()
+    ctx.put(state)
+    if claims.error:
+        phase = "error" if claims.is_refused else "in-progress"
+        ctx.patch_status(record_set, state=phase, error=claims.error)
+    else:
+        ctx.patch_status(record_set, state="in-progress" if ips else "active", error=None)
+
+
+def _publish(
+    record_set: NodeDNSRecordSet, state: RecordSetState, ips: list[str], calls: Calls, ctx: Context
+) -> None:
+    spec, publisher = record_set.spec, state.publisher
+    # A typing mistake must not empty the name, so only criteria that have once selected an
+    # address may do that.
+    criteria = sha256(msgspec.json.encode([spec.match, spec.address_type])).hexdigest()[:16]
+    if ips:
+        write_notes(record_set, ctx, published_for=criteria)
+    elif record_set.metadata.annotations.published_for not in (None, criteria):
+        ctx.patch_status(record_set, state="error", error=_EDITED_TO_NOTHING)
+        return
+    publisher.want(spec.target, ips)
     if ctx.after_stray:
         publisher.doubt()
     ctx.put(state)  # first, so that a write that is cut short is made again
-    if publisher.is_due:
-        if publisher.ips or _is_really_empty(record_set, ctx):
-            publisher.write(calls)
+    if publisher.due <= ctx.now():
+        if ips or _is_really_empty(record_set, ctx):
+            publisher.write(calls, ctx)
         else:
-            publisher.due = time.time() + _CONFIRM_AGAIN
+            publisher.due = ctx.now() + _CONFIRM_AGAIN
         ctx.put(state)
-    ctx.again_after(publisher.due - time.time())
-    if publisher.error:
-        ctx.patch_status(record_set, state="in-progress", error=publisher.error)
+    ctx.again_after(publisher.due - ctx.now())
+    if error := publisher.error or state.claims.error:
+        ctx.patch_status(record_set, state="in-progress", error=error)
     elif publisher.is_written:
         ctx.patch_status(record_set, state="active", error=None)
 
@@ -85,7 +118,7 @@ def _addresses(spec: RecordSetSpec, node: Node) -> Iterator[str]:
     yield from (each.address for each in node.status.addresses if each.type == wanted)
 
 
-def _publishable(spec: RecordSetSpec, nodes: list[Node]) -> list[str]:
+def _publishable(spec: RecordSetSpec, nodes: Iterable[Node]) -> list[str]:
     return [address for node in nodes for address in _addresses(spec, node) if is_ipv4(address)]
 
 

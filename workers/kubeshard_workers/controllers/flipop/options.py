@@ -1,0 +1,42 @@
+"""The operator's settings, which bound what a namespace's users may ask for."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from msgspec import Meta
+
+from kubeshard import Fields, SetupError, read_settings
+from kubeshard.providers import fqdn_of
+
+
+class Options(Fields):
+    max_desired_ips: Annotated[int, Meta(ge=0)] = 20
+    """A pool that asks for more buys none."""
+    max_pool_ips: Annotated[int, Meta(ge=1)] = 256
+    """A pool that lists more is refused. Each address costs twelve requests an hour."""
+    dns_zones: str = ""
+    """Which namespaces may use which zones, as in `ingress=example.com,team-*=dev.example.com`."""
+
+
+def _grants(text: str) -> list[tuple[str, str, str]]:
+    """Patterns for a cluster, a namespace and a zone."""
+    grants = []
+    for entry in filter(None, map(str.strip, text.split(","))):
+        who, _, zone = (part.strip() for part in entry.rpartition("="))
+        if not (who and zone):
+            raise SetupError(
+                f"KUBESHARD_DNS_ZONES has {entry!r}: "
+                "write NAMESPACE=ZONE or CLUSTER/NAMESPACE=ZONE, separated by commas"
+            )
+        cluster, _, namespace = who.rpartition("/")
+        grants.append((cluster or "*", namespace, fqdn_of(zone, "@")))
+    return grants
+
+
+OPTIONS = read_settings(Options)
+_GRANTS = _grants(OPTIONS.dns_zones)
+
+
+def may_use_zone(cluster: str, namespace: str, zone: str) -> bool:
+    asked = cluster, namespace, fqdn_of(zone, "@")
+    return not _GRANTS or any(all(map(fnmatchcase, asked, grant)) for grant in _GRANTS)
