@@ -116,7 +116,7 @@ def anchored_address(ip, written, assignments, pauses):
         yield request.at, f"{ip} was moved off a healthy node"
 
 
-def purchases(changes, bought, excused):
+def purchases(changes, bought):
     listed = set()
     for change in changes:
         if change.obj["kind"] == "FloatingIPPool":
@@ -125,7 +125,7 @@ def purchases(changes, bought, excused):
             if len(spec["ips"]) > spec.get("desiredIPs", 2):
                 yield change.at, f"the pool of {change.cluster} has more addresses than desired"
     for ip, at in bought.items():
-        if ip not in listed and not _within(at, excused):
+        if ip not in listed:
             yield at, f"{ip} was bought and never listed"
 
 

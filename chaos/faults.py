@@ -1,5 +1,6 @@
 """The faults. Each is a generator that yields the seconds until its next step."""
 
+import contextlib
 import heapq
 import itertools
 import random
@@ -7,8 +8,11 @@ import signal
 import time
 from typing import NamedTuple
 
+from chaos.load import MOST_ADDRESSES
 from chaos.rig import CLUSTERS, PROCESSES
+from kubeshard.errors import KubeshardError
 from kubeshard.store.scripts import LEASE
+from tests.support.cloud import BUY
 
 
 def _replace(rig, name, ending):
@@ -135,6 +139,16 @@ def answer_500(rig, cluster):
     yield from answer_429(rig, cluster, 500)
 
 
+def purchase_answered_late(rig, _):
+    """The provider sells an address at once, and says so after the worker has stopped waiting."""
+    rig.cloud.answer_late(BUY, 11)
+    for load in rig.loads.values():
+        with contextlib.suppress(KubeshardError):  # its API server is restarting
+            load.grow_pool(MOST_ADDRESSES)
+    yield 4
+    rig.cloud.fail(BUY, None)
+
+
 def reconcile_raises(rig, _, order="raise", seconds=2):
     (rig.orders / order).touch()
     yield seconds
@@ -161,6 +175,7 @@ TARGETS = {
         [restart_api_server, silence, lagging_watch, lose_replies, answer_429, answer_500], CLUSTERS
     ),
     compact_etcd: ("etcd",),
+    purchase_answered_late: ("cloud",),
     **dict.fromkeys([reconcile_raises, reconcile_hangs], ("witness",)),
 }
 _BY_NAME = {fault.__name__: fault for fault in (*TARGETS, pause_in_a_pass)}

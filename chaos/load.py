@@ -14,6 +14,7 @@ from tests.support.objects import container
 
 SHARED = {"labels": {"shared": "yes"}}
 FLICKERING = ("a", "b", "c", "d")
+MOST_ADDRESSES = 20  # which the default settings let a pool buy
 
 
 class ClusterLoad:
@@ -25,6 +26,7 @@ class ClusterLoad:
         """The UIDs of the pods that this has deleted itself."""
         self._chance = random.Random(f"{seed} {server.name}")
         self._numbers = itertools.count()
+        self._growing = threading.Lock()  # a fault grows the pool too, and it must never shrink
         ns.add("anchor", *FLICKERING)
         for node in ("anchor", *FLICKERING):
             ns.run_pod(f"proxy-{node}", node, {"app": "proxy"})
@@ -46,12 +48,18 @@ class ClusterLoad:
         self.steps = [
             *[self._group, self._configmap] * 3,
             *[self._node, self._kubecluster, self._widget] * 2,
-            self._grow_pool,
+            self._sometimes_grow_pool,
         ]
 
     def step(self):
         with contextlib.suppress(KubeshardError):  # the server is restarting, or the object is gone
             self._chance.choice(self.steps)()
+
+    def grow_pool(self, most):
+        with self._growing:
+            desired = self.ns.get("floatingippools", "pool")["spec"].get("desiredIPs", 2)
+            if desired < most:
+                self.ns.patch("floatingippools", "pool", spec={"desiredIPs": desired + 1})
 
     def clear(self):
         self.ns.server.call("DELETE", PUBLICATIONS)
@@ -110,10 +118,9 @@ class ClusterLoad:
             case 2:
                 ns.set_status("pods", f"proxy-{name}", **ready(str(well)))
 
-    def _grow_pool(self):
-        desired = self.ns.get("floatingippools", "pool")["spec"].get("desiredIPs", 2)
-        if desired < 20 and self._chance.random() < 0.3:
-            self.ns.patch("floatingippools", "pool", spec={"desiredIPs": desired + 1})
+    def _sometimes_grow_pool(self):
+        if self._chance.random() < 0.3:
+            self.grow_pool(MOST_ADDRESSES - 6)  # the rest is for the faults that need a purchase
 
     def _kubecluster(self):
         ns, roll = self.ns, self._chance.random()

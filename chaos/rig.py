@@ -26,6 +26,8 @@ class Rig(Sandbox):
         self.version = 0
         self.processes, self.ended = {}, []
         """The running children by name, and those that a fault has ended."""
+        self.loads = {}
+        """By cluster, what keeps its controllers busy."""
 
     def __enter__(self):
         super().__enter__()

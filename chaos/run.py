@@ -42,7 +42,7 @@ class Verdict(NamedTuple):
 def run(seed, plan, without="", keep_logs_in=None):
     """With a mechanism taken out, only the history is judged."""
     with Rig(without) as rig:
-        loads = {
+        rig.loads = loads = {
             name: load.ClusterLoad(server, rig.cloud, seed) for name, server in rig.servers.items()
         }
         audits = {name: Audit(server) for name, server in rig.servers.items()}
@@ -111,26 +111,23 @@ def _leftovers(rig):
 
 def _judge_history(rig, loads, audits, passes, timeline, started_at):
     changes, cloud, pauses = list(rig.history.changes), rig.cloud, defaultdict(list)
-    losses, endings = [], []
+    losses = []
     for each in timeline:
         if each.fault == "pause":
             pauses[each.target].append((each.began, each.ended))
         elif each.fault in [fault.__name__ for fault in faults.LOSE_DATA]:
             losses.append((each.began - 1, each.ended + 1))
-        elif each.fault == "kill":
-            endings.append((each.began - 1, each.ended))
     resumes = [
         (ended - 1, ended + _LATE)
         for name in pauses
         if "worker" in name
         for _, ended in pauses[name]
     ]
-    stops = [(began - 1, began + 1) for spans in pauses.values() for began, _ in spans]
     found = [
         *checker.statuses(changes, started_at),
         *checker.pod_deletions(changes, set().union(*(each.deleted for each in loads.values()))),
         *checker.copy_deletions(changes),
-        *checker.purchases(changes, cloud.bought, endings + resumes + stops),
+        *checker.purchases(changes, cloud.bought),
         *checker.late_writes(changes),
         *checker.overlaps(passes, pauses),
     ]
