@@ -11,7 +11,7 @@ from tests.nodematch.conftest import BOTH
 from tests.nodematch.test_ownership import MISTYPED, POOLS, SETS
 from tests.support.nodes import Nodes, next_second, ready
 from tests.support.proxy import Proxy
-from tests.support.servers import audited_server
+from tests.support.servers import audited_server, denied
 
 HOLDS = "kubeshard.dev/holds"
 
@@ -41,6 +41,18 @@ def test_what_flipop_managed_is_kept_with_no_annotation_and_the_oldest_wins(
     nodes.expect_states({ip: "active a"}, "older")
     site.wait_until_idle()
     assert nodes.annotation("a") == ip
+
+
+def test_a_set_from_before_is_served_while_it_cannot_be_annotated(start, nodes, cloud):
+    nodes.add("a")
+    cloud.add_record(nodes.zone, "set", "203.0.113.1")
+    nodes.record_set()
+    nodes.set_status(SETS, "set", state="active")
+    with denied(nodes.server, SETS):
+        start()
+        nodes.expect_published("a")
+        nodes.expect_error(SETS, "set", "cannot annotate the resource")
+    nodes.expect_active()
 
 
 def test_the_allow_list_says_which_namespaces_may_use_which_zones(site, start, nodes, cloud):
@@ -108,8 +120,14 @@ def test_ownership_holds_across_clusters_and_through_a_flush(site, nodes, cloud,
     fleet.expect_states({fleet.ip: "active y"}, "www")
 
 
-def test_a_cluster_that_hangs_loses_nothing_and_holds_up_no_other(nodes, cloud, fleet):
-    fleet.link.hold(".")
+@pytest.mark.parametrize("outage", ["hangs", "404"])
+def test_a_cluster_that_cannot_be_read_loses_nothing_and_holds_up_no_other(
+    nodes, cloud, fleet, outage
+):
+    if outage == "hangs":
+        fleet.link.hold(".")
+    else:
+        fleet.link.fail(".", 404)
     nodes.add("b", "c")
     nodes.record_set("new")
     nodes.record_set("www")

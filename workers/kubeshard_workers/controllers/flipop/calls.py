@@ -59,7 +59,7 @@ class Calls:
         """The provider may have to ask for the zone's name."""
         if target not in self._fqdns:
             spell = self.provider.record_name_and_zone_to_fqdn
-            self._fqdns[target] = self.make("", spell, target.zone, target.record_name, urgent=True)
+            self._fqdns[target] = self.make("", spell, target.zone, target.record_name)
         return self._fqdns[target]
 
     def make(self, call: str, method: Callable[..., T], *args: object, urgent: bool = False) -> T:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from kubeshard import ApiError, Context, KubeshardError
+from kubeshard.nodematch import Node
 from kubeshard_workers.controllers.flipop.notes import Purchase, holdings_of, purchase_of
 from kubeshard_workers.controllers.flipop.options import OPTIONS, may_use_zone
 from kubeshard_workers.controllers.flipop.views import (
@@ -98,7 +99,7 @@ class _Listing:
                 found = (each for kind in kinds for each in self._read(ctx, cluster, kind))
                 self.by_uid = {each.uid: each for each in found}
                 self.began = self.busy_since
-        except KubeshardError as error:
+        except (KubeshardError, msgspec.DecodeError) as error:
             self.trouble = str(error)
         finally:
             self.busy_since = math.inf
@@ -114,9 +115,11 @@ class _Listing:
                 else:
                     changed.append(f"{metadata['namespace']}/{metadata['name']}")
         except ApiError as error:
-            if error.reason == "NotServed":  # this cluster lacks the CRD
-                return
-            raise
+            if error.reason != "NotServed":
+                raise
+            # The cluster lacks the CRD, unless the 404 was a proxy's. Then this one fails too.
+            client.has_any(Node)
+            return
         manifests: Iterator[dict[str, Any]]
         if len(changed) > _READ_ONE_BY_ONE:
             manifests = client.list(kind)

@@ -18,7 +18,7 @@ from kubeshard_workers.controllers.flipop.views import Asset, OwnResource
 
 _RECHECK = 300
 _RETRY = (1, 1, 2, 5, 10, 10, 10, 30, 60)
-_STALEST = 30
+_STALEST = 30  # the age of the oldest listing that a holder checks itself against
 _PROBLEMS_SHOWN = 5
 
 
@@ -70,6 +70,7 @@ class Claim:
         self._me = Claimant.of(ctx.key.cluster, obj)
         self._problems: list[Exception] = []
         self._postponed = 0.0
+        """The longest wait that the provider has asked for."""
 
     def settle(self, managed: Iterable[Asset], *, has_addresses: bool) -> None:
         """Brings `claims` up to date. `managed` is what the status shows to have been managed."""
@@ -78,10 +79,8 @@ class Claim:
             claims.held = sorted(me.holds)
             claims.inherited = list(managed) if metadata.annotations.holds is None else []
         held = set(me.wants.intersection(claims.held))
-        claims.held, claims.inherited = (
-            sorted(held),
-            sorted(me.wants.intersection(claims.inherited)),
-        )
+        claims.held = sorted(held)
+        claims.inherited = sorted(me.wants.intersection(claims.inherited))
         basis = f"{metadata.generation} {has_addresses} {metadata.annotations.take_over}"
         is_new = basis != claims.basis and (held != me.wants or bool(claims.error))
         is_noted = metadata.annotations.holds == str(Holdings(me.uid, tuple(claims.held)))
@@ -95,7 +94,9 @@ class Claim:
     def _decide(self, held: set[Asset]) -> None:
         ctx, me, claims = self._ctx, self._me, self._claims
         # A recent listing is enough to confirm what is so. Anything is changed only on a fresh one.
-        max_age = _STALEST if held == me.wants else self._wait() / 2 if claims.attempts else 0
+        max_age: float = _STALEST
+        if held != me.wants:
+            max_age = self._wait() / 2 if claims.attempts else 0
         census = take_census(ctx, me.uid, max_age)
         won = self._winnings(held, census)
         if won != held and max_age:
@@ -167,7 +168,7 @@ class Claim:
         return not holders
 
     def _failed(self, asset: Asset, error: ProviderError) -> None:
-        self._postponed = max(self._postponed, error.retry_after or 0.01)
+        self._postponed = max(self._postponed, error.retry_after, _RETRY[0])
         if not isinstance(error, Postponed):
             self._problems.append(ProviderError(f"{self._rules(asset).failing}{error}"))
 

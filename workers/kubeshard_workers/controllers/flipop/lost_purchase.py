@@ -41,7 +41,8 @@ def find(
     The census must be taken after `holders`. Any address that another pool has bought is then in
     that pool's `spec.ips`, or that pool has a purchase open.
     """
-    known, before = set(listed).union(*(e.listed for e in census.others)), purchase.before.split()
+    known = set(listed).union(*(each.listed for each in census.others))
+    before = set(purchase.before.split())
     unused = (ip for ip, holder in holders.items() if not holder and ip not in known)
     new, age = sorted(ip for ip in unused if digests([ip]) not in before), now - purchase.at
     if not new:

@@ -190,9 +190,13 @@ class PoolState(msgspec.Struct):
 
     def is_failing_over(self) -> bool:
         """An address is on its way to a node, or is off its node while another could take it."""
-        states = {each.state for each in self.addresses.values()}
-        is_stranded = NO_MATCH in states or any(e.assign_attempts for e in self.addresses.values())
-        return IN_PROGRESS in states or (is_stranded and bool(self.waiting()))
+        addresses = self.addresses.values()
+        is_stranded = any(
+            each.assign_attempts or (each.holder and each.holder not in self.machines)
+            for each in addresses
+        )
+        is_moving = any(each.state == IN_PROGRESS for each in addresses)
+        return is_moving or (is_stranded and bool(self.waiting()))
 
     def node_of(self, address: Address) -> str:
         return machine.name if (machine := self.machines.get(address.holder)) else ""

@@ -81,11 +81,11 @@ def _publish(
     # A typing mistake must not empty the name, so only criteria that have once selected an
     # address may do that.
     criteria = sha256(msgspec.json.encode([spec.match, spec.address_type])).hexdigest()[:16]
-    if ips:
-        write_notes(record_set, ctx, published_for=criteria)
-    elif record_set.metadata.annotations.published_for not in (None, criteria):
+    if not ips and record_set.metadata.annotations.published_for not in (None, criteria):
         ctx.patch_status(record_set, state="error", error=_EDITED_TO_NOTHING)
         return
+    if ips and not state.claims.error:  # which may be that the resource cannot be annotated
+        write_notes(record_set, ctx, published_for=criteria)
     publisher.want(spec.target, ips)
     if ctx.after_stray:
         publisher.doubt()
