@@ -3,6 +3,7 @@
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support import kubeclusters as kc
 from tests.support.installation import wait_for_log
+from tests.support.objects import becomes
 from tests.support.servers import Audit
 
 OWNER = """
@@ -60,3 +61,27 @@ def test_only_dependents_of_this_very_owner_count_and_a_move_wakes_both(site, ns
     kc.expect_names(ns, "configmaps", others)
     site.wait_until_idle()
     assert {each["objectRef"]["name"] for each in audit.requests("delete")} == {"a-0", "a-1"}
+
+
+KEEPS_A_SECRET = """
+from kubeshard import Controller, Resource
+from tests.support.widget_controller import Widget
+
+class Secret(Resource, api="v1"):
+    pass
+
+keeper = Controller("keeper", Widget, owns=[Secret])
+
+@keeper.reconcile
+def keep(widget, ctx):
+    ctx.apply(Secret, {"metadata": {"name": "s"}, "stringData": {"password": "1"}})
+"""
+
+
+def test_an_edit_of_an_applied_secret_is_repaired(site, ns, tmp_path):
+    (tmp_path / "keeper.py").write_text(KEEPS_A_SECRET)
+    site.start_all(tmp_path / "keeper.py")
+    ns.widget("w")
+    site.settle()
+    ns.patch("secrets", "s", stringData={"password": "2"})
+    becomes(lambda: ns.get("secrets", "s")["data"], {"password": "MQ=="}, timeout=10)

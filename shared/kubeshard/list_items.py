@@ -5,8 +5,9 @@ fields can be written back only if it is known which item they belong to.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -21,14 +22,22 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class Pairing:
-    """All three lists are JSON. `seen` is how the view shows `stored`, item for item."""
+    """All three lists are JSON. `seen` is how the view shows `stored`, item for item.
 
-    def __init__(self, seen: list[Any], stored: list[Any], wanted: list[Any]) -> None:
+    `untouched` are the positions in `wanted` at which the caller gave back the view's own item.
+    """
+
+    def __init__(
+        self, seen: list[Any], stored: list[Any], wanted: list[Any], untouched: Collection[int]
+    ) -> None:
         self._seen, self._stored, self._wanted = seen, stored, wanted
         self.pairs: dict[int, int] = {}
         """From a position in `wanted` to one in `stored`."""
-        self._pair_unchanged()
-        self._pair_by(self.added(), _key_field)
+        self._pair_unchanged(untouched)
+        self._unpair_lookalikes(untouched)
+        self._pair_by(self.added(), lambda item: _key_fields(item)[:1], seen)
+        # A volume can be mounted twice, so one key is not always enough.
+        self._pair_by(self.added(), _key_fields, stored)
 
     def added(self) -> list[int]:
         return [new for new in range(len(self._wanted)) if new not in self.pairs]
@@ -38,23 +47,47 @@ class Pairing:
 
     def pair_partial(self, positions: Iterable[int]) -> None:
         """For items that name only some fields: each finds the one item that agrees with it."""
-        self._pair_by([new for new in positions if new not in self.pairs], _plain_fields)
+        unpaired = [new for new in positions if new not in self.pairs and new not in self._doubted]
+        self._pair_by(unpaired, _plain_fields, self._seen)
 
-    def _pair_unchanged(self) -> None:
+    def _pair_unchanged(self, untouched: Collection[int]) -> None:
         olds = _grouped(range(len(self._seen)), lambda old: _canonical(self._seen[old]))
         news = _grouped(self.added(), lambda new: _canonical(self._wanted[new]))
         for text, alike in news.items():
             candidates = olds.get(text, [])
             # If some of these go, and they differ where the view cannot see, it is unknown which.
             if len(alike) >= len(candidates) or _are_equal(self._stored[c] for c in candidates):
-                self.pairs.update(zip(alike, candidates, strict=False))
+                places = set(candidates)
+                likeliest = sorted(alike, key=lambda new: (new not in untouched, new not in places))
+                self.pairs.update(zip(sorted(likeliest[: len(places)]), candidates, strict=False))
 
-    def _pair_by(self, positions: list[int], choose: Callable[[Any], Hashable]) -> None:
+    def _unpair_lookalikes(self, untouched: Collection[int]) -> None:
+        """An edit can make an item look like another with the same key, or like it with no key.
+
+        So among such items, one that seems to have moved is not trusted, unless the caller has
+        only added items or only removed some.
+        """
+        self._doubted: set[int] = set()
+        olds = _grouped(range(len(self._seen)), partial(_identity, self._seen))
+        for key, news in _grouped(
+            range(len(self._wanted)), partial(_identity, self._wanted)
+        ).items():
+            places, paired = olds.get(key, []), sum(new in self.pairs for new in news)
+            if len(news) != len(places) and paired == min(len(news), len(places)):
+                continue
+            for new, place in zip_longest(news, places):
+                if self.pairs.get(new, place) != place and new not in untouched:
+                    del self.pairs[new]
+                    self._doubted.add(new)
+
+    def _pair_by(
+        self, positions: list[int], choose: Callable[[Any], tuple[str, ...]], among: list[Any]
+    ) -> None:
         """Pairs the items that alone have their values in the fields that `choose` gives."""
         by_fields = _grouped(positions, lambda new: choose(self._wanted[new]))
-        by_fields.pop(None, None)
+        by_fields.pop((), None)
         for fields, alike in by_fields.items():
-            olds = _grouped(self.removed(), partial(_values, self._seen, fields))
+            olds = _grouped(self.removed(), partial(_values, among, fields))
             for values, news in _grouped(alike, partial(_values, self._wanted, fields)).items():
                 if len(news) == len(olds.get(values, ())) == 1:
                     self.pairs[news[0]] = olds[values][0]
@@ -71,9 +104,12 @@ def _are_equal(items: Iterable[Any]) -> bool:
     return len(set(map(_canonical, items))) <= 1
 
 
-def _key_field(item: Any) -> tuple[str] | None:
-    present = (name for name in KEY_FIELDS if isinstance(item, dict) and item.get(name))
-    return next(((name,) for name in present), None)
+def _key_fields(item: Any) -> tuple[str, ...]:
+    return tuple(name for name in KEY_FIELDS if isinstance(item, dict) and item.get(name))
+
+
+def _identity(items: list[Any], position: int) -> bytes:
+    return _values(items, _key_fields(items[position])[:1], position)
 
 
 def _plain_fields(item: dict[str, Any]) -> tuple[str, ...]:

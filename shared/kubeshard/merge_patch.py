@@ -9,7 +9,8 @@ of that which the view declares, and `wanted` is what the caller gave.
 """
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -203,7 +204,9 @@ class Change:
             for new, item in enumerate(wanted)
             if isinstance(item, dict) and (merging or (items and items.classes))
         ]
-        pairing = Pairing(old, kept, plain)
+        pairing = Pairing(
+            old, kept, plain, {new for new, item in enumerate(wanted) if id(item) in self._parts}
+        )
         pairing.pair_partial(partial)
         if added := pairing.added():
             for gone in pairing.removed():
@@ -225,13 +228,29 @@ class Change:
                 result.append(merged(None, plain[new]) if at is None else base)
         return _SAME if result == stored else result
 
+    @cached_property
+    def _parts(self) -> set[int]:
+        """The identities of the view's own structs. An edited item is always a new object."""
+        return set(map(id, _structs_in(self._obj)))
+
     def _refusal(self, path: Path, why: str) -> TypeError:
         where = ".".join(("status", *path) if self._status else path)
         return TypeError(
             f"writing {where} of {self._obj.__kind__} {self._obj.metadata.full_name} could lose "
-            f"fields: {why}. Keep each item's `name` or other key as it is, declare all its "
-            "fields, or add and remove items in separate calls."
+            f"fields: {why}. An item is recognised by a key that no other item shares, such as "
+            "`name` or `mountPath`. Declare such a key and leave it unchanged, or declare all the "
+            "item's fields. To really replace an item, remove it in one call and add in another."
         )
+
+
+def _structs_in(value: Any) -> Iterator[msgspec.Struct]:
+    if isinstance(value, msgspec.Struct):
+        yield value
+        value = msgspec.structs.astuple(value)
+    elif isinstance(value, dict):
+        value = tuple(value.values())
+    for inner in value if isinstance(value, list | tuple) else ():
+        yield from _structs_in(inner)
 
 
 def _raw_values(wanted: Any, plain: Patch) -> list[Any]:

@@ -165,7 +165,9 @@ class View:
         stored = Dependent(owner.uid if owner else "", head.metadata.terminating, obj, applied)
         body = _encode(stored)
         stored.others = others
-        return Entry(keys, _digest(body), _encode(stored) if others else body)
+        # Nothing of a Secret's values is cached, so only its version tells that one was edited.
+        version = head.metadata.resource_version.encode() if self.is_secret else b""
+        return Entry(keys, _digest(body + version), _encode(stored) if others else body)
 
     def load(self, bodies: list[bytes]) -> list[Any]:
         """Raises rather than leave a misfit out: a partial answer would be a wrong one."""

@@ -116,6 +116,47 @@ def test_an_item_that_may_be_a_renamed_one_is_refused(one_pass, ns, deployment):
     assert one_pass.writes == []
 
 
+class Backend(Fields):
+    name: str = ""
+    mount_path: str = ""
+    weight: int = 0
+
+
+class Backends(Fields):
+    backends: tuple[Backend, ...] = ()
+
+
+class Balancer(Resource, api=API, kind="Widget"):
+    spec: Backends
+
+
+def weighted(*weights):
+    return lambda items: [replace(b, weight=w) for b, w in zip(items, weights, strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "edit", "hosts"),
+    [
+        ([{}, {}], weighted(2, 3), None),
+        ([{}, {}], weighted(2, 1), None),
+        ([{"name": "n"}] * 2, weighted(2, 3), None),
+        ([{"name": "n"}] * 2, weighted(2, 2), "ab"),
+        ([{"name": "n", "mountPath": path} for path in "xy"], weighted(2, 3), "ab"),
+        ([{}, {}], reversed, "ba"),
+        ([{}, {}], lambda items: [replace(items[1])], "b"),
+    ],
+)
+def test_undeclared_fields_never_move_to_an_item_that_looks_alike(one_pass, ns, keys, edit, hosts):
+    ns.widget("w", backends=[keys[n] | {"weight": n + 1, "host": "ab"[n]} for n in range(2)])
+    with one_pass(Controller("b", Balancer), f"{ns.name}/w") as ctx:
+        wanted = tuple(edit((obj := ctx.one(Balancer)).spec.backends))
+        with contextlib.nullcontext() if hosts else pytest.raises(TypeError, match="could lose"):
+            ctx.patch(obj, spec=Backends(backends=wanted))
+    stored = [(b["host"], b["weight"]) for b in ns.get("widgets", "w")["spec"]["backends"]]
+    weights = [each.weight for each in wanted] if hosts else [1, 2]
+    assert stored == list(zip(hosts or "ab", weights, strict=True))
+
+
 def test_a_dictionary_changes_only_its_own_keys_and_only_once(one_pass, ns, deployment):
     expected = deployment()["spec"]
     expected["template"]["metadata"]["annotations"] = {"one": "1", "hash": "abc"}

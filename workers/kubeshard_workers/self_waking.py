@@ -99,8 +99,8 @@ def _warn(attempt: Attempt, values: dict[str, str], earlier: dict[str, str]) -> 
     cluster, controller, name = attempt.claim.key
     log.warning(
         f"the key keeps waking itself by writing {', '.join((changing or [*values])[:_MOST_NAMED])}"
-        ", and is slowed. Write that only when something else has changed or, for a long chain of "
-        "steps, call ctx.again_after(0).",
+        ", so those writes no longer wake it. Its `again_after` still holds. If this is a long "
+        "chain of steps that must stay fast, call ctx.again_after(0) in each.",
         cluster=cluster,
         controller=controller,
         key=name,

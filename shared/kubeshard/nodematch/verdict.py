@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import msgspec
-
 from kubeshard.context import Context
 from kubeshard.nodematch.match import Match
 from kubeshard.nodematch.views import Condition, Node, Pod
@@ -54,12 +52,12 @@ def survey_live(ctx: Context, match: Match, name: str = "") -> Survey:
     """From the API server: all nodes, or only the one of that name."""
     client = ctx.client()
     found = client.list(Node, match.node_label, fields=name and f"metadata.name={name}")
-    nodes = [msgspec.convert(node, Node) for node in found]
+    nodes = [Node.from_dict(node) for node in found]
     if not (match.needs_pod and any(map(_is_up, nodes))):
         return _judge(match, nodes, ())
     on_it = name and f"spec.nodeName={name}"
     pods = client.list(Pod, match.pod_label, match.pod_namespace, fields=on_it)
-    return _judge(match, nodes, (msgspec.convert(pod, Pod) for pod in pods))
+    return _judge(match, nodes, map(Pod.from_dict, pods))
 
 
 def _judge(match: Match, nodes: list[Node], pods: Iterable[Pod]) -> Survey:

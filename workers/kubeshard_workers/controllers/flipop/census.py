@@ -128,7 +128,7 @@ class _Listing:
             yield from unchanged
         for manifest in manifests:
             with suppress(msgspec.ValidationError):  # then no pass acts for it either
-                yield Claimant.of(cluster, msgspec.convert(manifest, kind))
+                yield Claimant.of(cluster, kind.from_dict(manifest))
 
 
 _listings: dict[str, _Listing] = {}

@@ -83,5 +83,7 @@ def passed(kind: str) -> Condition:
 
 
 def failed(kind: str, reason: str, message: object) -> Condition:
-    text = str(message)[:1000]
+    text = str(message)
+    if len(text) > 1000:  # the cause comes last, so the middle goes
+        text = f"{text[:500]} … {text[-500:]}"
     return Condition(type=kind, status="False", reason=reason, message=text, severity="Error")
