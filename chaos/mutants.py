@@ -19,8 +19,8 @@ def take_out(mechanism):
     original = scripts._script
 
     @cache
-    def mutated(name):
-        source, _ = original(name)
+    def mutated(name, when_full=False):
+        source, _ = original(name, when_full)
         if edit := MUTANTS[mechanism].get(name):
             assert edit[0] in source, f"{name}.lua no longer has {edit[0]}"
             source = source.replace(*edit)

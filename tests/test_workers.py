@@ -18,6 +18,7 @@ from kubeshard.store.scripts import PREFIX, Store
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.jobs import Host, Serializer, drain, host
+from tests.support.commands import say
 from tests.support.installation import WIDGETS, http, logged, metric, wait_for_log
 from tests.support.objects import Namespace, becomes
 from tests.support.servers import Audit, audited_server
@@ -107,6 +108,9 @@ def test_hung_passes_hold_only_their_own_keys_and_may_not_write(site, ns, gate):
     ns.widget("free", value=2)
     ns.expect_widget("free", value=2)
     becomes(lambda: metric(worker, "kubeshard_hung_passes"), 3)
+    wait_for(
+        lambda: f"The reconcile of widget {ns.name}/a in main hangs." in say(site, "status"), "it"
+    )
     wait_for(lambda: "has hung" in http(worker.port, "/healthz")[1], "liveness to fail")
     gate.unlink()
     for name in ("a", "b", "c"):

@@ -7,7 +7,7 @@ import click
 
 from kubeshard.errors import SetupError
 from kubeshard.key import Key
-from kubeshard.store.inspection import FOLLOWING, KeyState, Overview, key_state, overview
+from kubeshard.store.inspection import FOLLOWING, UNHELD, KeyState, Overview, key_state, overview
 from kubeshard.store.queue import wake
 from kubeshard.store.scripts import Store
 from kubeshard_cli.tables import duration, print_json, printable
@@ -71,13 +71,20 @@ def _sentences(state: KeyState, whole: Overview) -> Iterator[str]:
         yield f"Last pass: {last.result}, {duration(last.seconds_ago)} ago. {last.error}".rstrip()
     watches = {each.watch: each for each in whole.watches if each.cluster == state.key.cluster}
     for view in state.views:
-        if (watch := watches.get(view.watch)) and watch.state != FOLLOWING:
+        if (watch := watches.get(view.watch)) and watch.state == UNHELD:
+            yield f"No producer holds the watch {view.watch}."
+        elif watch and watch.state != FOLLOWING:
             yield f"The watch {view.watch} is {watch.state}. {watch.trouble}".rstrip()
 
 
 def _now(state: KeyState, whole: Overview) -> Iterator[str]:
     awaited = [view.watch for view in state.views if view.awaited]
-    if state.running_on:
+    if state.blamed_for:
+        yield (
+            f"Paused for {duration(state.blamed_for)}, as it kills its workers. An edit of its "
+            "object, a deploy or `kubeshard requeue` tries it sooner."
+        )
+    elif state.running_on:
         again = ", and due again afterwards" if state.marked_again else ""
         yield f"Running on {state.running_on}{again}."
     elif state.lease_left is not None:
@@ -90,7 +97,10 @@ def _now(state: KeyState, whole: Overview) -> Iterator[str]:
     elif state.failures and state.retry_in is not None:
         yield f"Backing off for {duration(state.retry_in)}, after {state.failures} failures."
     elif not is_known(state):
-        yield "No such object is cached. Check its name, and any label that the controller needs."
+        yield (
+            "No such object is cached. Check its name, which is namespace/name for a namespaced "
+            "kind, and any label that the controller needs."
+        )
     elif not state.pending_writes:
         timers = [each for each in (state.retry_in, state.resync_in) if each is not None]
         yield "Idle until something changes" + (

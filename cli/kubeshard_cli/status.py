@@ -10,6 +10,7 @@ import click
 import msgspec
 
 from kubeshard.errors import KubeshardError
+from kubeshard.store.diagnosis import diagnose
 from kubeshard.store.inspection import FOLLOWING, Overview, overview
 from kubeshard.store.queue import Backlog, backlogs
 from kubeshard.store.scripts import Store
@@ -17,6 +18,7 @@ from kubeshard_cli.tables import duration, print_json, table
 
 _MOST_ROWS = 15
 _REFRESH = 1
+_NEARLY_FULL = 0.8
 
 
 def show_status(redis_url: str, *, as_json: bool, watch: bool) -> None:
@@ -35,11 +37,19 @@ def show_status(redis_url: str, *, as_json: bool, watch: bool) -> None:
 
 def _show(store: Store, *, as_json: bool, clear: bool) -> None:
     state, due = overview(store), backlogs(store)
+    problems = diagnose(state, due)
     if as_json:
-        print_json({**msgspec.structs.asdict(state), "backlog": due})
+        whole = msgspec.structs.asdict(state)
+        print_json({"ok": not problems, **whole, "problems": problems, "backlog": due})
         return
-    parts = [_summary(state, due), _problems(state), _clusters(state, due), _watches(state)]
-    parts += [_shards(state, due), _workers(state), _failing(state)]
+    parts = [
+        _summary(state, due),
+        _problems(problems),
+        _memory(state),
+        _clusters(state, due),
+        _watches(state),
+    ]
+    parts += [_shards(state, due), _workers(state), _failing(state), _stopped(state)]
     if clear:
         click.clear()
     click.echo("\n\n".join(filter(None, parts)))
@@ -53,8 +63,17 @@ def _summary(state: Overview, due: list[Backlog]) -> str:
     )
 
 
-def _problems(state: Overview) -> str:
-    return _shortened(["PROBLEM"], [[text] for text in state.problems], len(state.problems))
+def _problems(problems: list[str]) -> str:
+    return _shortened(["PROBLEM"], [[text] for text in problems], len(problems)) or "All is well."
+
+
+def _memory(state: Overview) -> str:
+    used, limit, _, largest = msgspec.structs.astuple(state.memory)
+    if not 0 < _NEARLY_FULL * limit < used:
+        return ""
+    rows = [[s.cluster, s.controller, s.kind, s.namespace, f"{s.size / 1e6:.1f}"] for s in largest]
+    header = ["CLUSTER", "CONTROLLER", "KIND", "NAMESPACE", "MB"]
+    return f"Redis uses {used / 1e6:,.0f} of {limit / 1e6:,.0f} MB.\n{table(header, rows)}"
 
 
 def _clusters(state: Overview, due: list[Backlog]) -> str:
@@ -103,6 +122,11 @@ def _failing(state: Overview) -> str:
     return _shortened(
         ["CLUSTER", "CONTROLLER", "FAILING KEY", "FAILURES", "ERROR"], rows, state.failing
     )
+
+
+def _stopped(state: Overview) -> str:
+    rows = [[k.cluster, k.controller, k.name, k.error] for k in state.stopped_keys]
+    return _shortened(["CLUSTER", "CONTROLLER", "STOPPED KEY", "ERROR"], rows, state.stopped)
 
 
 def _shortened(header: list[str], rows: Sequence[Sequence[object]], total: int) -> str:

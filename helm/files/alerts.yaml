@@ -41,3 +41,12 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "A reconcile has outlasted its timeout."}
+      - alert: KubeshardKeyKillsWorkers
+        expr: max by (namespace, cluster, controller, key) (kubeshard_blamed_key) == 1
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.controller }} {{ $labels.key }} in {{ $labels.cluster }} kills its workers."}
+      - alert: KubeshardProblemReported
+        expr: max by (namespace) (kubeshard_problems) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A producer or worker reports a problem, which `kubeshard status` names."}

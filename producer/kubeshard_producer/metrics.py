@@ -86,9 +86,16 @@ def _installation(service: Service) -> Iterator[Metric]:
         ("workers", "Live workers.", len(whole.workers)),
         ("running_keys", "Keys that are leased to a worker.", whole.running),
         ("failing_keys", "Keys whose last pass failed.", whole.failing),
+        ("stopped_keys", "Keys that a TerminalError has stopped.", whole.stopped),
+        ("problems", "Mistakes that processes report, which `status` shows.", len(whole.problems)),
         ("pending_expectations", "Writes that the cache does not show yet.", whole.pending_writes),
     ]:
         yield GaugeMetricFamily(f"kubeshard_{name}", meaning, value)
+    labels = ["cluster", "controller", "key"]
+    blamed = GaugeMetricFamily("kubeshard_blamed_key", "1 if it kills its workers.", labels=labels)
+    for each in whole.blamed_keys:
+        blamed.add_metric([each.cluster, each.controller, each.name], 1)
+    yield blamed
     families: dict[str, Metric] = {}
     for controller in service.controllers:
         if controller.metrics and (shape := controller.record):

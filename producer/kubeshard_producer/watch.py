@@ -11,7 +11,15 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from kubeshard.errors import ApiError, ClusterUnavailable, Fenced, KubeshardError, RedisUnavailable
+from kubeshard.errors import (
+    ApiError,
+    ClusterUnavailable,
+    Fenced,
+    KubeshardError,
+    RedisFull,
+    RedisUnavailable,
+    ScriptError,
+)
 from kubeshard.kube.cluster import JSON, Cluster, metadata_only
 from kubeshard.kube.discovery import Served
 from kubeshard.kube.refusals import EXPIRED, TOO_NEW, Misrouted, refusal
@@ -27,6 +35,7 @@ from kubeshard_producer.translate import Translator, WatchEvent, decode_events
 from kubeshard_producer.watch_timeout import WatchTimeout
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
+_RETRY_WHEN_FULL = 2
 _LASTING = 1  # a watch that ends sooner has failed
 _MOST_BYTES = 2 << 20
 # A wake-up costs far more than an event, so a dense stream is read in gulps. A change on a quiet
@@ -71,6 +80,7 @@ class Watch(threading.Thread):
         self._lost_contact = True
         self._opened = False
         self._lasted = False
+        self._listing_took = 0.0
         self._timeout = WatchTimeout(silence)
         self._retry = _FIRST_RETRY
         self.starting = not asked  # which may come at any time, and must not flap readiness
@@ -101,11 +111,15 @@ class Watch(threading.Thread):
 
     def run(self) -> None:
         while not self._stopping.is_set():
-            asked_to_wait = 0.0
+            asked_to_wait, self._listing_took = 0.0, 0.0
             try:
                 self._follow()
                 if self._lasted:
                     continue
+            except RedisFull as fullness:
+                asked_to_wait = self._make_room(fullness)
+            except ScriptError as bug:
+                self._recover_from(bug)
             except (Fenced, RedisUnavailable):
                 # The heartbeat reports an outage, and stops this thread if the lease is gone.
                 self._retry = min(self._retry, 1)
@@ -117,6 +131,17 @@ class Watch(threading.Thread):
             self._stopping.wait(asked_to_wait + self._retry * random.uniform(1, 2))
             self._retry = min(2 * self._retry, _LONGEST_RETRY)
         self._troubles.forget(self)
+
+    def _make_room(self, fullness: RedisFull) -> float:
+        """Returns how much longer than usual to wait.
+
+        The deletions that would free Redis are behind the event that it refuses. A listing gets
+        past that event, so the watch falls back on listings, for a tenth of the time at most.
+        """
+        self.starting, self._following, self._trouble = False, False, str(fullness)
+        if self._retry >= _RETRY_WHEN_FULL:
+            self._retry, self._expired = _RETRY_WHEN_FULL, True
+        return min(60, 10 * self._listing_took)
 
     def _recover_from(self, error: Exception) -> None:
         if isinstance(error, ApiError) and (error.code == EXPIRED or error.reason == TOO_NEW):
@@ -166,7 +191,7 @@ class Watch(threading.Thread):
 
     def _list(self, served: Served) -> None:
         self._feed.begin_listing()
-        self._following = False
+        self._following, began = False, time.monotonic()
         collection = served.collection(self._namespace)
         # If a 429 holds this kind back, wait in `run`, and not with a turn that other kinds need.
         self._cluster.traffic.await_kind(collection, deadline=0)
@@ -179,7 +204,9 @@ class Watch(threading.Thread):
                 version = page.metadata.resource_version
                 for batch in _batches(page.items or []):
                     self._feed.ingest(self._translator.items(batch))
+        self._listing_took = time.monotonic() - began
         self._feed.finish_listing(version)
+        self._listing_took = 0
         LISTS.labels(**self._labels).inc()
 
     def _watch(self, served: Served) -> None:

@@ -4,6 +4,8 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_type_hints
 
@@ -124,6 +126,8 @@ class Controller(Generic[R]):
         for owned in owns:
             self.views[owned] = View(name, owned, by_owner(resource, self.labels), owned=True)
         self.run: KeyReconciler | None = None
+        self.source_digest = b""
+        """Of the file with the reconcile function. A blamed key is retried when it changes."""
         self._finalize: Callable[[R, Context], None] | None = None
 
     def reconcile(self, function: Callable[[R, "Context"], None]) -> Callable[[R, "Context"], None]:
@@ -177,6 +181,8 @@ class Controller(Generic[R]):
         if self.run is not None:
             raise SetupError(f"controller {self.name} has two reconcile functions: keep one")
         self.run = run
+        with suppress(OSError, TypeError):  # it has no source file
+            self.source_digest = sha256(Path(inspect.getfile(written)).read_bytes()).digest()
 
 
 def _as_mapping(given: Mapping | KeyFunction) -> Mapping:

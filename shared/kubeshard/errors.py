@@ -17,6 +17,14 @@ class RedisUnavailable(KubeshardError):
     """Redis did not answer or refused the call, which may or may not have run."""
 
 
+class RedisFull(RedisUnavailable):
+    """Redis has reached its `maxmemory`, and has refused the call before it changed anything."""
+
+
+class ScriptError(RedisUnavailable):
+    """One of our Lua scripts has failed. That is a bug in kubeshard, and no fault of Redis."""
+
+
 class ClusterUnavailable(KubeshardError):
     """No usable answer came from a cluster. A write may or may not have happened."""
 

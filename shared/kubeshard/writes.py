@@ -72,6 +72,11 @@ def _send_batch(
             return error
         return None
 
-    errors = list(cluster.senders.map(send, keyed) if len(keyed) > 1 else map(send, keyed))
+    # This thread sends whatever no sender has taken up, so that a pass gets on even while other
+    # passes' batches keep all the senders busy.
+    first, *others = keyed
+    queued = {key: cluster.senders.submit(send, key) for key in others}
+    errors = [send(first), *(send(key) for key, task in queued.items() if task.cancel())]
+    errors += [task.result() for task in queued.values() if not task.cancelled()]
     if error := next(filter(None, errors), None):
         raise error

@@ -1,28 +1,20 @@
 """`status`, `explain`, the autoscaler's figure, and liveness."""
 
 import json
-import subprocess
+from functools import partial
 
 import pytest
 
 from kubeshard.store.scripts import PREFIX
-from kubeshard_cli.children import KUBESHARD, environment
 from kubeshard_cli.sandbox.waiting import wait_for
+from tests.support import commands
 from tests.support.installation import WIDGETS, http, metric
 from tests.support.objects import becomes
 
 
 @pytest.fixture
 def say(site):
-    def run(*arguments):
-        variables = environment(redis_url=site.redis_server.url)
-        done = subprocess.run(
-            [*KUBESHARD, *arguments], env=variables, capture_output=True, text=True
-        )
-        assert "Traceback" not in done.stderr
-        return done.stdout + done.stderr
-
-    return run
+    return partial(commands.say, site)
 
 
 def says(say, arguments, *phrases):
@@ -53,8 +45,10 @@ def test_explain_follows_a_key_through_every_state(site, ns, proxy, say, tmp_pat
     version = ns.get("widgets", "w")["metadata"]["resourceVersion"]
     says(say, explain, "to show 1 of its writes", f"Widget {ns.name}/w: version {version}")
     assert metric(producer, "kubeshard_pending_expectations") == 1
+    says(say, ["status"], "A watch lags")
     proxy.release()
     says(say, explain, "Idle until something changes.", "Last pass: success")
+    says(say, ["status"], "All is well.")
     assert json.loads(say(*explain, "--json"))[0]["last"]["result"] == "success"
 
 
@@ -90,7 +84,7 @@ def test_status_and_the_autoscaler_tell_a_backlog_from_an_outage(site, ns, proxy
     wait_for(lambda: metric(producer, "kubeshard_watch_staleness_seconds") > 4, "the staleness")
     assert http(producer.port, "/healthz")[0] == 200
     site.stop(producer)
-    says(say, ["status"], "Producers: 0", "unheld")
+    says(say, ["status"], "Producers: 0", "unheld", "No producer is running")
 
 
 def test_status_watches_through_an_outage(site):

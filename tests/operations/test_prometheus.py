@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
+from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
 from tests.support.chart import CHART, tool
 from tests.support.installation import WIDGETS, http
@@ -40,6 +41,7 @@ def test_every_query_has_data_and_whole_figures_do_not_multiply(site, ns, proxy,
     ns.widget("bad", failsWhile=str(gate))
     ns.widget("good", value=1)
     ns.expect_widget("good", value=1)
+    site.client.zadd(f"{PREFIX}blamed", {"main\twidget\tshop/killer": 1})
     for name in "abc":
         ns.group(name, 1)  # no worker has podgroup
     proxy.refusing = True
@@ -82,6 +84,8 @@ def test_every_query_has_data_and_whole_figures_do_not_multiply(site, ns, proxy,
     becomes(lambda: ask("sum(kubeshard_workers)"), [2])
     becomes(lambda: ask('sum(kubeshard_watch_state{state="following"})'), [3])
     wait_for(lambda: ask('ALERTS{alertname="KubeshardKeysFailing"}'), "the alert")
+    named = 'alertname="KubeshardKeyKillsWorkers",alertstate="firing",key="shop/killer"'
+    wait_for(lambda: ask(f"ALERTS{{{named}}}"), "the alert that names a key")
     panels = json.loads((CHART / "files/grafana.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     queries += [re.search(r"kubeshard_\w+|up\{.*?\}", alert["expr"])[0] for alert in ALERTS]

@@ -1,9 +1,10 @@
 """A controller that does what each Widget's spec tells it to, and logs each pass."""
 
+import ctypes
 import time
 from pathlib import Path
 
-from kubeshard import Controller, Fields, Resource, field
+from kubeshard import Controller, Fields, Resource, TerminalError, field
 
 
 class Spec(Fields):
@@ -11,6 +12,10 @@ class Spec(Fields):
     count_to: int = 0
     blocked_by: str = ""
     fails_while: str = ""
+    crashes_while: str = ""
+    holds_gil_for: int = 0
+    refusal: str = ""
+    padding: str = ""
     again_after: float = 0
     message: str = ""
 
@@ -36,6 +41,12 @@ def obey(widget, ctx):
         time.sleep(0.01)
     if spec.fails_while and Path(spec.fails_while).exists():
         raise RuntimeError("<b>told</b> to fail")
+    if spec.crashes_while and Path(spec.crashes_while).exists():
+        ctypes.string_at(0)
+    if spec.holds_gil_for:
+        ctypes.PyDLL(None).sleep(spec.holds_gil_for)
+    if spec.refusal:
+        raise TerminalError(spec.refusal)
     if spec.again_after:
         ctx.again_after(spec.again_after)
     if spec.message:

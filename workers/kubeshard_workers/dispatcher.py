@@ -6,8 +6,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
+import msgspec
+
 from kubeshard.errors import RedisUnavailable
-from kubeshard.key import SEPARATOR
+from kubeshard.key import SEPARATOR, Key
 from kubeshard.process.logs import log
 from kubeshard.process.service import Service
 from kubeshard.store.inspection import Serving
@@ -15,10 +17,12 @@ from kubeshard.store.queue import SURVEY_EVERY, Claim, KeyQueue, Outcome
 from kubeshard_workers.metrics import HUNG
 from kubeshard_workers.parking import Parking
 from kubeshard_workers.pool import Pool
+from kubeshard_workers.quarantine import Quarantine
 
 _TICK = 1.0
 _UNFED_TICKS = 5  # a producer that is only starting is not worth a warning
 _GATHER = 0.01
+_MOST_HUNG_NAMED = 10
 _RETRY_REDIS = 0.25
 _SHUTDOWN_GRACE = 25  # inside Kubernetes' 30 s
 
@@ -49,7 +53,9 @@ class Dispatcher:
             share_controllers=len(service.controllers) > 1,
         )
         self._parking = Parking(service, self.pool)
+        self._quarantine = Quarantine()
         self._hung: set[Claim] = set()
+        self._spare_claimed_at = 0.0
 
     def nudge(self) -> None:
         if not self._attention.is_set():
@@ -64,8 +70,12 @@ class Dispatcher:
         return len(self._draining) == len(self._shards)
 
     def serving(self) -> Serving:
-        controllers = [each.name for each in self._service.controllers]
-        return Serving(controllers, sorted(self._parking.parked), len(self.pool.running_for(0)))
+        return Serving(
+            controllers=[each.name for each in self._service.controllers],
+            parked=sorted(self._parking.parked),
+            running=len(self.pool.running_for(0)),
+            hung=sorted(str(claim.key) for claim in self._hung)[:_MOST_HUNG_NAMED],
+        )
 
     def run(self) -> None:
         self.pool.start()
@@ -92,28 +102,34 @@ class Dispatcher:
             self._write_off_hung()
         if ticking or not claiming:
             # Only running keys are renewed, so one that could not start goes to another worker.
-            unstarted = self.pool.withdraw(now - _TICK if claiming else now)
+            too_old = now - _TICK if claiming else now
+            unstarted = self.pool.withdraw(too_old) + self._quarantine.withdraw(too_old)
             self._outcomes += [claim.hand_back() for claim in unstarted]
         self._parking.review()
         state = self.pool.collect()
         self._outcomes += state.outcomes
+        self._quarantine.note(self._outcomes)
         try:
-            claims, drained, due_in, unfed = self._queue.exchange(
+            claims, drained, due_in, unfed, bugs = self._queue.exchange(
                 outcomes=self._outcomes,
                 renew=renew,
                 shards=self._draining,
                 room=state.room if claiming else 0,
                 full=state.full,
                 parked=self._parking.shares,
+                report=msgspec.json.encode(self.serving()) if ticking else b"",
                 ticking=ticking,
             )
+            self._outcomes = []
+            self.pool.submit(self._quarantine.screen(claims, self._hung))
+            _report_bugs(bugs)
+            if claiming and self._draining and (state.full or not state.room):
+                self._claim_spare(now)
         except RedisUnavailable as outage:
             self._service.pulse(outage)
             self._next_tick = 0
             time.sleep(_RETRY_REDIS)
             return state.busy
-        self._outcomes = []
-        self.pool.submit(claims)
         self._service.pulse()
         if ticking:
             self._next_tick = now + _TICK
@@ -124,11 +140,24 @@ class Dispatcher:
         waits = [self._next_tick - time.monotonic()]
         if due_in is not None:
             waits.append(due_in)
-        if self._draining or state.busy:
+        if self._draining or state.busy or self._quarantine.waiting:
             waits.append(SURVEY_EVERY)
         self.pool.hungry.wait(_GATHER)  # while there is work in hand, outcomes can share a trip
         self._attention.wait(min(waits))
         return True
+
+    def _claim_spare(self, now: float) -> None:
+        """While one namespace's slow passes fill the threads, other namespaces get spare ones."""
+        if now - self._spare_claimed_at < SURVEY_EVERY:
+            return
+        self._spare_claimed_at = now
+        room, busy = self.pool.spare_room()
+        if room:
+            found = self._queue.exchange(
+                shards=self._draining, room=room, busy=busy, parked=self._parking.shares
+            )
+            self.pool.run_spare(self._quarantine.screen(found.claims, self._hung))
+            _report_bugs(found.bugs)
 
     def _take_signals(self) -> None:
         while self._signals:
@@ -163,3 +192,14 @@ class Dispatcher:
                 controller=claim.key.controller,
                 key=claim.key.name,
             )
+
+
+def _report_bugs(bugs: list[tuple[Key, str]]) -> None:
+    for key, error in bugs:
+        log.error(
+            f"a Redis script has failed with this key ({error}). This is a bug in kubeshard: "
+            "please report it. The key is retried, and others carry on.",
+            cluster=key.cluster,
+            controller=key.controller,
+            key=key.name,
+        )

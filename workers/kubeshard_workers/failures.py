@@ -13,7 +13,7 @@ from rq.results import Result
 
 import kubeshard
 from kubeshard.attempt import Attempt
-from kubeshard.errors import KubeshardError, RedisUnavailable, TerminalError
+from kubeshard.errors import KubeshardError, RedisUnavailable, ScriptError, TerminalError
 from kubeshard.key import Key
 from kubeshard.process.logs import Troubles, log
 from kubeshard.shortening import shorten
@@ -35,7 +35,7 @@ class Failures:
 
     def report(self, claim: Claim, error: BaseException, *, outage: bool) -> None:
         key = claim.key
-        if isinstance(error, RedisUnavailable):
+        if isinstance(error, RedisUnavailable) and not isinstance(error, ScriptError):
             return  # the dispatcher reports it
         where = {"cluster": key.cluster, "controller": key.controller}
         if outage and isinstance(error, KubeshardError):
@@ -63,6 +63,16 @@ class Failures:
         with contextlib.suppress(KubeshardError):  # such as an object that does not fit its view
             if attempt.controller.component and (obj := attempt.owner()):
                 attempt.event(obj, error.reason, str(error), warning=True, once=True)
+
+    def blame(self, claim: Claim, pause: float) -> None:
+        key = claim.key
+        problem = KubeshardError(
+            f"{key} kills its worker, or stalls it for longer than a lease. It is paused for "
+            f"{pause:.0f} s, or until an edit, a deploy or `kubeshard requeue`."
+        )
+        log.error(str(problem), cluster=key.cluster, controller=key.controller, key=key.name)
+        with contextlib.suppress(redis.RedisError):
+            self._list(claim, problem)
 
     def wrote(self, claim: Claim) -> None:
         key = claim.key

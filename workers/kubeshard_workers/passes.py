@@ -14,12 +14,14 @@ from kubeshard.errors import (
     Fenced,
     Incomplete,
     RedisUnavailable,
+    ScriptError,
     TerminalError,
 )
 from kubeshard.expectations import satisfied
 from kubeshard.process.service import Service
 from kubeshard.recorder import Recorder
 from kubeshard.store.queue import FORGET, FRESH, NO_DELAY, Claim, KeyQueue, Outcome
+from kubeshard_workers.crashes import Trials
 from kubeshard_workers.failures import Failures, describe
 from kubeshard_workers.metrics import ControllerMetrics
 from kubeshard_workers.self_waking import slow_if_self_waking
@@ -38,6 +40,7 @@ class Passes:
             service.clusters, controllers, queue, recorder, service.settings
         )
         self._failures = Failures(service.store, service.troubles)
+        self._trials = Trials(self._failures)
         self._logs_passes = service.settings.log_level.lower() == "debug"
         self._metrics = {name: ControllerMetrics(name) for name in controllers}
 
@@ -50,7 +53,7 @@ class Passes:
         verdict: Literal["done", "failed", "postponed"] = "postponed"
         priority, result, resync_ms, cause = claim.priority, None, 0, ""
         try:
-            if satisfied(attempt):
+            if satisfied(attempt) and self._trials.begin(attempt):
                 assert controller.run
                 key_records.drop_before_pass(attempt)
                 controller.run(key, Context(attempt))
@@ -73,6 +76,7 @@ class Passes:
                     self._failures.report(
                         claim, error, outage=_is_outage(error) and not isinstance(error, Fenced)
                     )
+        self._trials.end(claim)
         streak = False if verdict == "postponed" else slow_if_self_waking(attempt)
         if claim.objects[0] != []:
             if controller.resync and result:
@@ -115,7 +119,8 @@ def _rest_ms(cpu_seconds: float) -> int:
 def _is_outage(error: BaseException) -> bool:
     if isinstance(error, ApiError):
         return error.code in (401, 403, 429) or error.code >= 500 or error.reason == "NotServed"
-    return isinstance(error, ClusterUnavailable | RedisUnavailable | Fenced)
+    is_bug = isinstance(error, ScriptError)
+    return isinstance(error, ClusterUnavailable | RedisUnavailable | Fenced) and not is_bug
 
 
 def _backoff(earlier_failures: int, error: BaseException) -> float:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ _AHEAD_FOR = 0.02
 _QUICK = 0.04
 _MOST_AHEAD = 256
 _MOST_ASIDE = 512
+_SLOW = 0.25
 
 
 class PoolState(NamedTuple):
@@ -49,6 +50,7 @@ class Pool:
         self._started: dict[Claim, float] = {}
         self._set_aside: dict[Claim, tuple[str, ...]] = {}
         """Passes whose thread has been replaced, with the shares that they still count for."""
+        self._on_spare: set[Claim] = set()
         self._running: defaultdict[str, int] = defaultdict(int)
         self._outcomes: list[Outcome] = []
         self._finished_at: deque[float] = deque(maxlen=_MOST_AHEAD)
@@ -128,12 +130,35 @@ class Pool:
         if is_new:
             self._add_thread()
 
-    def _add_thread(self) -> None:
-        threading.Thread(target=self._serve, name="reconcile", daemon=True).start()
+    def spare_room(self) -> tuple[int, set[str]]:
+        """How many spare threads are free, and the namespaces that may not have one.
 
-    def _serve(self) -> None:
+        There are a quarter as many as regular ones, and only while some namespace holds more than
+        that with slow passes. They are for namespaces that have no pass running.
+        """
+        spare = self._size // 4
+        slow = Counter(claim.namespace for claim in self.running_for(_SLOW))
+        if max(slow.values(), default=0) <= spare:
+            return 0, set()
+        with self._lock:
+            return max(0, spare - len(self._on_spare)), {claim.namespace for claim in self._started}
+
+    def run_spare(self, claims: list[Claim]) -> None:
+        """Starts one claim of each namespace on a spare thread. The rest wait as usual."""
+        first = {claim.namespace: claim for claim in reversed(claims)}.values()
+        for claim in first:
+            with self._lock:
+                self._started[claim], self._set_aside[claim] = time.monotonic(), ()
+                self._on_spare.add(claim)
+            self._add_thread(claim)
+        self.submit([claim for claim in claims if claim not in first])
+
+    def _add_thread(self, only: Claim | None = None) -> None:
+        threading.Thread(target=self._serve, args=[only], name="reconcile", daemon=True).start()
+
+    def _serve(self, only: Claim | None) -> None:
         replaced = False
-        while not replaced and (claim := self._next()):
+        while not replaced and (claim := only or self._next()):
             outcome = self._run_pass(claim)
             with self._lock:
                 if (now := time.monotonic()) - self._started.pop(claim) < _QUICK:
@@ -142,6 +167,7 @@ class Pool:
                 replaced = claim in self._set_aside
                 self._count(self._set_aside.pop(claim, shares_of(*claim.key[:2])), -1)
                 if replaced:
+                    self._on_spare.discard(claim)
                     self._work.notify()
             self._on_outcome()
 

@@ -3,10 +3,9 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 import redis
 from rq import Queue, SimpleWorker, worker_registration
 from rq.exceptions import DequeueTimeout, StopRequested
@@ -17,7 +16,6 @@ from rq.utils import now
 
 from kubeshard.process.logs import log
 from kubeshard.process.service import Service
-from kubeshard.store.inspection import Serving
 from kubeshard.store.url import connect
 from kubeshard_workers.dispatcher import Dispatcher
 from kubeshard_workers.jobs import Host, SafeJob, Serializer, host, queue_name
@@ -41,7 +39,7 @@ def supervise(service: Service, name: str, shards: Sequence[int], dispatcher: Di
         try:
             # RQ changes its pool's timeouts, so it has a pool of its own.
             with connect(service.store.url) as connection:
-                worker = ShardWorker(connection, name, shards, service.stopping, dispatcher.serving)
+                worker = ShardWorker(connection, name, shards, service.stopping)
                 with contextlib.closing(connection.connection_pool):
                     worker.run_until_stopped()
         except redis.RedisError:
@@ -70,7 +68,6 @@ class ShardWorker(SimpleWorker):
         name: str,
         shards: Sequence[int],
         stopping: threading.Event,
-        serving: Callable[[], Serving],
     ) -> None:
         super().__init__(
             [queue_name(shard) for shard in shards],
@@ -81,7 +78,6 @@ class ShardWorker(SimpleWorker):
             worker_ttl=_RECORD_TTL,
         )
         self._stopping = stopping
-        self._serving = serving
         self._registered_at = self._clear_up_at = 0.0
 
     def run_until_stopped(self) -> None:
@@ -120,7 +116,6 @@ class ShardWorker(SimpleWorker):
         with self.connection.pipeline() as pipeline:
             self.heartbeat(pipeline=pipeline)
             pipeline.hset(self.key, mapping={**self.serialize(), "state": self.get_state()})
-            pipeline.hset(self.key, "serving", msgspec.json.encode(self._serving()))
             pipeline.sadd(Queue.redis_queues_keys, *self.queue_keys())
             worker_registration.register(self, pipeline)
             pipeline.execute()

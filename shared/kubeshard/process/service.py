@@ -11,7 +11,7 @@ from functools import partial
 
 from prometheus_client import Gauge
 
-from kubeshard.errors import RedisUnavailable
+from kubeshard.errors import RedisUnavailable, ScriptError
 from kubeshard.kube.fleet import Fleet
 from kubeshard.loading import load_controllers
 from kubeshard.process.health import serve_health
@@ -40,6 +40,7 @@ class Service(ABC):
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._has_redis = False
+        self._bug: ScriptError | None = None
         self._id, self._has_reported = secrets.token_hex(6), False
         self._pulse = time.monotonic()
 
@@ -90,11 +91,14 @@ class Service(ABC):
 
     def pulse(self, outage: RedisUnavailable | None = None) -> None:
         """The main loop is alive, and has just tried Redis with this result."""
-        self._pulse = time.monotonic()
+        self._pulse, outage = time.monotonic(), outage or self.store.fullness
+        self._bug = outage if isinstance(outage, ScriptError) else None
         if self._has_redis != (outage is None):
             self._has_redis = outage is None
             _REDIS_UP.set(self._has_redis)
-        if outage:
+        if self._bug:
+            self.troubles.report_in_status("redis", self._bug)
+        elif outage:
             self.troubles.report("redis", outage)
         else:
             self.troubles.clear("redis", redis=self.store.address)
@@ -110,6 +114,8 @@ class Service(ABC):
         """Only what a restart would mend: never an outage of Redis or of a cluster."""
         if time.monotonic() - self._pulse > _STALLED_AFTER:
             return f"the main loop has not run for {_STALLED_AFTER} s"
+        if self._bug:
+            return str(self._bug)
         dead = [thread.name for thread in self._threads if not thread.is_alive()]
         return f"the {dead[0]} thread has ended" if dead and not self.stopping.is_set() else None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from kubeshard.errors import KubeshardError
+from kubeshard.errors import KubeshardError, RedisFull
 from kubeshard.key import Key, scoped
 from kubeshard.store.mirror import Mirror
 from kubeshard.store.scripts import Store
@@ -43,6 +43,8 @@ class Feed:
         # An expectation may be waiting for any version, so their watches' checkpoints never lag.
         self._lag = 0 if any(view.owned for view in views) else _CHECKPOINT_NOISE_EVERY
         self._advanced_at = 0.0
+        self._fullness: RedisFull | None = None
+        """Set once the present listing has had to leave objects out."""
         self.position = ""
 
     def open(self, identity: str) -> bool:
@@ -67,12 +69,13 @@ class Feed:
         return bool(answer == b"resume")
 
     def begin_listing(self) -> None:
-        self._stamp = secrets.token_bytes(4)
+        self._stamp, self._fullness = secrets.token_bytes(4), None
         self._mirror = Mirror()
         while self._advance("begin_listing", f"~{self._stamp.hex()}", views=self._names):
             pass
 
     def finish_listing(self, version: str) -> None:
+        """If Redis was full, this frees what has been deleted, and then raises `RedisFull`."""
         for view, lane, each in zip(self._names, self._lanes, self._each, strict=True):
             cursor = None
             while cursor != b"0":
@@ -84,6 +87,8 @@ class Feed:
                     stamp=self._stamp,
                     cursor=cursor or "0",
                 )
+        if self._fullness:
+            raise self._fullness
         self.release(version)
 
     def release(self, version: str) -> None:
@@ -92,6 +97,25 @@ class Feed:
 
     def ingest(self, changes: Changes, version: str | None = None) -> int:
         """`version` is the new checkpoint; a listing has none. Returns how many views changed."""
+        try:
+            if version or not self._fullness:
+                return self._store_changes(changes, version)
+        except RedisFull as fullness:
+            if version and changes:
+                raise
+            if version:  # a bare checkpoint can wait
+                return 0
+            self._fullness = fullness
+        self._shrink(changes)
+        return 0
+
+    def _shrink(self, changes: Changes) -> None:
+        for index, view in enumerate(self._names):
+            sizes = {name: len(each[index].body) for name, each in changes.items() if each}
+            lane, each = self._lanes[index], self._each[index]
+            self._run("shrink", view=view, lane=lane, each=each, stamp=self._stamp, sizes=sizes)
+
+    def _store_changes(self, changes: Changes, version: str | None) -> int:
         if self._read_only:
             news = {name: each for name, each in changes.items() if self._mirror.note(name, each)}
             if version:

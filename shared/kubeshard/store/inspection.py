@@ -24,11 +24,13 @@ class WatchState(msgspec.Struct):
 
 
 class Serving(msgspec.Struct):
-    """What a worker adds to its RQ record, as JSON since RQ reads every field as text."""
+    """What a worker reports each second."""
 
     controllers: list[str]
     parked: list[str]
     running: int
+    hung: list[str]
+    """Some of the keys whose passes have outlasted their timeout."""
 
 
 class WorkerState(Serving):
@@ -50,6 +52,25 @@ class FailingKey(msgspec.Struct):
     error: str
 
 
+class CacheSize(msgspec.Struct):
+    """What one view holds of one namespace."""
+
+    cluster: str
+    controller: str
+    kind: str
+    namespace: str
+    size: int
+
+
+class Memory(msgspec.Struct):
+    """Redis's, in bytes. A limit of 0 is none."""
+
+    used: int
+    limit: int
+    is_full: bool
+    largest: list[CacheSize]
+
+
 class Overview(msgspec.Struct):
     problems: list[str]
     """What live processes report, and no watch or key shows."""
@@ -58,9 +79,17 @@ class Overview(msgspec.Struct):
     workers: list[WorkerState]
     running: int
     pending_writes: int
+    longest_write_wait: float
+    """Seconds for which the cache has failed to show some write."""
     failing: int
     failing_keys: list[FailingKey]
     """The worst first, of a sample of at most 500."""
+    stopped: int
+    stopped_keys: list[FailingKey]
+    """A sample of those that a `TerminalError` has stopped."""
+    blamed_keys: list[FailingKey]
+    """Those that kill their workers."""
+    memory: Memory
 
     def unreachable(self) -> set[str]:
         """Clusters of which no watch gets an answer, or that a worker has parked."""
@@ -93,34 +122,52 @@ class KeyState(msgspec.Struct):
     views: list[ViewState]
     last: LastPass | None
     claims_in: float
+    blamed_for: float | None
+    """How much longer it is paused, if it is blamed for killing workers."""
 
 
 def overview(store: Store) -> Overview:
-    now, problems, names, reports, workers, running, pending, failing, sample = store.run(
-        "overview"
-    )
-    watches = {name.decode(): WatchState(*name.decode().split(SEPARATOR)) for name in names}
-    for report in filter(None, reports):
+    flat = store.run("overview")
+    found = {name.decode(): value for name, value in zip(flat[::2], flat[1::2], strict=True)}
+    now, names = found["now"], [name.decode() for name in found["watches"]]
+    watches = {name: WatchState(*name.split(SEPARATOR)) for name in names}
+    for report in filter(None, found["reports"]):
         made_at, _, packed = report.partition(b" ")
         for each in msgspec.msgpack.decode(packed, type=list[WatchState]):
             each.staleness = (each.staleness or 0) + (now - int(made_at)) / 1000
             watches[scoped(each.cluster, each.watch)] = each
+    largest = list(map(_cache_size, found["largest"][::2], found["largest"][1::2]))
+    return Overview(
+        problems=sorted({text.decode() for text in found["problems"]}),
+        producers=len(found["reports"]),
+        watches=[watches[name] for name in sorted(watches)],
+        workers=[_worker(*each) for each in sorted(found["workers"])],
+        running=found["running"],
+        pending_writes=found["pending_writes"],
+        longest_write_wait=found["longest_write_wait"] / 1000,
+        failing=found["failing"],
+        failing_keys=_failing(found["failing_keys"]),
+        stopped=found["stopped"],
+        stopped_keys=_failing(found["stopped_keys"]),
+        blamed_keys=_failing(found["blamed_keys"]),
+        memory=Memory(int(found["used"]), int(found["limit"]), bool(found["is_full"]), largest),
+    )
+
+
+def _failing(sample: list[Any]) -> list[FailingKey]:
     keys = [
         FailingKey(
-            *Key.parse(key.decode()), count, last.error if (last := _last(stored, now)) else ""
+            *Key.parse(key.decode()), count, last.error if (last := _last(stored, 0)) else ""
         )
         for key, count, stored in sample
     ]
-    return Overview(
-        sorted({text.decode() for text in problems}),
-        len(reports),
-        [watches[name] for name in sorted(watches)],
-        [_worker(*each) for each in sorted(workers)],
-        running,
-        pending,
-        failing,
-        sorted(keys, key=lambda each: (-each.failures, each.name)),
-    )
+    return sorted(keys, key=lambda each: (-each.failures, each.name))
+
+
+def _cache_size(place: bytes, size: bytes) -> CacheSize:
+    cluster, view, namespace = place.decode().split(SEPARATOR)
+    controller, kind, _ = view.split("/")
+    return CacheSize(cluster, controller, kind, namespace, int(size))
 
 
 def key_state(store: Store, key: Key) -> KeyState | None:
@@ -129,7 +176,7 @@ def key_state(store: Store, key: Key) -> KeyState | None:
     if answer is None:
         return None
     name, shard, cached, due, holder, lease, again, failures, retry, resync, *rest = answer
-    pending, writes, views, last, claims_in, now = rest
+    pending, writes, views, last, claims_in, blamed, now = rest
     return KeyState(
         key=key._replace(name=name.decode()),
         shard=shard,
@@ -149,6 +196,7 @@ def key_state(store: Store, key: Key) -> KeyState | None:
         ],
         last=_last(last, now),
         claims_in=claims_in / 1000,
+        blamed_for=_seconds(blamed and max(0, blamed)),
     )
 
 
@@ -178,6 +226,5 @@ def _last(stored: bytes, now: int) -> LastPass | None:
     return LastPass((now - int(at)) / 1000, result, error)
 
 
-def _worker(name: bytes, queues: bytes, serving: bytes) -> WorkerState:
-    shards = [int(queue.rpartition(b"-")[2]) for queue in queues.split(b",")]
-    return WorkerState(name=name.decode(), shards=shards, **msgspec.json.decode(serving))
+def _worker(name: bytes, shards: list[int], report: bytes) -> WorkerState:
+    return WorkerState(name=name.decode(), shards=shards, **msgspec.json.decode(report))

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
 from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.scripts import PREFIX, Store
 
@@ -25,6 +27,22 @@ _RECORDS_SHARED = 256
 
 Record = tuple[str, bytes] | tuple[()]
 """The shape and value of what a key is to keep, if anything. Empty bytes drop it."""
+
+
+class Suspicion(msgspec.Struct):
+    """What is known of a key that has lost its lease. See suspects.lua."""
+
+    must_be_alone: bool
+    """No other suspect may run beside it on the same worker."""
+    wait_ms: int
+    """For how much longer a blamed key stays paused."""
+    inputs: str
+    """A digest of its objects and code when it last ran. Empty if that is not known."""
+    is_news: bool
+    """It has been blamed, and no worker has said so yet."""
+
+
+_decode_suspicion = msgspec.msgpack.Decoder(Suspicion).decode
 
 
 @dataclass(slots=True, eq=False)
@@ -51,9 +69,20 @@ class Claim:
     """1 if nothing but the key's own updates has woken it."""
     streak: bytes
     """What the last pass left for `self_waking.py`, if anything."""
+    packed_suspicion: bytes
     waits_on: str | None = None
     """The cluster, or OUTSIDE, whose answer the pass is waiting for."""
     waits_since: float = 0
+
+    @property
+    def suspicion(self) -> Suspicion | None:
+        return _decode_suspicion(self.packed_suspicion) if self.packed_suspicion else None
+
+    @property
+    def namespace(self) -> str:
+        """With its lane. Keys take turns by this."""
+        cluster, controller, name = self.key
+        return SEPARATOR.join((cluster, controller, name.rpartition("/")[0]))
 
     def hand_back(self) -> "Outcome":
         return Outcome(self.key.stored, self.token, "postponed", self.priority, 0, 0, {}, ())
@@ -106,6 +135,8 @@ class Exchange(NamedTuple):
     """Seconds until something falls due by itself."""
     unfed: str
     """A view of this worker that no producer feeds, if due keys are left for that reason."""
+    bugs: list[tuple[Key, str]]
+    """Keys with which the script has failed, each with the error. They are retried later."""
 
 
 class KeyQueue:
@@ -148,6 +179,8 @@ class KeyQueue:
         room: int = 0,
         full: Iterable[str] = (),
         parked: Iterable[str] = (),
+        busy: Collection[str] = (),
+        report: bytes = b"",
         ticking: bool = False,
         leaving: bool = False,
     ) -> Exchange:
@@ -156,7 +189,7 @@ class KeyQueue:
         Nothing is claimed for the `shares_of` a key that are named in `full` or `parked`. Only
         the former count as waiting, and so draw other workers. When `ticking`, the copies of
         precious records are compared with what Redis has, and the worker's membership is renewed.
-        `leaving` ends that.
+        `leaving` ends that. `report` is for `status`. `busy` names namespaces to pass over.
         """
         self._turn += 1
         token = f"{self.worker}/{self._turn}"
@@ -168,7 +201,7 @@ class KeyQueue:
             for priority, served_in in self._served_in.items()
         ]
         self._copies |= {each.key: each.record for each in outcomes if each.precious}
-        found, drained, wait, unfed, replaced, joined_at = self.store.run(
+        found, drained, wait, unfed, replaced, joined_at, bugs = self.store.run(
             "exchange",
             token=token,
             outcomes=outcomes,
@@ -181,8 +214,10 @@ class KeyQueue:
             controllers=self._controllers,
             full=dict.fromkeys(full, True),
             parked=dict.fromkeys(parked, True),
+            busy=dict.fromkeys(busy, True),
+            busy_count=len(busy),
             worker=self.worker,
-            member=[self._joined_at, *self._coverage] if ticking or leaving else False,
+            member=[self._joined_at, *self._coverage, report] if ticking or leaving else False,
             leaving=leaving,
             scanned_views=self._scanned_views,
             turns=turns if self._turn % _BACKGROUND_FIRST_EVERY else turns[::-1],
@@ -194,7 +229,19 @@ class KeyQueue:
         claims = [Claim(Key.parse(key.decode()), token, now, *rest) for key, *rest in found]
         for claim in claims:
             self._served_in[claim.priority][claim.shard] = self._turn
-        return Exchange(claims, drained, None if wait < 0 else wait / 1000, unfed.decode())
+        failed = [(Key.parse(key.decode()), text.decode(errors="replace")) for key, text in bugs]
+        return Exchange(claims, drained, None if wait < 0 else wait / 1000, unfed.decode(), failed)
+
+    def note_trial(self, claim: Claim, inputs: str, beside: Sequence[Claim] | None) -> None:
+        """`beside` are the suspects that already run here, or None if this one is not to start."""
+        self.store.run(
+            "trial",
+            key=claim.key.stored,
+            token=claim.token,
+            inputs=inputs,
+            begins=beside is not None,
+            beside=[each.key.stored for each in beside or ()],
+        )
 
     def wait_for_bell(self, shards: Iterable[int], timeout: float) -> int | None:
         """The number of a warm shard on which a key has fallen due."""

@@ -1,6 +1,7 @@
 """Runs the Lua scripts, and checks at start that the server is fit for them."""
 
 import contextlib
+import re
 import threading
 import time
 from functools import cache, lru_cache
@@ -10,9 +11,9 @@ from typing import Any, Self
 
 import msgpack
 import redis
-from redis.exceptions import AuthenticationError, NoPermissionError, NoScriptError
+from redis.exceptions import AuthenticationError, NoPermissionError, NoScriptError, OutOfMemoryError
 
-from kubeshard.errors import Fenced, RedisUnavailable, SetupError
+from kubeshard.errors import Fenced, RedisFull, RedisUnavailable, ScriptError, SetupError
 from kubeshard.store.url import connect, describe
 
 PREFIX = "kubeshard:1:"
@@ -26,9 +27,16 @@ EXPIRY = 300
 
 _CHECK_IDLE_AFTER = 1.5
 
+# These free memory, keep leases alive or only report, and none can add much.
+_RUN_WHEN_FULL = {
+    *("open_store", "open_watch", "begin_listing", "shrink", "sweep", "release"),
+    *("share_watches", "exchange", "report_problems"),
+    *("overview", "backlog", "explain", "view_state"),
+}
+
 
 @cache
-def _script(name: str) -> tuple[str, str]:
+def _script(name: str, when_full: bool = False) -> tuple[str, str]:
     """A script's source, after the libraries that its first line lists, and its digest."""
     folder = files(__package__) / "lua"
     body = (folder / f"{name}.lua").read_text()
@@ -36,7 +44,8 @@ def _script(name: str) -> tuple[str, str]:
     libraries = "".join((folder / "lib" / f"{each}.lua").read_text() for each in uses)
     constants = f"local P, LEASE, EXPIRY = '{PREFIX}', {LEASE * 1000:.0f}, {EXPIRY * 1000}"
     # With the shebang, a replica or a full server refuses the script before its first write.
-    source = f"#!lua\n{constants}\n{libraries}{body}"
+    flags, full = (" flags=allow-oom", "true") if when_full else ("", "false")
+    source = f"#!lua{flags}\n{constants} local FULL = {full}\n{libraries}{body}"
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
@@ -81,6 +90,8 @@ class Store:
         self.shard_count = shard_count
         self._local = threading.local()
         self._primary: object = None
+        self.fullness: RedisFull | None = None
+        """Set while even small calls find Redis full."""
         self.has_sentinel = isinstance(self.client.connection_pool, redis.SentinelConnectionPool)
 
     @classmethod
@@ -133,17 +144,33 @@ class Store:
 
     def run_with(self, script: str, args: dict[str, object], *also: tuple[str, ...]) -> list[Any]:
         """Runs the script, and in the same transaction the commands in `also`."""
-        source, digest = _script(script)
         # Redis's MessagePack reader knows no binary type.
         packed = msgpack.packb(args, use_bin_type=False)
         arguments = (0, packed, self.shard_count, _rq_time(int(time.time())))
         try:
             try:
-                return self._send([("EVALSHA", digest, *arguments), *also])
-            except NoScriptError:
-                return self._send([("EVAL", source, *arguments), *also])
+                replies = self._evaluate(*_script(script), arguments, also)
+            except OutOfMemoryError:
+                if script not in _RUN_WHEN_FULL:
+                    raise
+                self.fullness = self._full()
+                return self._evaluate(*_script(script, True), arguments, also)
         except redis.RedisError as error:
-            raise self._translate(error) from None
+            raise self._translate(error, script) from None
+        self.fullness = None
+        return replies
+
+    def _evaluate(
+        self,
+        source: str,
+        digest: str,
+        arguments: tuple[object, ...],
+        also: tuple[tuple[str, ...], ...],
+    ) -> list[Any]:
+        try:
+            return self._send([("EVALSHA", digest, *arguments), *also])
+        except NoScriptError:
+            return self._send([("EVAL", source, *arguments), *also])
 
     def command(self, *words: object) -> Any:
         try:
@@ -177,7 +204,7 @@ class Store:
                 raise reply
         return replies
 
-    def _translate(self, error: redis.RedisError) -> Exception:
+    def _translate(self, error: redis.RedisError, script: str = "") -> Exception:
         code, _, detail = str(error).partition(" ")
         if code == "FENCED":
             return Fenced("the lease has run out, or Redis has lost it")
@@ -188,7 +215,21 @@ class Store:
                 "producer and worker, run FLUSHDB and start them with the new count"
             )
         self.release_thread()  # the next call looks for the primary afresh
+        if isinstance(error, OutOfMemoryError):
+            return self._full()
+        # Redis says where a script has failed. A refusal by its ACLs is the operator's to mend.
+        if "user_script:" in str(error) and not re.search("ACL|NOPERM|permission", str(error)):
+            return ScriptError(
+                f"the Redis script {script} has failed ({error}). This is a bug in kubeshard: "
+                "please report it. FLUSHDB is safe, and helps if stored data is the cause."
+            )
         return self._unavailable(error)
+
+    def _full(self) -> RedisFull:
+        return RedisFull(
+            f"Redis at {self.address} is out of memory. Raise its maxmemory, or delete what "
+            "`kubeshard status` shows to take the space."
+        )
 
     def _unavailable(self, error: redis.RedisError) -> RedisUnavailable:
         return RedisUnavailable(

@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache echoes followers rouse kept finish claim deploys
+-- uses: epoch marks expectations cache echoes followers rouse kept suspects finish claim deploys
 -- A worker's one round trip: finishes, renews, returns what is overdue, and claims.
 local RECONNECTING = 1500
 
@@ -13,20 +13,23 @@ if now - (tonumber(meta[4]) or now) > LEASE / 2 then
 end
 call('HSET', META, 'alive_at', now)
 
-for _, outcome in ipairs(args.outcomes) do finish(unpack(outcome)) end
+local overdue = now >= claims_from and count_lost_leases()
+for _, outcome in ipairs(args.outcomes) do isolated(finish, unpack(outcome)) end
 for _, lease in ipairs(args.renew) do renew(unpack(lease)) end
 local replaced = {}
 for key, record in pairs(args.copies) do
   if not put_back(key, unpack(record)) then replaced[#replaced + 1] = key end
 end
-if now >= claims_from then return_overdue() end
+if overdue then return_overdue(overdue) end
 local joined_at = args.member and renew_membership()
-if args.leaving then remove_worker(args.worker) end
+if args.leaving then remove_worker(args.worker, true) end
 local rousing = rouse_more()
 local requeuing = args.room > 0 and requeue_more()
 
 local drained, wait = {}, -1
-if now < claims_from then
+if FULL then -- a pass could not record its writes
+  drained = args.shards
+elseif now < claims_from then
   drained, wait = args.shards, claims_from - now
 else
   for _, turn in ipairs(args.turns) do claim(unpack(turn)) end
@@ -42,4 +45,4 @@ else
   if looks_left <= 0 or rousing or requeuing then wait = 0 end
 end
 signal()
-return { claims, drained, wait, unfed, replaced, joined_at or 0 }
+return { claims, drained, wait, unfed, replaced, joined_at or 0, bugs }

@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache echoes followers kept finish
+-- uses: epoch marks expectations cache echoes followers kept suspects finish
 -- All that is known of one key, as the fields of KeyState in inspection.py.
 local lane, name = args.lane, args.name
 local cluster = string.match(lane, '^[^\t]*\t')
@@ -32,7 +32,8 @@ end
 
 local key = lane .. '\t' .. name
 local shard = shard_of(key)
-local due = call('ZSCORE', due_set(FRESH, shard, lane), key) or call('ZSCORE', due_set(BACKGROUND, shard, lane), key)
+local due = call('ZSCORE', due_set(FRESH, shard, lane_and_namespace(key)), key)
+  or call('ZSCORE', due_set(BACKGROUND, shard, lane_and_namespace(key)), key)
 
 local read = {}
 for _, view in ipairs(own_views) do read[view] = true end
@@ -48,5 +49,6 @@ return {
   call('ZSCORE', AGAIN, key) and 1 or 0, tonumber(call('HGET', FAILURES, key)) or 0,
   from_now(call('ZSCORE', TIMERS, RETRY .. key)), from_now(call('ZSCORE', TIMERS, RESYNC .. key)),
   call('HLEN', expected_hash(key)), call('HRANDFIELD', expected_hash(key), 5, 'WITHVALUES'), views,
-  call('HGET', last_hash(lane), name) or '', math.max(0, claims_from - now), now,
+  call('HGET', last_hash(lane), name) or '', math.max(0, claims_from - now),
+  from_now(call('ZSCORE', BLAMED, key)), now,
 }

@@ -45,7 +45,7 @@ for _, batch in ipairs(args.batches) do
         drop_object(view, object, old)
       end
       if differs or written then
-        for _, name in ipairs(names) do store_body(view, name, object, bodies[i]) end
+        for _, name in ipairs(names) do store_body(view, name, object, bodies[i], not stays) end
       end
       if record ~= '' and (differs or listing) then call('HSET', hash, object, record) end
       if differs then changed = changed + 1 end
@@ -58,5 +58,6 @@ if not listing then
   more = settle(args.watch, args.next_position)
   call('HSET', POSITIONS, args.watch, args.next_position)
 end
+save_sizes()
 signal()
 return { changed, more and 1 or 0 }

@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache echoes followers kept finish purge
+-- uses: epoch marks expectations cache echoes followers kept suspects finish purge
 -- Before a producer follows a watch: checks which cluster it is, and which views it will feed.
 -- Returns the stored position, and whether the watch can be resumed from there.
 if fenced() then return redis.error_reply('FENCED watch') end

@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache echoes followers kept finish purge clear_up
+-- uses: epoch marks expectations cache echoes followers kept suspects finish purge clear_up
 -- A producer's heartbeat: renews its lease, takes its share of the watches, and clears up.
 -- Producers of one group want the same views.
 local function forget(producer)
@@ -19,6 +19,7 @@ end_unasked_watches()
 local requests = call('HGET', META, 'requests') or ''
 if requests ~= args.requests then return { 'requests', requests, call('HGETALL', REQUESTS) } end
 local purging = clear_up()
+save_sizes()
 
 local groups, peers, rank, first = {}, 0, 0, args.producer
 for _, producer in ipairs(call('ZRANGE', PRODUCERS, 0, -1)) do

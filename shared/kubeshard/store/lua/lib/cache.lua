@@ -30,9 +30,25 @@ local function load_readers()
   end
 end
 
--- Without a body, it removes the object from under that key.
-local function store_body(view, name, object, body)
+local ENTRY_OVERHEAD = 150 -- roughly what Redis needs for an object beyond its body
+local growth = {} -- view and namespace -> by how many bytes this script has changed it
+
+-- Ends every script that stores or drops objects.
+local function save_sizes()
+  for place, bytes in pairs(growth) do
+    if bytes ~= 0 and tonumber(call('ZINCRBY', SIZES, bytes, place)) <= 0 then call('ZREM', SIZES, place) end
+  end
+end
+
+-- Without a body, it removes the object from under that key. `is_new` spares a look at the old one.
+local function store_body(view, name, object, body, is_new)
   local hash = related_hash(view, name)
+  local before = is_new and 0 or call('HSTRLEN', hash, object)
+  local change = (body and #body + ENTRY_OVERHEAD or 0) - (before > 0 and before + ENTRY_OVERHEAD or 0)
+  if change ~= 0 then
+    local place = view .. '\t' .. (string.match(object, '^(.*)/') or '')
+    growth[place] = (growth[place] or 0) + change
+  end
   if body then call('HSET', hash, object, body) else call('HDEL', hash, object) end
   if not readers then load_readers() end
   if readers[hash] then

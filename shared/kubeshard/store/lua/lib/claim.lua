@@ -72,46 +72,72 @@ local function named_objects(eaches, key)
   return found
 end
 
+-- The lane's next namespaces, without those that the worker asks to pass over.
+local function next_namespaces(line, lane, most)
+  local found = {}
+  for _, namespace in ipairs(call('ZRANGE', line, 0, most + args.busy_count - 1)) do
+    if #found < most and not args.busy[lane .. '\t' .. namespace] then found[#found + 1] = namespace end
+  end
+  return found
+end
+
 local function take_turn(priority, shard, lane, most)
   local shape, eaches = call('HGET', KEPT, lane), call('HGETALL', each_hash(lane))
-  local any_strays, any_streaks = call('EXISTS', STRAYS) == 1, call('EXISTS', STREAKS) == 1
-  local due = due_set(priority, shard, lane)
-  local popped = call('ZPOPMIN', due, most)
-  for i = 1, #popped, 2 do
-    local key = popped[i]
+  local any_marked = call('EXISTS', STRAYS, STREAKS, SUSPECTS) > 0
+
+  local function lease(key, due_since)
     local doubts = doubts_or_hold(key)
-    local streak = any_streaks and call('HGET', STREAKS, key)
+    local streak = any_marked and call('HGET', STREAKS, key)
     local history, ignored = unpack(streak and cmsgpack.unpack(streak) or { '', {} })
-    if doubts and not is_ignored(key, ignored) then
-      call('ZADD', LEASES, now + LEASE, key)
-      call('HSET', HOLDERS, key, args.token)
-      unfollow_all(key)
-      local name = string.sub(key, #lane + 2)
-      local failures = tonumber(call('HGET', FAILURES, key)) or 0
-      local record = shape and call('HGET', kept_hash(lane), name)
-      local stray = any_strays and call('HEXISTS', STRAYS, key) or 0
-      if stray == 1 then call('HSET', STRAYS, key, args.token) end
-      claims[#claims + 1] = {
-        key, shard, priority, now - popped[i + 1], failures, doubts, objects_for(served(lane), name),
-        record and { shape, record } or {}, bytes_left > 0 and named_objects(eaches, key) or {}, stray,
-        call('DEL', echoes_set(key)), history,
-      }
-      room = room - 1
+    if not doubts or is_ignored(key, ignored) then return end
+    unfollow_all(key)
+    local name = string.sub(key, #lane + 2)
+    local failures = tonumber(call('HGET', FAILURES, key)) or 0
+    local record = shape and call('HGET', kept_hash(lane), name)
+    local stray = any_marked and call('HEXISTS', STRAYS, key) or 0
+    if stray == 1 then call('HSET', STRAYS, key, args.token) end
+    claims[#claims + 1] = {
+      key, shard, priority, now - due_since, failures, doubts, objects_for(served(lane), name),
+      record and { shape, record } or {}, bytes_left > 0 and named_objects(eaches, key) or {}, stray,
+      call('DEL', echoes_set(key)), history, any_marked and suspicion_of(key) or '',
+    }
+    call('ZADD', LEASES, now + LEASE, key)
+    call('HSET', HOLDERS, key, args.token)
+    room = room - 1
+  end
+
+  -- Namespaces take turns too, so that one tenant's backlog does not keep another waiting.
+  local line = namespace_set(priority, shard, lane)
+  local namespaces = next_namespaces(line, lane, most)
+  for i, namespace in ipairs(namespaces) do
+    local due, share = due_set(priority, shard, lane, namespace), math.ceil(most / (#namespaces - i + 1))
+    local popped = call('ZPOPMIN', due, share)
+    for j = 1, #popped, 2 do isolated(lease, popped[j], popped[j + 1]) end
+    most, looks_left = most - #popped / 2, looks_left - math.max(1, #popped / 2)
+    if #popped == 2 * share and call('EXISTS', due) == 1 then
+      call('ZADD', line, microseconds, namespace)
+    else
+      call('ZREM', line, namespace)
     end
   end
-  looks_left = looks_left - 1 - #popped / 2
-  if call('EXISTS', due) == 1 then
-    call('ZADD', lane_set(priority, shard), clock[1] * 1000000 + clock[2], lane)
+  looks_left = looks_left - 1
+  if call('EXISTS', line) == 1 then
+    call('ZADD', lane_set(priority, shard), microseconds, lane)
     return true
   end
   call('ZREM', lane_set(priority, shard), lane)
+end
+
+local function can_claim(priority, shard, lane)
+  return not is_full(lane) and served(lane)
+    and (args.busy_count == 0 or #next_namespaces(namespace_set(priority, shard, lane), lane, 1) > 0)
 end
 
 -- Lanes take turns, the one that has waited longest first. True if the shard may have more.
 local function claim_from(priority, shard, most)
   local lanes, others_room = {}, math.max(0, room - most)
   for _, lane in ipairs(call('ZRANGE', lane_set(priority, shard), 0, -1)) do
-    if not is_full(lane) and served(lane) then lanes[#lanes + 1] = lane end
+    if can_claim(priority, shard, lane) then lanes[#lanes + 1] = lane end
     if #lanes == most then break end
   end
   if #lanes > 0 then call('HSET', WARM, shard, now + WARM_FOR) end
@@ -139,10 +165,12 @@ end
 local function survey(shard)
   for _, priority in ipairs({ FRESH, BACKGROUND }) do
     for _, lane in ipairs(call('ZRANGE', lane_set(priority, shard), 0, -1)) do
-      local due = served(lane) and due_set(priority, shard, lane)
-      local since = due and call('ZRANGE', due, 0, 0, 'WITHSCORES')[2]
-      if since then
-        if now - since >= HELP_AFTER then offer_jobs(shard, call('ZCARD', due)) end
+      local line = namespace_set(priority, shard, lane)
+      local namespace = served(lane) and call('ZRANGE', line, 0, 0)[1]
+      if namespace then
+        local due = due_set(priority, shard, lane, namespace)
+        local since = call('ZRANGE', due, 0, 0, 'WITHSCORES')[2] or now
+        if now - since >= HELP_AFTER then offer_jobs(shard, rough_backlog(line, due)) end
         return true
       end
     end

@@ -1,8 +1,6 @@
 -- Reconciling every key after a deploy. Nothing tells new code from old for certain, since a library
 -- or a variable may be all that differs. But the last old worker of a rollout is the oldest worker,
 -- so when the oldest one goes, its controllers' keys are requeued.
-local WORKERS = P .. 'workers' -- worker -> when it counts as dead
-local MEMBERS = P .. 'members' -- worker -> when it joined, and its fleet, shards and controllers
 
 local function member(worker)
   local stored = call('HGET', MEMBERS, worker)
@@ -25,7 +23,8 @@ local function has_elders(gone, controller, others)
   return true
 end
 
-local function remove_worker(worker)
+-- A worker that has died may have been killed by a blamed key, so only one that leaves pardons those.
+local function remove_worker(worker, has_left)
   local gone, others, without_elders = member(worker), {}, {}
   call('ZREM', WORKERS, worker)
   call('HDEL', MEMBERS, worker)
@@ -35,13 +34,16 @@ local function remove_worker(worker)
     without_elders[controller] = not has_elders(gone, controller, others)
   end
   for _, lane in ipairs(call('ZRANGE', SEEN, 0, -1)) do
-    if without_elders[string.match(lane, '\t(.*)') or ''] then request_requeue(lane) end
+    if without_elders[string.match(lane, '\t(.*)') or ''] then
+      request_requeue(lane)
+      if has_left then pardon_lane(lane) end
+    end
   end
 end
 
 -- Returns when this worker joined. The worker brings that back, so it keeps its age through a flush.
 local function renew_membership()
-  local joined_at = args.member[1] > 0 and args.member[1] or clock[1] * 1000000 + clock[2]
+  local joined_at = args.member[1] > 0 and args.member[1] or microseconds
   call('HSET', MEMBERS, args.worker, cmsgpack.pack({ joined_at, unpack(args.member, 2) }))
   call('ZADD', WORKERS, now + LEASE, args.worker)
   for _, dead in ipairs(call('ZRANGE', WORKERS, 0, now, 'BYSCORE')) do remove_worker(dead) end

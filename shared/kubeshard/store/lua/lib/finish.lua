@@ -1,7 +1,22 @@
 -- Ending a key's lease.
-local FAILURES = P .. 'failures' -- key -> how many passes in a row have failed
-local STRAYS = P .. 'strays' -- key -> '', or the token of the claim that was told of its stray pass
 local FORGET = -1
+local RETRY_AFTER_BUG = 10000
+local bugs = {} -- each a key, and the error that this script met with it
+local any_stopped, any_suspects -- looked up once, when the first pass is finished
+
+-- Runs `work(key, ...)`. If that fails, only this key fails, and the script goes on with the others.
+local function isolated(work, key, ...)
+  local succeeded, problem = pcall(work, key, ...)
+  if succeeded then return end
+  problem = type(problem) == 'table' and problem.err or tostring(problem)
+  bugs[#bugs + 1] = { key, problem }
+  call('HDEL', HOLDERS, key)
+  call('ZREM', LEASES, key)
+  call('ZREM', AGAIN, key)
+  call('ZADD', TIMERS, now + RETRY_AFTER_BUG, RETRY .. key)
+  call('HSET', FAILURES, key, (tonumber(call('HGET', FAILURES, key)) or 0) + 1)
+  pcall(note_last_pass, key, 'error This is a bug in kubeshard: a Redis script failed (' .. problem .. ').')
+end
 
 local function end_lease(key)
   call('HDEL', HOLDERS, key)
@@ -36,8 +51,9 @@ end
 local function renew(key, token)
   local holder = call('HGET', HOLDERS, key)
   if not holder and now < claims_from then
-    local shard, lane = shard_of(key), string.match(key, '^[^\t]*\t[^\t]*')
-    for _, priority in ipairs({ FRESH, BACKGROUND }) do call('ZREM', due_set(priority, shard, lane), key) end
+    for _, priority in ipairs({ FRESH, BACKGROUND }) do
+      call('ZREM', due_set(priority, shard_of(key), lane_and_namespace(key)), key)
+    end
     call('HSET', HOLDERS, key, '!' .. token)
   elseif holder ~= token and holder ~= '!' .. token then
     return
@@ -72,7 +88,18 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
     return
   end
   local lane, name = lane_and_name(key)
-  if summary ~= '' then call('HSET', last_hash(lane), name, now .. ' ' .. summary) end
+  if any_stopped == nil then
+    any_stopped, any_suspects = call('EXISTS', STOPPED) == 1, call('EXISTS', SUSPECTS) == 1
+  end
+  if summary ~= '' then
+    call('HSET', last_hash(lane), name, now .. ' ' .. summary)
+    if string.find(summary, '^terminal ') then
+      call('HSET', STOPPED, key, '')
+    elseif any_stopped then
+      call('HDEL', STOPPED, key)
+    end
+    if any_suspects then acquit(key, token) end
+  end
   if resync == FORGET then -- its object has gone
     call('HDEL', last_hash(lane), name)
     call('ZREM', TIMERS, RETRY .. key, RESYNC .. key)
@@ -115,11 +142,22 @@ local function finish(key, token, verdict, priority, delay, resync, replies, awa
   end
 end
 
-local function return_overdue()
-  for _, key in ipairs(call('ZRANGE', LEASES, 0, now, 'BYSCORE', 'LIMIT', 0, STEP)) do
-    local was_resting = call('HEXISTS', HOLDERS, key) == 0
-    end_lease(key)
-    if was_resting then enqueue(key, FRESH) else mark(key, FRESH) end
+-- It comes before a worker's renewals, since a lone worker that has stalled renews its leases late.
+local function count_lost_leases()
+  local overdue = call('ZRANGE', LEASES, 0, now, 'BYSCORE', 'LIMIT', 0, STEP)
+  for _, key in ipairs(overdue) do
+    local holder = call('HGET', HOLDERS, key) -- a key that rests has none
+    if holder then isolated(count_lost_lease, key, holder) end
+  end
+  return overdue
+end
+
+local function return_overdue(overdue)
+  for _, key in ipairs(overdue) do
+    if (tonumber(call('ZSCORE', LEASES, key)) or math.huge) <= now then
+      end_lease(key)
+      enqueue(key, FRESH)
+    end
   end
   for _, timer in ipairs(call('ZRANGE', TIMERS, 0, now, 'BYSCORE', 'LIMIT', 0, STEP)) do
     mark(string.sub(timer, 2), string.sub(timer, 1, 1) == RESYNC and BACKGROUND or FRESH)

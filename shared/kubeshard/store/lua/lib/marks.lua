@@ -7,8 +7,18 @@ local RETRY, RESYNC, HELD = 't', 'r', 'x'
 local WARM = P .. 'warm' -- shard -> until when its signals skip RQ
 local KEYS_PER_JOB, MOST_JOBS = 64, 4
 
-local function due_set(priority, shard, lane) -- key -> since when it is due
-  return P .. 'due:' .. priority .. ':' .. shard .. ':' .. lane
+-- A key's namespace is all of its name before the last slash. It is '' if there is no slash.
+local function due_set(priority, shard, lane, namespace) -- key -> since when it is due
+  return P .. 'due:' .. priority .. ':' .. shard .. ':' .. lane .. '\t' .. namespace
+end
+
+local function namespace_set(priority, shard, lane) -- namespace with due keys -> its place in line
+  return P .. 'namespaces:' .. priority .. ':' .. shard .. ':' .. lane
+end
+
+local function lane_and_namespace(key)
+  local lane, name = lane_and_name(key)
+  return lane, string.match(name, '^(.*)/') or ''
 end
 
 local function lane_set(priority, shard) -- lane with due keys -> when it last had a turn
@@ -26,19 +36,23 @@ local function enqueue(key, priority)
     call('ZADD', AGAIN, 'LT', priority, key)
     return
   end
-  local shard, lane = shard_of(key), string.match(key, '^[^\t]*\t[^\t]*')
+  local shard, lane, namespace = shard_of(key), lane_and_namespace(key)
   if priority == FRESH then
-    call('ZREM', due_set(BACKGROUND, shard, lane), key)
-  elseif call('ZSCORE', due_set(FRESH, shard, lane), key) then
+    call('ZREM', due_set(BACKGROUND, shard, lane, namespace), key)
+  elseif call('ZSCORE', due_set(FRESH, shard, lane, namespace), key) then
     return
   end
-  local due = due_set(priority, shard, lane)
+  local due, line = due_set(priority, shard, lane, namespace), namespace_set(priority, shard, lane)
   if call('ZADD', due, 'NX', now, key) == 1 then
-    local is_first = call('ZADD', lane_set(priority, shard), 'NX', 0, lane) == 1
+    local is_first = call('ZADD', line, 'NX', microseconds, namespace) == 1
+      and call('ZADD', lane_set(priority, shard), 'NX', 0, lane) == 1
     -- A background key behind others is found by whoever was told of those.
-    if is_first or priority == FRESH then touched[due] = { shard, lane } end
+    if is_first or priority == FRESH then touched[line] = { shard, lane, due } end
   end
 end
+
+-- About how many of a lane's keys are due: those of one namespace, and one for each other.
+local function rough_backlog(line, due) return call('ZCARD', due) + call('ZCARD', line) - 1 end
 
 -- The views and objects that a key has updated. It exists only while nothing else has woken the key.
 local function echoes_set(key) return P .. 'echoes:' .. key end
@@ -68,14 +82,14 @@ end
 
 -- Ends every script that marks. A signal may be lost: the workers' tick finds the keys anyway.
 local function signal()
-  for due, place in pairs(touched) do
-    local shard, backlog = place[1], call('ZCARD', due)
-    if backlog > 0 then
+  for line, place in pairs(touched) do
+    local shard, lane, due = unpack(place)
+    if call('EXISTS', line) == 1 then
       if (tonumber(call('HGET', WARM, shard)) or 0) > now then
-        local bell = P .. 'bell:' .. shard .. ':' .. string.match(place[2], '\t(.*)')
+        local bell = P .. 'bell:' .. shard .. ':' .. string.match(lane, '\t(.*)')
         if call('EXISTS', bell) == 0 then call('RPUSH', bell, shard) end
       else
-        offer_jobs(shard, backlog)
+        offer_jobs(shard, rough_backlog(line, due))
       end
     end
   end

@@ -22,6 +22,7 @@ end
 
 local function purge_collection(scope, name, cursor)
   local is_hash = name == HOLDERS or name == STRAYS or name == FAILURES or name == STREAKS
+    or name == SUSPECTS or name == STOPPED
   local scan = call(is_hash and 'HSCAN' or 'ZSCAN', name, cursor, 'COUNT', 2 * STEP)
   for i = 1, #scan[2], 2 do
     local member = scan[2][i]
@@ -36,7 +37,7 @@ local function purge_keyspace(scope, cursor)
   local scan = call('SCAN', cursor, 'MATCH', P .. '*', 'COUNT', 4 * STEP)
   for _, name in ipairs(scan[2]) do
     local kind, rest = string.match(name, '^([%a_]+):(.*)', #P + 1)
-    if kind == 'due' then rest = string.match(rest, '^%d:%d+:(.*)') end
+    if kind == 'due' or kind == 'namespaces' then rest = string.match(rest, '^%d:%d+:(.*)') end
     if kind == 'lanes' then
       for _, lane in ipairs(call('ZRANGE', name, 0, -1)) do
         if within(scope, lane) then call('ZREM', name, lane) end
@@ -53,7 +54,7 @@ end
 local function purge_step()
   local scope, progress = unpack(call('HRANDFIELD', PURGING, 1, 'WITHVALUES'))
   if not scope then return false end
-  local stages = { HOLDERS, LEASES, AGAIN, TIMERS, FAILURES, STRAYS, STREAKS, WANTED, ASKED }
+  local stages = { HOLDERS, LEASES, AGAIN, TIMERS, FAILURES, STRAYS, STREAKS, SUSPECTS, BLAMED, STOPPED, SIZES, WANTED, ASKED }
   local stage, cursor = string.match(progress, '(%d+) (%d+)')
   stage = tonumber(stage)
   repeat
