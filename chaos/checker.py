@@ -11,6 +11,9 @@ from chaos.truth import World, name_of
 # How long after a paused worker resumes its late write may still land.
 _LATE = 3
 
+STUCK_AFTER = 15
+"""Seconds without progress after which a key is stuck. It is longer than any timeout of the run."""
+
 
 def statuses(changes, started_at):
     """Each group's status was true at some time, no earlier than the one before it.
@@ -163,6 +166,37 @@ def overlaps(passes, pauses_by_process):
         for (_, ended), (began, _) in pairwise(sorted(spans)):
             if began < ended:
                 yield began, f"two passes of {key} overlapped by {ended - began:.3f} s"
+
+
+def false_reassurances(changes, all_well_at):
+    """`status` never says that all is well while a widget has a change to act on and is stuck."""
+    idle_since = {}
+    spans = []
+    for change in changes:
+        obj, name = change.obj, name_of(change.obj)
+        key = change.cluster, name.removesuffix("-ledger")
+        is_widget = obj["kind"] == "Widget" and "value" in obj["spec"]
+        if not (is_widget or (name.endswith("-ledger") and key in idle_since)):
+            continue
+        is_behind = not is_widget or obj["spec"]["value"] != obj.get("status", {}).get("value")
+        if is_widget and is_behind:  # a further edit is no progress
+            idle_since.setdefault(key, change.at)
+        elif key in idle_since:
+            spans.append((key, idle_since.pop(key), change.at))
+            if is_behind:
+                idle_since[key] = change.at
+    spans += [(key, began, inf) for key, began in idle_since.items()]
+    for key, began, ended in spans:
+        # A pass that has just been started shows nothing for a moment.
+        if said := [at for at in all_well_at if began + STUCK_AFTER < at < ended - 2]:
+            yield said[0], f"status said all is well, with {key} stuck for {said[0] - began:.0f} s"
+
+
+def worker_deaths(crashes, losses):
+    """Redis knows which key is to blame, so after a loss of its data that is found out anew."""
+    for began, ended, deaths in crashes:
+        if deaths > 3 * (1 + sum(lost < ended and began < back for lost, back in losses)):
+            yield ended, f"one key killed {deaths} workers"
 
 
 def _within(at, spans):

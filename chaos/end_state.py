@@ -12,8 +12,8 @@ _STANDING = re.compile(
 )
 
 
-def differences(world, clusters, cloud, zones, workloads):
-    """`workloads` is what `kubeshard workloads --json` prints."""
+def differences(world, clusters, cloud, zones, workloads, build):
+    """`workloads` is what `kubeshard workloads --json` prints. `build` is the last deployed."""
     copies = {truth.origin_of(copy): copy for copy in world.all(clusters[0], "CachedObject")}
     for cluster in clusters:
         wanted_and_found = [
@@ -22,7 +22,7 @@ def differences(world, clusters, cloud, zones, workloads):
             *_nodes(world, cluster, cloud, zones[cluster]),
             *_copies(world, cluster, copies),
             *(
-                (f"widget {name_of(w)}", w["spec"], w.get("status"))
+                (f"widget {name_of(w)}", w["spec"] | {"build": build}, w.get("status"))
                 for w in world.all(cluster, "Widget")
             ),
             (

@@ -6,8 +6,10 @@ import itertools
 import random
 import signal
 import time
+from functools import partial
 from typing import NamedTuple
 
+from chaos.checker import STUCK_AFTER
 from chaos.load import MOST_ADDRESSES
 from chaos.rig import CLUSTERS, PROCESSES
 from kubeshard.errors import KubeshardError
@@ -52,9 +54,50 @@ def pause_in_a_pass(rig, _):
 def upgrade(rig, _):
     """Changes a view and adds a controller, one process at a time."""
     rig.version += 1
-    for name in random.Random(rig.version).sample(PROCESSES, len(PROCESSES)):
+    yield from _roll(rig)
+
+
+def deploy_new_code(rig, _):
+    """Changes what a reconcile does and nothing else, so no kind is listed again."""
+    rig.build += 1
+    yield from _roll(rig)
+
+
+def _roll(rig):
+    for name in random.Random(rig.version + rig.build).sample(PROCESSES, len(PROCESSES)):
         yield from terminate(rig, name)
         yield 0.5
+
+
+def _insist(action):
+    """Until the API server, which may be restarting, takes it."""
+    while True:
+        try:
+            return action()
+        except KubeshardError as error:
+            if getattr(error, "reason", "") in ("AlreadyExists", "NotFound"):
+                return None
+        yield 0.5
+
+
+def key_kills_workers(rig, _):
+    """It lasts until the key has been stuck for so long that `status` has to tell."""
+    load, began, deaths = rig.loads[CLUSTERS[0]], time.time(), 0
+    (rig.orders / "crash").touch()
+    yield from _insist(lambda: load.edit_widget("killer"))
+    ends_at = time.time() + STUCK_AFTER + 5
+    while time.time() < ends_at + 0.5:
+        if time.time() > ends_at:
+            (rig.orders / "crash").unlink(missing_ok=True)
+        yield 0.1
+        for name, child in list(rig.processes.items()):
+            if child.process.poll() == -signal.SIGKILL:
+                child.ended_by, deaths = signal.SIGKILL, deaths + 1
+                rig.ended.append(child)
+                rig.launch(name)
+    (rig.orders / "crash").unlink(missing_ok=True)
+    rig.crashes.append((began, time.time(), deaths))
+    yield from _insist(lambda: load.edit_widget("killer"))
 
 
 def flush(rig, _):
@@ -86,6 +129,24 @@ def restart_from_snapshot(rig, _):
 def out_of_memory(rig, _):
     rig.pair.limit_memory(1)
     yield LEASE + 2
+    rig.pair.limit_memory(0)
+
+
+def fill_redis(rig, _):
+    """A tenant's large objects fill Redis and are then deleted. Nothing else is done for it."""
+    ns, names = rig.loads[CLUSTERS[1]].ns, [f"large-{n}" for n in range(20)]
+    rig.pair.limit_memory(limit := rig.pair.client.info()["used_memory"] + 6_000_000)
+    for name in names:
+        yield from _insist(partial(ns.widget, name, padding="x" * 500_000))
+    yield 5
+    for name in names:
+        yield from _insist(partial(ns.delete, "widgets", name))
+    give_up_at = time.time() + 45
+    while rig.pair.client.info()["used_memory"] > limit - 2_000_000:
+        if time.time() > give_up_at:
+            rig.violations.append((time.time(), "Redis stayed full after its cause was deleted"))
+            break
+        yield 0.5
     rig.pair.limit_memory(0)
 
 
@@ -139,6 +200,11 @@ def answer_500(rig, cluster):
     yield from answer_429(rig, cluster, 500)
 
 
+def answer_404(rig, cluster):
+    """As a proxy does that has lost its route. It does not mean that any object is gone."""
+    yield from answer_429(rig, cluster, 404)
+
+
 def purchase_answered_late(rig, _):
     """The provider sells an address at once, and says so after the worker has stopped waiting."""
     rig.cloud.answer_late(BUY, 11)
@@ -169,11 +235,12 @@ LOSE_DATA = (
 )
 TARGETS = {
     **dict.fromkeys([kill, terminate, pause], PROCESSES),
-    upgrade: ("everyone",),
-    **dict.fromkeys([*LOSE_DATA, out_of_memory], ("redis",)),
+    **dict.fromkeys([upgrade, deploy_new_code, key_kills_workers], ("everyone",)),
+    **dict.fromkeys([*LOSE_DATA, out_of_memory, fill_redis], ("redis",)),
     **dict.fromkeys(
         [restart_api_server, silence, lagging_watch, lose_replies, answer_429, answer_500], CLUSTERS
     ),
+    answer_404: CLUSTERS,
     compact_etcd: ("etcd",),
     purchase_answered_late: ("cloud",),
     **dict.fromkeys([reconcile_raises, reconcile_hangs], ("witness",)),

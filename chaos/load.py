@@ -40,7 +40,7 @@ class ClusterLoad:
         ns.create("elasticquotas", "quota", spec={"min": {"cpu": 1}})
         ns.create("configmaps", "anchor", SHARED)
         Publication(server, "shared", "configmaps", labelSelector={"matchLabels": SHARED["labels"]})
-        for name in "uvw":
+        for name in (*"uvw", "anchor", "killer"):
             ns.create("configmaps", f"{name}-ledger")
             ns.widget(name, value=0)
         kubeclusters.create(ns, name="steady", wait=False, Cpu=kubeclusters.replicas(2))
@@ -60,6 +60,9 @@ class ClusterLoad:
             desired = self.ns.get("floatingippools", "pool")["spec"].get("desiredIPs", 2)
             if desired < most:
                 self.ns.patch("floatingippools", "pool", spec={"desiredIPs": desired + 1})
+
+    def edit_widget(self, name):
+        self.ns.patch("widgets", name, spec={"value": next(self._numbers)})
 
     def clear(self):
         self.ns.server.call("DELETE", PUBLICATIONS)
@@ -134,7 +137,7 @@ class ClusterLoad:
             kubeclusters.report(ns, self._chance.choice(workers)["metadata"]["name"], "Failed", 137)
 
     def _widget(self):
-        self.ns.patch("widgets", self._chance.choice("uvw"), spec={"value": next(self._numbers)})
+        self.edit_widget(self._chance.choice("uvw"))
 
 
 @contextlib.contextmanager

@@ -29,6 +29,7 @@ class _Server:
             "requirepass": PASSWORD,
             "masterauth": PASSWORD,
             "repl-diskless-sync-delay": 0,
+            "repl-backlog-size": "1mb",  # it counts towards maxmemory
             **({"replicaof": f"127.0.0.1 {primary.port}"} if primary else {}),
         }
         words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]

@@ -23,7 +23,11 @@ class Rig(Sandbox):
     def __init__(self, without="", *, recording=True):
         super().__init__()
         self._without, self._recording = without, recording
-        self.version = 0
+        self.version = self.build = 0
+        self.crashes = []
+        """When a key that kills workers came and went, and how many it killed."""
+        self.violations = []
+        """What a fault has itself seen to go wrong, and when."""
         self.processes, self.ended = {}, []
         """The running children by name, and those that a fault has ended."""
         self.loads = {}
@@ -59,6 +63,7 @@ class Rig(Sandbox):
 
     def launch(self, name):
         self.variables["CHAOS_VERSION"] = str(self.version)
+        self.variables["CHAOS_BUILD"] = str(self.build)
         port = reserved_port()
         self.processes[name] = child = self.kubeshard(
             name.partition("-")[0],

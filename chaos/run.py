@@ -4,12 +4,19 @@ import json
 import subprocess
 import time
 from collections import Counter, defaultdict
+from contextlib import suppress
 from typing import NamedTuple
 
 from chaos import checker, end_state, faults, load
 from chaos.redis_pair import PASSWORD
 from chaos.rig import CLUSTERS, PROCESSES, Rig
 from chaos.truth import World
+from kubeshard.errors import KubeshardError
+from kubeshard.settings import Settings
+from kubeshard.store.diagnosis import diagnose
+from kubeshard.store.inspection import overview
+from kubeshard.store.queue import backlogs
+from kubeshard.store.scripts import Store
 from kubeshard_cli.children import KUBESHARD, environment
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.installation import http, logged
@@ -51,7 +58,9 @@ def run(seed, plan, without="", keep_logs_in=None):
         for name in PROCESSES:
             rig.launch(name)
         violations = _persisting(lambda: _differences(rig, loads), 60)
-        with load.running([each.step for each in loads.values()], pause=0.08):
+        watcher = _StatusWatcher(rig.pair.url)
+        steps = [each.step for each in loads.values()]
+        with load.running(steps, pause=0.08), load.running([watcher.look], pause=0.5):
             faults.inject(rig, plan, timeline)
             time.sleep(2)  # the load goes on while the last fault has its effects
         if not without:
@@ -63,6 +72,8 @@ def run(seed, plan, without="", keep_logs_in=None):
             for record in logged(child, "^reconciled$")
         ]
         violations += _judge_history(rig, loads, audits, passes, timeline, started_at)
+        violations += checker.false_reassurances(list(rig.history.changes), watcher.all_well_at)
+        violations += rig.violations
         if not without:
             for each in loads.values():
                 each.clear()
@@ -73,6 +84,21 @@ def run(seed, plan, without="", keep_logs_in=None):
             for index, child in enumerate(rig.everyone()):
                 (keep_logs_in / f"{seed}-{child.name}-{index}.log").write_text(child.output())
         return Verdict(seed, timeline, violations, Counter(each["controller"] for each in passes))
+
+
+class _StatusWatcher:
+    """Notes when `kubeshard status` would say that all is well."""
+
+    def __init__(self, url):
+        self._store = Store(url, Settings.shard_count)
+        self.all_well_at = []
+
+    def look(self):
+        self._store.ask_sentinel()
+        with suppress(KubeshardError):
+            at = time.time()
+            if not diagnose(overview(self._store), backlogs(self._store)):
+                self.all_well_at.append(at)
 
 
 def _catch_up(rig):
@@ -94,7 +120,7 @@ def _differences(rig, loads):
         for change in list(rig.history.changes):
             world.apply(change)
         zones = {name: each.ns.zone for name, each in loads.items()}
-        return list(end_state.differences(world, CLUSTERS, rig.cloud, zones, workloads))
+        return list(end_state.differences(world, CLUSTERS, rig.cloud, zones, workloads, rig.build))
 
     # The command is dear, so it waits until nothing else is wrong.
     if others := [text for text in against([]) if "in workloads" not in text]:
@@ -130,6 +156,7 @@ def _judge_history(rig, loads, audits, passes, timeline, started_at):
         *checker.purchases(changes, cloud.bought),
         *checker.late_writes(changes),
         *checker.overlaps(passes, pauses),
+        *checker.worker_deaths(rig.crashes, losses),
     ]
     for name, each in loads.items():
         written = defaultdict(list)

@@ -14,17 +14,21 @@ from chaos.mutants import take_out
 from kubeshard import Controller, Fields, Resource, field
 
 VERSION = int(os.environ["CHAOS_VERSION"])
+BUILD = int(os.environ["CHAOS_BUILD"])
+"""Only what the reconcile does depends on this, and no view."""
 ORDERS = Path(os.environ["CHAOS_ORDERS"])
 take_out(os.environ["CHAOS_WITHOUT"])
 
 
 class Spec(Fields):
     value: int = 0
+    padding: str = ""
     upgrades: int = VERSION  # so that each version has another view
 
 
 class Status(Fields):
     value: int | None = None
+    build: int | None = None
 
 
 class Widget(Resource, api="test.kubeshard.dev/v1"):
@@ -47,6 +51,10 @@ def _stall_if_told():
 
 @witness.reconcile
 def sign_the_ledger(widget, ctx):
+    if widget.spec.padding:  # it is only there to fill Redis
+        return
+    if widget.metadata.name == "killer" and (ORDERS / "crash").exists():
+        os.kill(os.getpid(), signal.SIGKILL)
     while (ORDERS / "hang").exists():
         time.sleep(0.05)
     if (ORDERS / "raise").exists():
@@ -57,7 +65,7 @@ def sign_the_ledger(widget, ctx):
         if line == 0:
             _stall_if_told()
         time.sleep(0.25)
-    ctx.patch_status(widget, value=widget.spec.value)
+    ctx.patch_status(widget, value=widget.spec.value, build=BUILD)
 
 
 def _added_in(version):

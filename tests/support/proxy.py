@@ -17,6 +17,8 @@ class Proxy:
         self.server = server
         self.port = reserved_port()
         self.refusing = False
+        self.latency = 0
+        """Seconds by which each request is delayed."""
         self.lost = self.swallowed = self.failed = self.closed_idle = 0
         self._idle_limit, self._resets = None, False
         self._hold = self._lose = self._swallow = self._fail = self._written_to = None
@@ -112,6 +114,8 @@ class Proxy:
             while data := await from_client.read(65536):
                 if re.match(rb"[A-Z]+ /", data):
                     state["request"] = data.partition(b"\r\n")[0].decode()
+                    if self.latency:
+                        await asyncio.sleep(self.latency)
                 if self._swallow and re.search(self._swallow, state["request"]):
                     self.swallowed += 1
                 elif self._fail and re.search(self._fail, state["request"]):
