@@ -17,6 +17,8 @@ from kubeshard_workers.controllers.replication.wrapping import unwrap
 
 Manifest = dict[str, Any]
 
+_DEEPEST = 200  # many readers of JSON would refuse the whole output for one much deeper object
+
 
 class Hub:
     def __init__(self, clusters: dict[str, Cluster], installation: str | None) -> None:
@@ -45,11 +47,10 @@ class Hub:
             if fnmatchcase(source, cluster or "*") and selector.matches(
                 original["metadata"].get("labels")
             ):
-                row = {
-                    "cluster": source,
-                    "object": original,
-                    "omitted": copy["spec"].get("omitted"),
-                }
+                omitted = copy["spec"].get("omitted")
+                if _is_too_deep(original):
+                    omitted, original = "TooDeep", unwrap(copy | {"spec": _origin_only(copy)})
+                row = {"cluster": source, "object": original, "omitted": omitted}
                 # A whole fleet's objects take far less room as text, and a table needs none.
                 text = msgspec.json.encode({k: v for k, v in row.items() if v}) if as_json else b""
                 rows.append((_cells(row), text))
@@ -117,6 +118,19 @@ def _parse(selector: str, flag: str) -> Selector:
         return Selector.parse(selector)
     except ValueError as error:
         raise SetupError(f"{flag} is not valid: {error}") from None
+
+
+def _origin_only(copy: Manifest) -> Manifest:
+    return {"source": copy["spec"]["source"]}
+
+
+def _is_too_deep(obj: Manifest) -> bool:
+    level: list[Any] = [obj]
+    for _ in range(_DEEPEST):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [v for values in inner for v in values if isinstance(v, (dict, list))]):
+            return False
+    return True
 
 
 def _cells(row: Manifest) -> list[str]:

@@ -47,6 +47,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="kubeshard")
 def main() -> None:
     """Kubernetes controllers in Python that scale sideways."""
+    # Kubernetes admits JSON 10,000 levels deep, and even skipping over it counts as recursion.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 11_000))
 
 
 @main.command(cls=given.WithControllerFlags)

@@ -12,7 +12,7 @@ from kubeshard.store.records import read_results
 from kubeshard.store.url import describe
 from kubeshard_cli.tables import key_json, print_json, print_table, printable
 from kubeshard_workers.controllers.workloads import workloads
-from kubeshard_workers.controllers.workloads.tally import Tally, by_workload, total
+from kubeshard_workers.controllers.workloads.tally import BAD_AMOUNT, Tally, by_workload, total
 
 _PHASES = ("Pending", "Running", "Succeeded", "Failed")
 _LARGEST_FIRST: dict[str, Callable[[Tally], Any]] = {
@@ -89,6 +89,10 @@ def _figures(row: Tally) -> list[object]:
     ]
 
 
+def _is_about_amounts(error: str) -> bool:
+    return error.startswith(BAD_AMOUNT)
+
+
 def _print(rows: list[tuple[str, Tally]]) -> None:
     if not rows:
         click.echo("No pods found.", err=True)
@@ -105,8 +109,14 @@ def _print(rows: list[tuple[str, Tally]]) -> None:
     ]
     header += ["CPU-REQUEST", "CPU-LIMIT", "MEMORY-REQUEST", "MEMORY-LIMIT"]
     lines = [[cluster, row.namespace, _title(row), *_figures(row)] for cluster, row in rows]
-    print_table(header, [*lines, ["", "", "Total", *_figures(everything)]])
-    for error in everything.errors[:_ERRORS_SHOWN]:
+    lines.append(["", "", "Total", *_figures(everything)])
+    bad_amounts = [next(filter(_is_about_amounts, row.errors), "") for _, row in rows]
+    if any(bad_amounts):
+        header.append("ERROR")
+        lines = [[*line, error] for line, error in zip(lines, [*bad_amounts, ""], strict=True)]
+    print_table(header, lines)
+    unresolved = [error for error in everything.errors if not _is_about_amounts(error)]
+    for error in unresolved[:_ERRORS_SHOWN]:
         click.echo(printable(f"Unresolved: {error}"), err=True)
-    if len(everything.errors) > _ERRORS_SHOWN:
+    if len(unresolved) > _ERRORS_SHOWN:
         click.echo("--json lists the other errors.", err=True)

@@ -9,7 +9,7 @@ from kubeshard.kube.cluster import Cluster
 from kubeshard.process.service import Service
 from kubeshard.settings import Settings
 from kubeshard.store.feed import Feed
-from kubeshard.store.inspection import WatchState, overview
+from kubeshard.store.inspection import LISTING, WatchState, overview
 from kubeshard.store.leases import WatchLeases
 from kubeshard.store.queue import backlogs
 from kubeshard.view import View
@@ -20,6 +20,7 @@ from kubeshard_producer.watch import Watch
 _HEARTBEAT = 0.5
 _REPORT_EVERY = 3
 _BETWEEN_PURGE_STEPS = 0.02
+_MOST_STUCK_THREADS = 10
 
 
 class Producer(Service):
@@ -70,7 +71,13 @@ class Producer(Service):
         return tokens
 
     def unhealthy(self) -> str | None:
-        dead = [watch.name for watch in self._running.values() if watch.has_died()]
+        watches = self._running.values()
+        # Each such thread holds the objects that it was reading. A restart during a listing would
+        # only meet the same objects again.
+        stuck = sum(watch.guard.stuck_threads for watch in watches)
+        if stuck > _MOST_STUCK_THREADS and all(each.state != LISTING for each in self._states()):
+            return f"{stuck} threads are stuck in key functions or views"
+        dead = [watch.name for watch in watches if watch.has_died()]
         return f"the watch of {dead[0]} has ended" if dead else super().unhealthy()
 
     def unready(self) -> str | None:
@@ -111,6 +118,7 @@ class Producer(Service):
     def _hold(self, tokens: dict[str, str]) -> None:
         before, running = self._running, {}
         absent = set()
+        busy = sum(watch.call is not None for watch in before.values())
         for name, token in tokens.items():
             views, home = self._wanted[name], name.partition(SEPARATOR)[0]
             place, namespace = views[0].mapping.place(home)
@@ -118,14 +126,16 @@ class Producer(Service):
             if (cluster := (self._clusters or {}).get(place)) is None:
                 absent.add(place)
                 continue
-            if (watch := before.get((name, token, cluster))) is None:
+            watch = before.get((name, token, cluster))
+            if watch is None or watch.needs_a_successor(busy):
                 feed = Feed(self.store, home, views, token)
                 silence = self.settings.watch_silence
-                watch = Watch(home, cluster, namespace, views, feed, self.troubles, silence)
+                watch = Watch(home, cluster, namespace, views, feed, self.troubles, silence, watch)
                 watch.start()
             running[name, token, cluster] = watch
         for lease in before.keys() - running.keys():
             before[lease].stop()
+            before[lease].guard.close()
         self._running = running
         if absent:
             problem = (

@@ -1,13 +1,15 @@
 """From the API server's JSON to cache entries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from kubeshard.errors import Fenced
 from kubeshard.process.logs import log
 from kubeshard.resource import Head, decode_head
 from kubeshard.store.feed import Changes
 from kubeshard.view import View
+from kubeshard_producer.hang_guard import Call, version_in
 from kubeshard_producer.metrics import MISFITS
 
 _MISFITS_REMEMBERED = 1000
@@ -30,8 +32,15 @@ decode_events = msgspec.json.Decoder(WatchEvent).decode_lines
 
 
 class Translator:
-    def __init__(self, cluster: str, views: Sequence[View]) -> None:
+    def __init__(
+        self, cluster: str, views: Sequence[View], refused: Mapping[tuple[str, str, str], str] = {}
+    ) -> None:
+        """`refused` is that of the watch's `HangGuard`."""
         self._views = views
+        self._refused = refused
+        self.call: Call | None = None
+        """What is being decoded and mapped to keys right now, which runs the author's code."""
+        self.is_abandoned = False
         self._labels = {"cluster": cluster, "watch": str(views[0].source)}
         self._reported: set[str] = set()
 
@@ -62,7 +71,15 @@ class Translator:
     def _put(self, changes: Changes, head: Head, raw: msgspec.Raw) -> None:
         changes[head.metadata.full_name] = entries = []
         for view in self._views:
-            entries.append(entry := view.entry(head, raw))
+            if self._refused and (cause := self._refused.get(version_in(view, head))):
+                entry = view.refusal(head, cause)
+            else:
+                self.call = view, head
+                entry = view.entry(head, raw)
+                self.call = None
+                if self.is_abandoned:
+                    raise Fenced("another thread has taken the watch over")
+            entries.append(entry)
             if entry.problem:
                 self._report(entry.problem)
 

@@ -21,6 +21,7 @@ from kubeshard.store.feed import MOST_OBJECTS, Feed
 from kubeshard.store.inspection import FAILING, FOLLOWING, LISTING, WatchState
 from kubeshard.view import ASKED, View
 from kubeshard_producer.field_check import check_fields
+from kubeshard_producer.hang_guard import Call, HangGuard
 from kubeshard_producer.metrics import EVENTS, LISTS
 from kubeshard_producer.restore_check import server_is_behind
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
@@ -45,8 +46,12 @@ class Watch(threading.Thread):
         feed: Feed,
         troubles: Troubles,
         silence: float,
+        predecessor: "Watch | None" = None,
     ) -> None:
-        """It reads `cluster` for the keys of `home`, which is nearly always the same one."""
+        """It reads `cluster` for the keys of `home`, which is nearly always the same one.
+
+        `predecessor` is the thread that this one replaces because of a call that hung.
+        """
         self._source = source = views[0].source
         super().__init__(name=f"{source} in {home}", daemon=True)
         self._namespace = namespace or source.namespace
@@ -56,24 +61,27 @@ class Watch(threading.Thread):
         # Passes may ask for hundreds of watches at once, and each listing is dear to the server.
         asked = views[0].controller == ASKED
         self._listing_turn = cluster.listings if asked else contextlib.nullcontext()
+        self._held_turn = contextlib.ExitStack()
         self._cluster = cluster
         self._views = views
         self._feed = feed
         self._troubles = troubles
         self._silence = silence
-        self._translator = Translator(home, views)
+        self.guard: HangGuard = predecessor.guard if predecessor else HangGuard()
+        self._translator = Translator(home, views, self.guard.refused)
         self._metadata_only = all(view.metadata_only for view in views)
         self._labels = {"cluster": home, "watch": str(self._source)}
         self._stopping = threading.Event()
         self._stream: Connection | None = None
-        self._expired = False
+        self._expired: bool = predecessor._expired if predecessor else False
         # Whether etcd may have been restored unseen. That includes the time before this thread.
         self._lost_contact = True
         self._opened = False
         self._lasted = False
         self._timeout = WatchTimeout(silence)
         self._retry = _FIRST_RETRY
-        self.starting = not asked  # which may come at any time, and must not flap readiness
+        # An asked watch or a successor may come at any time, and must not flap readiness.
+        self.starting: bool = predecessor.starting if predecessor else not asked
         self._following = False
         self._trouble = self._path = self._version = ""
         self._heard_at = time.monotonic()
@@ -96,6 +104,23 @@ class Watch(threading.Thread):
         if stream := self._stream:
             stream.interrupt()
 
+    @property
+    def call(self) -> Call | None:
+        return self._translator.call
+
+    def needs_a_successor(self, busy_watches: int) -> bool:
+        """For each heartbeat. If so, this thread has been stopped, and drops what it has read."""
+        has_hung = self.guard.gives_up_on(self, self.call, busy_watches)
+        if self.guard.takes_back_a_refusal():
+            self._expired = True  # only a listing shows that object again
+        elif not has_hung:
+            return False
+        self._translator.is_abandoned = True
+        self._troubles.forget(self._feed)
+        self.stop()
+        self._held_turn.close()
+        return True
+
     def has_died(self) -> bool:
         return not (self.is_alive() or self._stopping.is_set())
 
@@ -117,6 +142,7 @@ class Watch(threading.Thread):
             self._stopping.wait(asked_to_wait + self._retry * random.uniform(1, 2))
             self._retry = min(2 * self._retry, _LONGEST_RETRY)
         self._troubles.forget(self)
+        self._troubles.forget(self._feed)
 
     def _recover_from(self, error: Exception) -> None:
         if isinstance(error, ApiError) and (error.code == EXPIRED or error.reason == TOO_NEW):
@@ -143,9 +169,11 @@ class Watch(threading.Thread):
             if resumable and not self._expired and not self._server_went_back(served):
                 self._feed.release(self._feed.position)
             else:
-                with self._listing_turn:
+                with self._held_turn:
+                    self._held_turn.enter_context(self._listing_turn)
                     self._list(served)
             self._expired = self._lost_contact = False
+            self._report_unkeyed()
             self._watch(served)
         except ApiError as error:
             if error.reason == "NotServed":
@@ -242,9 +270,18 @@ class Watch(threading.Thread):
             changes, version = self._translator.events(batch)
             changed += self._feed.ingest(changes, version)
             self._version = version
+        if self._feed.unkeyed_changed:
+            self._report_unkeyed()
         if len(usable) < len(events):
             raise refusal(self._cluster.name, "WATCH", path, bytes(events[len(usable)].object))
         return changed
+
+    def _report_unkeyed(self) -> None:
+        if problem := self._feed.unkeyed():
+            error = KubeshardError(f"in cluster {self._labels['cluster']}, {problem}")
+            self._troubles.report_in_status(self._feed, error, **self._labels)
+        else:
+            self._troubles.clear(self._feed, **self._labels)
 
     def _accept(self, suffix: str) -> str:
         return metadata_only(suffix) if self._metadata_only else JSON

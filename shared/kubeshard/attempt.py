@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from kubeshard.controller import Controller
 
 _LONGEST_DELAY = 10 * 365 * 86400
+_MOST_KEY_BYTES = 64 << 20  # in the large objects of one view
+_MOST_REPLY_BYTES = 4 << 20
 
 
 class Surroundings(NamedTuple):
@@ -68,6 +70,7 @@ class Attempt:
         """The last that was put, if this worker is to hold a copy."""
         self.has_put = False
         self.updates: list[Update] = []
+        self._reply_bytes = 0
         self._announced = 0
         """How many of the updates Redis has been told of."""
         self.went_outside = False
@@ -99,6 +102,12 @@ class Attempt:
         if view not in self._loaded:
             if (sent := self._sent[view]) == INCOMPLETE:
                 raise self._incomplete(view)
+            if isinstance(sent, int) and sent > _MOST_KEY_BYTES:
+                raise Misfit(
+                    f"the {view.source.kind} objects of {self.claim.key.name} take {sent:,} bytes "
+                    f"in the view of {view.controller}, and the limit for one key is "
+                    f"{_MOST_KEY_BYTES:,}. Remove some, or declare fewer fields in the view."
+                )
             bodies = self.read(view, self.claim.key.name) if isinstance(sent, int) else sent
             self._loaded[view] = view.load(bodies)
         return self._loaded[view]
@@ -162,6 +171,13 @@ class Attempt:
             and view.source.api == served.api
             and view.mapping.place(self.claim.key.cluster)[0] == cluster.name
         ]
+        if self.updates:
+            # Bodies and replies are kept only to notice a key that keeps waking itself. The first
+            # few are enough for that, and a pass may update hundreds of large objects.
+            last = self.updates[-1]
+            self._reply_bytes += len(last.reply)
+            if self._reply_bytes > _MOST_REPLY_BYTES:
+                last.body, last.reply = {}, b""
         self.updates.append(update := Update(views, name, body))
         return update
 

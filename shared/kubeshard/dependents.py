@@ -1,10 +1,12 @@
 """Creating, applying and deleting what a controller owns."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from functools import partial
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
 
 from kubeshard.applied import (
     Manifest,
@@ -28,45 +30,64 @@ T = TypeVar("T")
 MOST_WRITES = 500
 """Of one kind in one pass. The key runs again for the rest, so that no script grows long."""
 
+MOST_CREATED_BYTES = 4 << 20
+"""Likewise for the JSON of the objects to create, which is all held before the first is sent."""
+
+
+class _Creation(NamedTuple):
+    """A manifest is kept as JSON, which can take a tenth of the memory of its dictionaries."""
+
+    full_name: str
+    json: msgspec.Raw
+
 
 class Dependents:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._ownership = Ownership(attempt)
         self._sent: dict[View, int] = {}
+        self._created_bytes: Counter[View] = Counter()
+        self._deleted: set[str] = set()
+        """The UIDs that this pass has deleted, though its snapshot of the cache still has them."""
         self._by_name: dict[View, dict[str, Dependent[Any]]] = {}
 
     def create(self, view: View, manifests: Iterable[Manifest]) -> bool:
         attempt, owner = self._attempt, self._ownership.owner_for(view)
         cached = self._cached_by_name(view)
-        blocked: list[str] = []
-
-        def free() -> Iterator[Manifest]:
-            for manifest in manifests:
-                body = self._ownership.adopted(view, manifest, owner)
-                holder = cached.get(full_name_in(body))
-                if holder and holder.owner_uid != owner.metadata.uid:
-                    blocked.append(body["metadata"]["name"])
-                else:
-                    yield body
-
-        bodies = list(islice(free(), MOST_WRITES + 1))
+        creations: list[_Creation] = []
+        blocked, is_whole, is_cut_short = "", True, False
+        for manifest in manifests:
+            body = self._ownership.adopted(view, manifest, owner)
+            holder = cached.get(full_name := full_name_in(body))
+            if holder and holder.owner_uid != owner.metadata.uid:
+                blocked, is_whole = blocked or body["metadata"]["name"], False
+            elif holder and holder.obj.metadata.uid not in self._deleted:
+                # It exists. Sending it anyway could use up the allowance of every pass.
+                is_whole = is_whole and not holder.terminating
+            elif len(creations) > MOST_WRITES or self._created_bytes[view] >= MOST_CREATED_BYTES:
+                is_whole, is_cut_short = False, True
+                break
+            else:
+                creations.append(_Creation(full_name, msgspec.Raw(msgspec.json.encode(body))))
+                self._created_bytes[view] += len(creations[-1].json)
         if blocked:
-            self._ownership.report_namesake(view, blocked[0], owner)
-        if bodies and not self._ownership.may_create(owner):
+            self._ownership.report_namesake(view, blocked, owner)
+        if creations and not self._ownership.may_create(owner):
             return False
         timeout = create_timeout(attempt)
-        with self._ownership.reporting("Create", view, len(bodies)) as created:
+        with self._ownership.reporting("Create", view, len(creations)) as created:
             writes = [
                 Write(
-                    full_name_in(body),
+                    each.full_name,
                     f"{CREATING} {timeout}",
-                    partial(self._send_create, view, body, owner, created),
+                    partial(self._send_create, view, each, owner, created),
                 )
-                for body in self._within_allowance(view, bodies)
+                for each in self._within_allowance(view, creations)
             ]
             send_all(attempt, view, writes, timeout, attempt.cluster)
-        return not blocked and len(created) == len(bodies)
+        if is_cut_short and self._ownership.may_create(owner):
+            attempt.again_after(0)
+        return is_whole and len(created) == len(creations)
 
     def apply(self, view: View, manifest: Manifest) -> Resource | None:
         attempt, owner = self._attempt, self._ownership.owner_for(view)
@@ -119,6 +140,7 @@ class Dependents:
                 raise TypeError(f"{attempt.claim.key} does not own {view.source.kind} {name}")
             found = (ours[obj.metadata.uid] for obj in objects)
             objects = [each.obj for each in found if not each.terminating]
+            self._deleted.update(obj.metadata.uid for obj in objects)
         else:
             objects = list(map(attempt.latest, objects))
         with self._ownership.reporting("Delete", view, len(objects)) as deleted:
@@ -159,9 +181,10 @@ class Dependents:
         return allowed
 
     def _send_create(
-        self, view: View, body: Manifest, owner: Resource, created: list[str], timeout: float
+        self, view: View, creation: _Creation, owner: Resource, created: list[str], timeout: float
     ) -> str:
-        collection = self._served(view).collection(body["metadata"]["namespace"])
+        body, (namespace, _, name) = creation.json, creation.full_name.rpartition("/")
+        collection = self._served(view).collection(namespace)
         try:
             answer = self._attempt.cluster.request(
                 "POST", f"{collection}?{STRICT}&timeout={timeout:.3f}s", body, timeout=timeout
@@ -169,8 +192,8 @@ class Dependents:
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
-            return self._meet_namesake(view, body, owner)
-        created.append(body["metadata"]["name"])
+            return self._meet_namesake(view, msgspec.json.decode(body), owner)
+        created.append(name)
         return decode_head(answer).metadata.resource_version
 
     def _meet_namesake(self, view: View, body: Manifest, owner: Resource) -> str:

@@ -56,7 +56,7 @@ class Incomplete(KubeshardError):
 
 
 class Misfit(KubeshardError):
-    """An object does not match the types that its view declares."""
+    """An object does not match the types that its view declares, or is too large to cache."""
 
 
 class Fenced(KubeshardError):

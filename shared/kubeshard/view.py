@@ -16,7 +16,8 @@ from kubeshard.mapping import Mapping
 from kubeshard.resource import Head, Resource
 from kubeshard.selector import Selector
 from kubeshard.shapes import Shape, shape_for
-from kubeshard.status_gaps import NO_GAPS, StatusGaps, status_gaps
+from kubeshard.shortening import shorten
+from kubeshard.status_gaps import StatusGaps, status_gaps
 
 SHARED = "_shared"
 """In place of a controller, for a view that any of them may read by name."""
@@ -24,8 +25,12 @@ SHARED = "_shared"
 ASKED = "_asked"
 """Likewise, for one that passes have asked for."""
 
+LARGEST_VIEW = 1280 << 10
+"""Bytes that one object may take in the cache: a full ConfigMap and all its annotations."""
+
 R = TypeVar("R", bound=Resource)
 
+_LONGEST_CAUSE = 300
 _BUNDLED = ("kubeshard.", "kubeshard_workers.")
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
@@ -141,31 +146,41 @@ class View:
             if not self.wakes:
                 force_setattr(obj.metadata, "resource_version", "")
             if self.owned:
-                return self._dependent_entry(keys, head, obj, raw)
-            body = _encode(obj)
-            gaps = status_gaps(obj, raw) if self.written else NO_GAPS
-        except Exception as error:  # the author's key function may raise anything
-            cause = type(error).__name__ if self.is_secret else error
-            problem = (
-                f"{self.source.kind} {head.metadata.full_name} does not fit the view of "
-                f"{self.controller}: {cause}. Correct the object, or widen the view."
+                digest, body = self._as_dependent(head, obj, raw)
+            else:
+                digest = _digest(body := _encode(obj))
+            if self.written:
+                gaps = status_gaps(obj, raw)
+                force_setattr(obj.metadata, "resource_version", head.metadata.resource_version)
+                body = _encode(Own(obj, gaps))
+        except BaseException as error:  # the author's code may raise anything, or call `sys.exit`
+            cause = str(error) if isinstance(error, Exception) else f"its code raised {error!r}"
+            cause = type(error).__name__ if self.is_secret else shorten(cause, _LONGEST_CAUSE)
+            return self.refusal(head, f"{cause}. Correct the object, or widen the view.")
+        if len(body) > LARGEST_VIEW and keys != []:
+            cause = (
+                f"it takes {len(body):,} bytes there, and the limit is {LARGEST_VIEW:,}. "
+                "Make the object smaller, or declare fewer fields in the view."
             )
-            body = _encode(problem)
-            return Entry(self.mapping.keys(head, None), _digest(body), body, problem)
-        digest = _digest(body)
-        if self.written:
-            force_setattr(obj.metadata, "resource_version", head.metadata.resource_version)
-            body = _encode(Own(obj, gaps))
+            return self.refusal(head, cause)._replace(keys=keys)
         return Entry(keys, digest, body)
 
-    def _dependent_entry(
-        self, keys: list[str] | None, head: Head, obj: Resource, raw: msgspec.Raw
-    ) -> Entry:
+    def refusal(self, head: Head, cause: str) -> Entry:
+        """What is cached in place of an object that does not fit. It runs no code of the author."""
+        problem = (
+            f"{self.source.kind} {head.metadata.full_name} does not fit the view of "
+            f"{self.controller}: {cause}"
+        )
+        body = _encode(problem)
+        return Entry(self.mapping.keys(head, None), _digest(body), body, problem)
+
+    def _as_dependent(self, head: Head, obj: Resource, raw: msgspec.Raw) -> tuple[bytes, bytes]:
+        """Its digest and its body."""
         owner, (applied, others) = head.metadata.controller, applied_to(raw, self.source.api)
         stored = Dependent(owner.uid if owner else "", head.metadata.terminating, obj, applied)
         body = _encode(stored)
         stored.others = others
-        return Entry(keys, _digest(body), _encode(stored) if others else body)
+        return _digest(body), _encode(stored) if others else body
 
     def load(self, bodies: list[bytes]) -> list[Any]:
         """Raises rather than leave a misfit out: a partial answer would be a wrong one."""

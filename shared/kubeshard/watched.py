@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=Resource)
 
+MOST_NAMES, MOST_NAME_CHARACTERS = 5_000, 250_000
+"""In the `names` and `namespaces` of one scope, of which every process holds a copy."""
+
 ALL = ""
 """The one key under which such a view keeps its objects."""
 
@@ -33,6 +36,15 @@ class Scope(msgspec.Struct, frozen=True, array_like=True):
     """None stands for all, here and in `names`."""
     names: tuple[str, ...] | None
     wakes: tuple[str, str] | None
+
+    def __post_init__(self) -> None:
+        given = (*(self.namespaces or ()), *(self.names or ()))
+        if len(given) > MOST_NAMES or sum(map(len, given)) > MOST_NAME_CHARACTERS:
+            raise ValueError(
+                f"the list of names is longer than the limit of {MOST_NAMES:,} names or "
+                f"{MOST_NAME_CHARACTERS:,} characters; give the objects a label in common, "
+                "and select that"
+            )
 
 
 @lru_cache(maxsize=256)
@@ -84,7 +96,7 @@ class Watched(Generic[R]):
         claim = self._attempt.claim
         wanted = scoped(claim.key.cluster, self._view.name).encode(), full_name.encode()
         body = next((body for view, name, body in claim.named if (view, name) == wanted), None)
-        if body is None:
+        if not isinstance(body, bytes):
             body = self._attempt.read(self._view, ALL, "HGET", full_name)
         return self._view.load([body])[0] if body else None
 

@@ -3,8 +3,10 @@
 import contextlib
 import threading
 import time
+import types
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
+from functools import cache
 from hashlib import blake2b
 
 import msgspec
@@ -13,6 +15,7 @@ from kubeshard.errors import ApiError, KubeshardError, RedisUnavailable
 from kubeshard.kube.cluster import MERGE_PATCH, Cluster
 from kubeshard.process.logs import Troubles
 from kubeshard.recorder import Event
+from kubeshard.resource import Metadata, Resource
 from kubeshard.shortening import shorten
 from kubeshard.store.scripts import Store
 from kubeshard_workers.metrics import EVENTS_DROPPED
@@ -52,7 +55,7 @@ class EventSender:
                 return
             waiting = self._waiting.setdefault(event.cluster, deque())
             if len(waiting) < _MOST_WAITING:
-                waiting.append(event)
+                waiting.append(event._replace(about=_identity_of(event.about)))
                 self._changed.notify()
             else:
                 EVENTS_DROPPED.inc()
@@ -151,6 +154,20 @@ class EventSender:
             # Redis has lost the count, so it carries on from the Event's.
             stored = msgspec.json.decode(patch(lastTimestamp=now), type=_Counted).count
             patch(count=max(counted(stored) if count == 1 else count, stored + 1))
+
+
+def _identity_of(obj: Resource) -> Resource:
+    """Thousands of Events may wait, and must not keep their large objects in memory."""
+    if not hasattr(obj, "__api__"):  # sending it fails, and that is reported
+        return obj
+    given = obj.metadata
+    metadata = Metadata(name=given.name, namespace=given.namespace, uid=given.uid)
+    return _bare_view(obj.__api__, obj.__kind__)(metadata=metadata)
+
+
+@cache
+def _bare_view(api: str, kind: str) -> type[Resource]:
+    return types.new_class(kind, (Resource,), {"api": api})
 
 
 def _digest(event: Event) -> str:

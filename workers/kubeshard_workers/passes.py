@@ -21,6 +21,7 @@ from kubeshard.process.service import Service
 from kubeshard.recorder import Recorder
 from kubeshard.store.queue import FORGET, FRESH, NO_DELAY, Claim, KeyQueue, Outcome
 from kubeshard_workers.failures import Failures, describe
+from kubeshard_workers.large_passes import LargePasses, large_bytes, retry_delay_ms
 from kubeshard_workers.metrics import ControllerMetrics
 from kubeshard_workers.self_waking import slow_if_self_waking
 
@@ -38,11 +39,22 @@ class Passes:
             service.clusters, controllers, queue, recorder, service.settings
         )
         self._failures = Failures(service.store, service.troubles)
+        self._large = LargePasses()
         self._logs_passes = service.settings.log_level.lower() == "debug"
         self._metrics = {name: ControllerMetrics(name) for name in controllers}
 
     def run(self, claim: Claim) -> Outcome:
         """Never raises."""
+        if not (size := large_bytes(claim)):
+            return self._run(claim)
+        if not self._large.admit(claim.key.cluster, size):
+            return claim.hand_back()._replace(delay_ms=retry_delay_ms())
+        try:
+            return self._run(claim)
+        finally:
+            self._large.release(claim.key.cluster, size)
+
+    def _run(self, claim: Claim) -> Outcome:
         key = claim.key
         started, cpu_before = time.monotonic(), time.thread_time()
         attempt = Attempt(claim, self._surroundings)

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 import msgspec
@@ -20,7 +21,7 @@ from kubeshard.kube.endpoint import Endpoint
 from kubeshard.kube.paths import parse_path
 from kubeshard.kube.refusals import Misrouted, refusal
 from kubeshard.kube.traffic import Traffic
-from kubeshard.kube.transport import Connection
+from kubeshard.kube.transport import AnswerTooLarge, Connection
 from kubeshard.resource import Head, decode_head
 
 JSON = "application/json"
@@ -30,6 +31,8 @@ JSON_PATCH = "application/json-patch+json"
 PAGE_SIZE = 500
 
 _FEW_PAGES, _LARGE_PAGE_BYTES = 40, 6 << 20
+_MOST_PAGE_BYTES = 16 << 20  # room for 500 objects of 32 KiB
+_SHRINK_BY, _GROW_BY = 100, 4
 _TIMEOUT = 65  # just past the server's own limit
 _REDIRECTS, _MOST_REDIRECTS = (301, 302, 303, 307, 308), 10
 _SENDERS = 16
@@ -54,6 +57,15 @@ class _ListMetadata(msgspec.Struct, rename="camel"):
 class Page(msgspec.Struct):
     metadata: _ListMetadata
     items: list[msgspec.Raw] | None = None
+
+
+class _Request(NamedTuple):
+    method: str
+    path: str
+    headers: str = ""
+    body: bytes = b""
+    stream: bool = False
+    most_bytes: int | None = None
 
 
 class Cluster:
@@ -87,21 +99,17 @@ class Cluster:
         content_type: str = JSON,
         accept: str = JSON,
         timeout: float | None = None,
+        most_bytes: int | None = None,
     ) -> bytes:
+        """An answer of more than `most_bytes` raises `AnswerTooLarge`."""
         headers = f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
         payload = b"" if body is None else msgspec.json.encode(body)
-        return self._send(
-            method,
-            path,
-            headers,
-            payload,
-            self.timeout if timeout is None else timeout,
-            stream=False,
-        )[1]
+        request = _Request(method, path, headers, payload, most_bytes=most_bytes)
+        return self._send(request, self.timeout if timeout is None else timeout)[1]
 
     def stream(self, path: str, *, accept: str, timeout: float) -> Connection:
         """The caller reads the lines, and closes the connection."""
-        return self._send("GET", path, f"Accept: {accept}\r\n", b"", timeout, stream=True)[0]
+        return self._send(_Request("GET", path, f"Accept: {accept}\r\n", stream=True), timeout)[0]
 
     def read(self, api: str, kind: str, full_name: str) -> bytes | None:
         """The object as it is now, or None if there is none."""
@@ -122,18 +130,31 @@ class Cluster:
     def pages(
         self, collection: str, query: dict[str, str], accept: str = JSON, size: int = PAGE_SIZE
     ) -> Iterator[Page]:
-        """One snapshot. If it expires halfway this raises, and the caller starts over."""
-        query = {**query, "limit": str(size)}
+        """One snapshot. If it expires halfway this raises, and the caller starts over.
+
+        The server counts a page in objects, and cannot be asked for their size. So a page that
+        turns out too large is dropped half read, and asked for again with far fewer objects.
+        """
+        limit = size
         while True:
-            body = self.request("GET", f"{collection}?{urlencode(query)}", accept=accept)
+            path = f"{collection}?{urlencode({**query, 'limit': limit})}"
+            try:
+                most_bytes = _MOST_PAGE_BYTES if limit > 1 else None
+                body = self.request("GET", path, accept=accept, most_bytes=most_bytes)
+            except AnswerTooLarge:
+                limit = max(1, limit // _SHRINK_BY)
+                continue
             page = msgspec.json.decode(body, type=Page)
             yield page
             if not page.metadata.next_page:
                 return
-            # etcd counts all that remains for each page, so a long listing needs large ones.
+            query = {**query, "continue": page.metadata.next_page}
             fitting = _LARGE_PAGE_BYTES * len(page.items or ()) // len(body)
-            larger = min(page.metadata.remaining_item_count // _FEW_PAGES, fitting, 4 * size)
-            query |= {"continue": page.metadata.next_page, "limit": str(max(size, larger))}
+            if limit < size:
+                limit = max(1, min(fitting, _GROW_BY * limit, size))
+            else:  # etcd counts all that remains for each page, so a long listing needs large ones
+                wanted = page.metadata.remaining_item_count // _FEW_PAGES
+                limit = max(size, min(wanted, fitting, _GROW_BY * size))
 
     def identity(self) -> str:
         """Stays with a cluster whatever its name and address, and changes if it is rebuilt."""
@@ -141,7 +162,7 @@ class Cluster:
 
     def probe(self, timeout: float) -> None:
         """A request that is sent even while the cluster counts as down."""
-        self._send_in_turn("GET", "/readyz", "", b"", timeout, stream=False)
+        self._send_in_turn(_Request("GET", "/readyz"), timeout)
 
     def unavailable(self, error: OSError) -> ClusterUnavailable:
         address = self._endpoint.address if self._endpoint else "its address"
@@ -155,17 +176,15 @@ class Cluster:
         if self._endpoint:
             self._endpoint.close()
 
-    def _send(
-        self, method: str, path: str, headers: str, body: bytes, timeout: float, *, stream: bool
-    ) -> tuple[Connection, bytes]:
+    def _send(self, request: _Request, timeout: float) -> tuple[Connection, bytes]:
         if self.traffic.down:
             raise ClusterUnavailable(str(self.traffic.down), self.name)
         try:
-            return self._send_in_turn(method, path, headers, body, timeout, stream=stream)
+            return self._send_in_turn(request, timeout)
         except ApiError as error:
             if error.code != 404:
                 raise
-            raise self._confirmed(error, path) from None
+            raise self._confirmed(error, request.path) from None
 
     def _confirmed(self, error: ApiError, path: str) -> ApiError | Misrouted:
         """Asks discovery what a 404 means, where the answer itself leaves that open."""
@@ -179,10 +198,8 @@ class Cluster:
             return Misrouted(error)
         return ApiError(f"{error} It does not serve that.", 404, "NotServed", 0, self.name)
 
-    def _send_in_turn(
-        self, method: str, path: str, headers: str, body: bytes, timeout: float, *, stream: bool
-    ) -> tuple[Connection, bytes]:
-        traffic, request = self.traffic, object()
+    def _send_in_turn(self, asked: _Request, timeout: float) -> tuple[Connection, bytes]:
+        traffic, path, request = self.traffic, asked.path, object()
         traffic.begun[request] = begun = time.monotonic()
         try:
             try:
@@ -190,7 +207,7 @@ class Cluster:
             except TimeoutError as error:
                 raise self.unavailable(error) from None
             traffic.sent[request] = now = time.monotonic()
-            answer = self._authenticated(method, path, headers, body, begun + timeout - now, stream)
+            answer = self._authenticated(asked, begun + timeout - now)
         except ApiError as error:
             if error.code != 429:
                 traffic.answered_at = time.monotonic()
@@ -207,30 +224,22 @@ class Cluster:
         traffic.answered_at = time.monotonic()
         return answer
 
-    def _authenticated(
-        self, method: str, path: str, headers: str, body: bytes, timeout: float, stream: bool
-    ) -> tuple[Connection, bytes]:
+    def _authenticated(self, request: _Request, timeout: float) -> tuple[Connection, bytes]:
         endpoint = self._current()
         try:
-            return self._attempt(endpoint, method, path, headers, body, timeout, stream)
+            return self._attempt(endpoint, request, timeout)
         except ApiError as error:
             if error.code != 401 or (renewed := self._renew(endpoint)) is endpoint:
                 raise
-            return self._attempt(renewed, method, path, headers, body, timeout, stream)
+            return self._attempt(renewed, request, timeout)
         except ClusterUnavailable:
             endpoint.renew_at = 0  # the address or certificates may have changed on disk
             raise
 
     def _attempt(
-        self,
-        endpoint: Endpoint,
-        method: str,
-        path: str,
-        headers: str,
-        body: bytes,
-        timeout: float,
-        stream: bool,
+        self, endpoint: Endpoint, request: _Request, timeout: float
     ) -> tuple[Connection, bytes]:
+        method, path, headers, body, stream, most_bytes = request
         if endpoint.compress and not stream:
             headers += "Accept-Encoding: gzip\r\n"
         deadline = time.monotonic() + timeout
@@ -244,7 +253,11 @@ class Cluster:
                 code = str(status)
                 if stream and status == 200:
                     return connection, b""
-                answer = connection.read_body(deadline)
+                answer = connection.read_body(deadline, most_bytes)
+            except AnswerTooLarge:
+                assert connection
+                connection.close()
+                raise
             except OSError as error:
                 if connection:
                     connection.close()

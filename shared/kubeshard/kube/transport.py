@@ -6,6 +6,7 @@ watch needs, and it spends several times the CPU on each request.
 
 import contextlib
 import gzip
+import io
 import select
 import socket
 import ssl
@@ -22,8 +23,12 @@ _READ_SIZE = 1 << 15
 _BATCH_BYTES = 1 << 20
 
 
+class AnswerTooLarge(Exception):
+    """An answer has more bytes than its caller allowed. The rest of it was not read."""
+
+
 class Connection:
-    """One request at a time. Every failure is an OSError."""
+    """One request at a time. Every failure of the connection is an OSError."""
 
     def __init__(self, opened: socket.socket | NestedTls, prefix: str, headers: str) -> None:
         """Every request's path starts with `prefix`, and its header lines with `headers`."""
@@ -56,19 +61,29 @@ class Connection:
             self._wait_until(deadline)
             self._receive()
 
-    def read_body(self, deadline: float) -> bytes:
+    def read_body(self, deadline: float, most_bytes: int | None = None) -> bytes:
+        """Raises `AnswerTooLarge` past `most_bytes`, whether compressed or not."""
+        received = 0
         while not self._finished:
             self._wait_until(deadline)
-            self._receive()
+            received += self._receive()
+            if most_bytes and received > most_bytes:
+                self._chunks.clear()
+                raise AnswerTooLarge
         self._used_at = time.monotonic()
         body = b"".join(self._chunks)
         self._chunks.clear()
         if self.headers.get(b"content-encoding") != b"gzip":
             return body
         try:
-            return gzip.decompress(body)
+            if not most_bytes:
+                return gzip.decompress(body)
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(most_bytes + 1)
         except (EOFError, zlib.error) as error:
             raise ConnectionError(f"the answer is damaged: {error}") from None
+        if len(body) > most_bytes:
+            raise AnswerTooLarge
+        return body
 
     def read_lines(self, silence: float) -> bytes:
         """Every whole line that has arrived, waiting only if there is none. Empty at the end."""

@@ -15,8 +15,14 @@ Check = Callable[[], str | None]
 
 
 def serve_health(
-    host: str, port: int, checks: dict[str, Check], pages: dict[str, Callable[[], object]]
+    host: str,
+    port: int,
+    checks: dict[str, Check],
+    pages: dict[str, Callable[[], object]],
+    problems: Callable[[], list[str]],
 ) -> ThreadingHTTPServer:
+    """`problems` are those that no restart would mend. A check that passes still names them."""
+
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -26,7 +32,8 @@ def serve_health(
                 self._answer(200, generate_latest(), CONTENT_TYPE_LATEST)
             elif path in checks:
                 problem = checks[path]()
-                self._answer(503 if problem else 200, f"{problem or 'ok'}\n".encode())
+                text = problem or "\n".join(f"degraded: {each}" for each in problems()) or "ok"
+                self._answer(503 if problem else 200, f"{text}\n".encode())
             elif path in pages:
                 try:
                     self._answer(200, msgspec.json.encode(pages[path]()), "application/json")

@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -45,14 +44,11 @@ class Service(ABC):
 
     def run(self) -> None:
         """Returns after `stop`."""
-        # Kubernetes admits JSON 10,000 levels deep, and even skipping over it counts as recursion.
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 11_000))
         server = None
         if self.settings.http_port is not None:
             checks = {"/healthz": self.unhealthy, "/readyz": self.unready}
-            server = serve_health(
-                self.settings.http_host, self.settings.http_port, checks, self.pages()
-            )
+            host, port = self.settings.http_host, self.settings.http_port
+            server = serve_health(host, port, checks, self.pages(), self.troubles.for_status)
         try:
             while not self._reach_redis():
                 if self.stopping.wait(_RETRY_REDIS_EVERY):

@@ -10,7 +10,7 @@ import msgspec
 from kubeshard.errors import KubeshardError
 from kubeshard.key import Key, scoped
 from kubeshard.store.mirror import Mirror
-from kubeshard.store.scripts import Store
+from kubeshard.store.scripts import PREFIX, Store
 from kubeshard.view import ASKED, SHARED, Entry, View
 
 MOST_OBJECTS = 500
@@ -44,6 +44,8 @@ class Feed:
         self._lag = 0 if any(view.owned for view in views) else _CHECKPOINT_NOISE_EVERY
         self._advanced_at = 0.0
         self.position = ""
+        self.unkeyed_changed = False
+        """Whether `unkeyed` may have a new answer."""
 
     def open(self, identity: str) -> bool:
         """Loads the stored position. True if the watch can be resumed from it."""
@@ -105,12 +107,28 @@ class Feed:
             bodies = [entry.body if entry and entry.keys != [] else b"" for entry in entries]
             names = self._names[index], self._lanes[index], self._each[index]
             batches.append((*names, view.written, records, bodies))
-        changed, unsettled = self._advance(
+        changed, unsettled, unkeyed_changed = self._advance(
             "ingest", version, objects=list(changes), batches=batches
         )
+        if unkeyed_changed:
+            self.unkeyed_changed = True
         if unsettled:
             self.release(self.position)
         return int(changed)
+
+    def unkeyed(self) -> str:
+        """Names an object whose keys could not be worked out, if there is one, and says why.
+
+        A new such object has no key that could fail, so nothing else would tell of it.
+        """
+        self.unkeyed_changed = False
+        for view in self._names:
+            name = f"{PREFIX}unkeyed:{view}"
+            if found := self._store.command("HRANDFIELD", name, 1, "WITHVALUES"):
+                others = self._store.command("HLEN", name) - 1
+                problem = msgspec.msgpack.decode(found[1], type=str)
+                return problem + (f" {others:,} more do not fit either." if others > 0 else "")
+        return ""
 
     def _record(self, entry: Entry) -> bytes:
         if entry.keys is None:

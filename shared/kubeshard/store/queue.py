@@ -40,11 +40,17 @@ class Claim:
     doubts: list[tuple[bytes, bytes, int]]
     """Earlier writes that have no version to wait for: expectation key, state, and age in ms."""
     objects: list[list[bytes] | int]
-    """For each of the controller's views: the key's objects, INCOMPLETE or NOT_SENT."""
+    """For each of the controller's views: the key's objects, INCOMPLETE or NOT_SENT.
+
+    A larger number is the size in bytes of objects that were too large to be sent.
+    """
     record: list[bytes]
     """The shape and value of what the key has kept, if anything."""
-    named: list[tuple[bytes, bytes, bytes]]
-    """The object that the key is named after, in views that were asked for: view, name, body."""
+    named: list[tuple[bytes, bytes, bytes | int]]
+    """The object that the key is named after, in views that were asked for: view, name, body.
+
+    A large body is replaced by its size.
+    """
     after_stray: int
     """1 if a pass that had lost its lease may have acted outside, or after a deploy."""
     is_echo: int

@@ -12,6 +12,8 @@ from kubeshard_workers.controllers.amounts import Amounts, add_times, larger, pl
 
 Measure = Literal["requests", "limits"]
 
+_LARGEST_REMEMBERED = 4096  # bytes of a spec, which may name any number of resources
+
 
 class Resources(Fields, omit_defaults=True):
     requests: dict[str, str] | None = None
@@ -37,11 +39,11 @@ def total_size(specs: Iterable[PodSpec], measure: Measure) -> Amounts:
     # Replicas ask for the same, so each distinct spec is sized once.
     total: Amounts = {}
     for spec, count in Counter(map(msgspec.msgpack.encode, specs)).items():
-        add_times(total, _size(spec, measure), count)
+        size = _remembered_size if len(spec) <= _LARGEST_REMEMBERED else _size
+        add_times(total, size(spec, measure), count)
     return total
 
 
-@lru_cache(maxsize=1024)
 def _size(encoded: bytes, measure: Measure) -> Amounts:
     spec = msgspec.msgpack.decode(encoded, type=PodSpec)
     sidecars: Amounts = {}
@@ -63,3 +65,6 @@ def _size(encoded: bytes, measure: Measure) -> Amounts:
     if measure == "limits":  # overhead does not limit what had no limit
         overhead = {name: text for name, text in overhead.items() if name in base}
     return plus(base, overhead)
+
+
+_remembered_size = lru_cache(maxsize=1024)(_size)

@@ -1,10 +1,10 @@
 -- uses: epoch marks expectations cache echoes followers rouse
 -- Applies one batch of a watch or listing. A script that fails keeps its earlier writes, so keys
--- are marked first and the checkpoint moves last. Returns how many objects changed, and whether
--- expectations are left to settle.
+-- are marked first and the checkpoint moves last. Returns how many objects changed, whether
+-- expectations are left to settle, and whether the objects with unknown keys have changed.
 if fenced() then return redis.error_reply('FENCED watch') end
 local listing = not args.next_position
-local changed = 0
+local changed, unkeyed_changed = 0, 0
 
 for _, batch in ipairs(args.batches) do
   -- With `each`, every object has a key that begins so, and others hear only of comings and goings.
@@ -29,10 +29,17 @@ for _, batch in ipairs(args.batches) do
   end
 
   local stored = call('HMGET', hash, unpack(args.objects))
+  local any_unkeyed = call('EXISTS', unkeyed_hash(view)) == 1
   for i, object in ipairs(args.objects) do
     local old, record = stored[i] or '', records[i]
     -- Its keys could not be worked out, so it stays with those that it had.
-    if #record == 16 then record = old ~= '' and record .. string.sub(old, 17) or '' end
+    if #record == 16 then
+      record = old ~= '' and record .. string.sub(old, 17) or ''
+      call('HSET', unkeyed_hash(view), object, bodies[i])
+      unkeyed_changed = 1
+    elseif any_unkeyed and call('HDEL', unkeyed_hash(view), object) == 1 then
+      unkeyed_changed = 1
+    end
     local differs = old ~= record and string.sub(old, 5) ~= string.sub(record, 5)
     if differs or written or listing then
       local names = keys_of(record)
@@ -59,4 +66,4 @@ if not listing then
   call('HSET', POSITIONS, args.watch, args.next_position)
 end
 signal()
-return { changed, more and 1 or 0 }
+return { changed, more and 1 or 0, unkeyed_changed }

@@ -8,9 +8,12 @@ while views[kind] and #chain < args.most do
   local subject = view .. '\t' .. object
   follow(args.follower, subject)
   local body = is_current(view, watch) and call('HGET', P .. 'related:' .. subject, object)
+  local decoded = body and cmsgpack.unpack(body)
+  -- An object that does not fit the view is cached as a text, and has to be read live.
+  if type(decoded) ~= 'table' then body = false end
   chain[#chain + 1] = { kind, object, body or '' }
   kind = nil
-  for _, owner in ipairs(body and cmsgpack.unpack(body).metadata.ownerReferences or {}) do
+  for _, owner in ipairs(body and decoded.metadata.ownerReferences or {}) do
     if owner.controller then kind, name = owner.kind, owner.name end
   end
 end

@@ -72,6 +72,10 @@ def _for_a_live_one(publication: Publication, before: Plan, ctx: Context) -> Dec
         selection=selection,
         **allowance._asdict(),
     )
+    try:
+        subject.watch(ctx, resource)  # it reads nothing yet, but checks the limits of a watch
+    except ValueError as error:
+        return invalid(pause, "InvalidSelector", error)
     metadata = publication.metadata
     about = {_KIND: served.kind, _SCOPE: "Namespaced" if served.namespaced else "Cluster"}
     ctx.patch(publication, metadata=replace(metadata, annotations=metadata.annotations | about))

@@ -6,13 +6,19 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from kubeshard import Fields
+from kubeshard import Fields, Quantity
 from kubeshard.owners import OwnerKey
 from kubeshard_workers.controllers.amounts import Amounts, plus
-from kubeshard_workers.controllers.pod_size import total_size
+from kubeshard_workers.controllers.pod_size import Measure, total_size
 from kubeshard_workers.controllers.workloads.views import Pod
 
 Bucket = Literal["owned", "unowned", "static", "unresolved"]
+
+BAD_AMOUNT = "BadAmount"
+"""Begins the error about an amount that is left out of its row, and so out of every sum."""
+
+# Far above any real amount, and low enough that any sum of such amounts can be parsed again.
+_LARGEST = Quantity.parse("1e30")
 
 
 class Tally(Fields):
@@ -35,11 +41,21 @@ class Tally(Fields):
 def tally(pods: Sequence[Pod], bucket: Bucket, owner: OwnerKey | None, error: str = "") -> Tally:
     statuses = [pod.status for pod in pods]
     unfinished = [pod.spec for pod in pods if pod.status.phase not in ("Succeeded", "Failed")]
+    errors = [error] if error else []
+
+    def size(measure: Measure) -> dict[str, str]:
+        try:
+            return _texts(total_size(unfinished, measure))
+        except ValueError as cause:
+            errors.append(f"{BAD_AMOUNT}: {measure}: {cause}")
+            return {}
+
+    requests, limits = size("requests"), size("limits")
     return Tally(
         namespace=pods[0].metadata.namespace,
         bucket=bucket,
         owner=owner,
-        errors=(error,) if error else (),
+        errors=tuple(errors),
         phases=dict(Counter(status.phase or "Unknown" for status in statuses)),
         ready=sum(
             each.type == "Ready" and each.status == "True"
@@ -51,15 +67,15 @@ def tally(pods: Sequence[Pod], bucket: Bucket, owner: OwnerKey | None, error: st
             for status in statuses
             for each in (*status.init_container_statuses, *status.container_statuses)
         ),
-        requests=_texts(total_size(unfinished, "requests")),
-        limits=_texts(total_size(unfinished, "limits")),
+        requests=requests,
+        limits=limits,
     )
 
 
 def by_workload(tallies: Iterable[Tally]) -> list[Tally]:
     """One for each namespace and top owner, or bucket. A rollout's ReplicaSets meet here."""
     alike: dict[object, list[Tally]] = {}
-    for each in tallies:
+    for each in map(_without_huge_amounts, tallies):
         owner = each.owner and (each.owner.group, each.owner.kind, each.owner.name)
         alike.setdefault((each.namespace, each.bucket, owner), []).append(each)
     return [group[0] if len(group) == 1 else total(group) for group in alike.values()]
@@ -82,6 +98,23 @@ def total(tallies: Sequence[Tally]) -> Tally:
         requests=_texts(requests),
         limits=_texts(limits),
     )
+
+
+def _without_huge_amounts(row: Tally) -> Tally:
+    for measure in ("requests", "limits"):
+        amounts: dict[str, str] = getattr(row, measure)
+        if huge := [name for name, text in amounts.items() if _is_huge(text)]:
+            kept = {name: amounts[name] for name in sorted(amounts.keys() - huge)}
+            error = f"{BAD_AMOUNT}: {measure}: {min(huge)} is above {_LARGEST}"
+            row = replace(row, errors=(*row.errors, error), **{measure: kept})
+    return row
+
+
+def _is_huge(text: str) -> bool:
+    try:
+        return Quantity.parse(text) > _LARGEST
+    except ValueError:  # a sum such as 1e200 + 1 has more digits than a quantity may have
+        return True
 
 
 def _texts(amounts: Amounts) -> dict[str, str]:

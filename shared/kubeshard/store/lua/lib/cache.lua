@@ -5,6 +5,8 @@ local RETIRED = P .. 'retired' -- views that nobody feeds, and whose data is bei
 local function records_hash(view) return P .. 'records:' .. view end
 local function related_hash(view, name) return P .. 'related:' .. view .. '\t' .. name end
 local function each_hash(lane) return P .. 'each:' .. lane end -- view -> how its objects' keys begin
+local function large_hash(view) return P .. 'large:' .. view end -- key's name -> bytes in its large bodies
+local function unkeyed_hash(view) return P .. 'unkeyed:' .. view end -- object -> why its keys are unknown
 local function views_set(watch) return P .. 'views:' .. watch end
 
 local function keys_of(record)
@@ -30,9 +32,29 @@ local function load_readers()
   end
 end
 
+-- The sizes of large bodies are added up for each key, so that a claim can tell what a key weighs
+-- without reading it. A view that has none pays one call in each script for this.
+local LARGE_BODY = 16384
+local has_large = {}
+
+local function large_bytes(view, name)
+  if has_large[view] == nil then has_large[view] = call('EXISTS', large_hash(view)) == 1 end
+  return has_large[view] and tonumber(call('HGET', large_hash(view), name)) or 0
+end
+
+local function count_large(view, name, object, size)
+  local before = large_bytes(view, name) > 0 and call('HSTRLEN', related_hash(view, name), object) or 0
+  local change = (size > LARGE_BODY and size or 0) - (before > LARGE_BODY and before or 0)
+  if change == 0 then return end
+  has_large[view] = true
+  if call('HINCRBY', large_hash(view), name, change) <= 0 then call('HDEL', large_hash(view), name) end
+end
+
 -- Without a body, it removes the object from under that key.
 local function store_body(view, name, object, body)
   local hash = related_hash(view, name)
+  local size = body and #body or 0
+  if has_large[view] ~= false or size > LARGE_BODY then count_large(view, name, object, size) end
   if body then call('HSET', hash, object, body) else call('HDEL', hash, object) end
   if not readers then load_readers() end
   if readers[hash] then
@@ -49,6 +71,7 @@ local function retire(watch, view)
   call('SREM', COMPLETE, view)
   call('SREM', LISTED, view)
   call('SREM', FED, view)
+  call('UNLINK', unkeyed_hash(view))
   local lane = call('GET', P .. 'wakes:' .. view)
   if lane then
     call('HDEL', each_hash(lane), view)

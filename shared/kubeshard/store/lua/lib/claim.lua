@@ -1,11 +1,12 @@
 -- Leasing due keys to a worker, together with the objects that their passes will read.
 local INCOMPLETE, NOT_SENT = 0, 1
 local MOST_PER_KEY = 256 -- larger sets are read outside Lua, and only if the pass asks
+local MOST_LARGE_BYTES = 2 ^ 17 -- likewise, and the claim then has their size in their place
 local HELPING = 8 -- from one shard at a time, unless there is room for more from each
 local WARM_FOR, HELP_AFTER = 5000, 50
 
 local claims, room, objects_left, looks_left = {}, args.room, 8192, 2 * STEP
-local unfed, bytes_left = '', 2 ^ 21
+local unfed, bytes_left = '', 2 ^ 23
 
 -- The lane's views, the controller's own first, with false for one that is incomplete. Nil unless
 -- the worker has its cluster and controller, in the version whose views the producers feed: in an
@@ -45,9 +46,12 @@ local function objects_for(views, name)
     found[i] = view and NOT_SENT or INCOMPLETE
     if view and wanted then
       local hash = related_hash(view, name)
-      local count = call('HLEN', hash)
-      if count <= MOST_PER_KEY and count <= objects_left then
+      local count, large = call('HLEN', hash), large_bytes(view, name)
+      if large > MOST_LARGE_BYTES then
+        found[i] = large
+      elseif count == 0 or (count <= MOST_PER_KEY and count <= objects_left and bytes_left > 0) then
         found[i], objects_left = call('HVALS', hash), objects_left - count
+        for _, body in ipairs(found[i]) do bytes_left = bytes_left - #body end
       end
       -- Without an object of its own, a pass seldom reads anything else.
       if i == 1 and count == 0 then wanted = false end
@@ -65,8 +69,14 @@ local function named_objects(eaches, key)
     local view, prefix = eaches[i], eaches[i + 1]
     if string.sub(key, 1, #prefix) == prefix and call('SISMEMBER', COMPLETE, view) == 1 then
       local object = string.sub(key, #prefix + 1)
-      local body = call('HGET', related_hash(view, ''), object) or ''
-      found[#found + 1], bytes_left = { view, object, body }, bytes_left - #body
+      local hash = related_hash(view, '')
+      local size = large_bytes(view, '') > MOST_LARGE_BYTES and call('HSTRLEN', hash, object) or 0
+      if size > MOST_LARGE_BYTES then
+        found[#found + 1] = { view, object, size }
+      elseif bytes_left > 0 then
+        local body = call('HGET', hash, object) or ''
+        found[#found + 1], bytes_left = { view, object, body }, bytes_left - #body
+      end
     end
   end
   return found
@@ -93,7 +103,7 @@ local function take_turn(priority, shard, lane, most)
       if stray == 1 then call('HSET', STRAYS, key, args.token) end
       claims[#claims + 1] = {
         key, shard, priority, now - popped[i + 1], failures, doubts, objects_for(served(lane), name),
-        record and { shape, record } or {}, bytes_left > 0 and named_objects(eaches, key) or {}, stray,
+        record and { shape, record } or {}, named_objects(eaches, key), stray,
         call('DEL', echoes_set(key)), history,
       }
       room = room - 1

@@ -1,0 +1,53 @@
+"""Limits how many passes over large objects a worker runs at once.
+
+Decoded, a megabyte of labels takes tens of megabytes, so a worker that gave all its threads to
+such keys would run out of memory. A key that finds no room goes back to the queue for a moment,
+which leaves its thread to other keys.
+"""
+
+import random
+import threading
+from collections import Counter
+
+from kubeshard.store.queue import NOT_SENT, Claim
+
+_PER_CLUSTER = 4 << 20
+_PER_WORKER = 2 * _PER_CLUSTER
+
+
+def large_bytes(claim: Claim) -> int:
+    """The size of the objects that were too large to come with the claim. Nearly always 0."""
+    total = 0
+    for sent in claim.objects:
+        if isinstance(sent, int) and sent > NOT_SENT:
+            total += sent
+    for _, _, body in claim.named:
+        if isinstance(body, int):
+            total += body
+    return total
+
+
+def retry_delay_ms() -> int:
+    """Spread out, so that the keys that wait do not all come back together."""
+    return random.randint(100, 500)
+
+
+class LargePasses:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: Counter[str] = Counter()
+        """Bytes by cluster."""
+
+    def admit(self, cluster: str, size: int) -> bool:
+        """While there is any room, a key of any size gets in, so that none waits for ever."""
+        with self._lock:
+            # However far one cluster is over its share, it leaves room for the others.
+            in_all = sum(min(each, _PER_CLUSTER) for each in self._running.values())
+            if self._running[cluster] >= _PER_CLUSTER or in_all >= _PER_WORKER:
+                return False
+            self._running[cluster] += size
+            return True
+
+    def release(self, cluster: str, size: int) -> None:
+        with self._lock:
+            self._running -= Counter({cluster: size})
