@@ -18,7 +18,7 @@ from tests.support.installation import logged
 from tests.support.objects import becomes, container
 from tests.support.passes import OnePass
 
-KUBECLUSTERS, LABELS = 1, 20_000
+LABELS = 20_000
 # JSON writes each of these characters as six, so a pod is 1.4 MB in a listing but cheap to store.
 PODS, VARIABLE = 60, "<" * 233_000
 SCALED_CAP_MB = 200
@@ -32,13 +32,16 @@ class ConfigMap(Resource, api="v1"):
     data: dict[str, str] = {}  # noqa: RUF012
 
 
+def workloads_in(site, ns):
+    done = kubeshard("workloads", "--json", "-n", ns.name, redis_url=site.redis_server.url)
+    return json.loads(done.stdout or "[]")
+
+
 def test_a_template_with_very_many_labels_is_not_multiplied_by_its_replicas(ns, two):
     two.start_all(f"kubecluster,{FRAGILE}")
     metadata = {"labels": {f"l{number}": "" for number in range(LABELS)}}
-    for index in range(KUBECLUSTERS):
-        group = kubeclusters.replicas(500, metadata=metadata)
-        kubeclusters.create(ns, name=f"c{index}", wait=False, Worker=group)
-    path = f"{ns.path('pods')}?fieldSelector=metadata.name=c0-worker-0"
+    kubeclusters.create(ns, wait=False, Worker=kubeclusters.replicas(500, metadata=metadata))
+    path = f"{ns.path('pods')}?fieldSelector=metadata.name=c-worker-0"
     wait_for(lambda: ns.server.call("GET", path)["items"], "the first large pod", 120)
     two.expect_others_to_carry_on(SCALED_CAP_MB)
 
@@ -59,13 +62,13 @@ def test_creating_large_objects_takes_several_passes_and_misses_none(ns, site):
 def test_a_worker_gives_only_a_few_threads_to_large_objects(ns, two, tmp_path):
     (gate := tmp_path / "gate").touch()
     _, worker = two.start_all(FRAGILE)
-    names = [f"large{index}" for index in range(16)]
+    names = [f"large{index}" for index in range(13)]  # enough to fill a cluster's threads
     for name in names:
         ns.widget(name, value=1, ballast="x" * 1_100_000, blockedBy=str(gate))
     two.expect_others_to_carry_on()
     two.bystanders[1].widget("large", value=1, ballast="x" * 1_100_000)
     two.bystanders[1].expect_widget("large", value=1)
-    assert sum(each["key"].startswith(ns.name) for each in logged(worker, "^pass$")) == 4
+    assert sum(each["key"].startswith(ns.name) for each in logged(worker, "^pass$")) == 3
     gate.unlink()
     for name in names:
         ns.expect_widget(name, value=1)
@@ -93,12 +96,7 @@ def test_listings_of_huge_pods_take_bounded_memory(ns, two):
     for role in ("producer", "worker"):
         two.launch(role, f"workloads,{FRAGILE}", ready=False)
     two.expect_others_to_carry_on()
-
-    def counted():
-        done = kubeshard("workloads", "--json", "-n", ns.name, redis_url=two.redis_server.url)
-        return sum(row["pods"] for row in json.loads(done.stdout or "[]"))
-
-    becomes(counted, PODS, timeout=120)
+    becomes(lambda: sum(row["pods"] for row in workloads_in(two, ns)), PODS, timeout=120)
     two.expect_others_to_carry_on(SCALED_CAP_MB)
 
     tracemalloc.start()
@@ -128,3 +126,21 @@ def test_an_object_past_the_limit_of_a_view_fails_alone_until_it_shrinks(ns, two
     ns.patch("widgets", "w", spec={"ballast": None})
     ns.expect_widget("w", value=2)
     assert not logged(worker, "^gone$")
+
+
+def test_an_owner_past_the_limit_of_its_view_is_read_live(ns, site):
+    labels, path = {"app": "a"}, f"/apis/apps/v1/namespaces/{ns.name}/replicasets"
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [container()]}}
+    ballast = {"apiVersion": "v1", "kind": "Other", "name": "x" * 1_400_000, "uid": "1"}
+    body = {
+        "metadata": {"name": "large", "ownerReferences": [ballast]},
+        "spec": {"selector": {"matchLabels": labels}, "template": template},
+    }
+    uid = ns.server.call("POST", path, body)["metadata"]["uid"]
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "large", "uid": uid}
+    producer = site.launch("producer", "workloads")
+    assert logged(producer, f"ReplicaSet {ns.name}/large does not fit")
+    site.launch("worker", "workloads")
+    ns.pod("p", metadata={"ownerReferences": [owner | {"controller": True}]})
+    becomes(lambda: [row["owner"]["name"] for row in workloads_in(site, ns)], ["large"])
+    ns.server.call("DELETE", f"{path}/large")

@@ -5,14 +5,16 @@ such keys would run out of memory. A key that finds no room goes back to the que
 which leaves its thread to other keys.
 """
 
+import gc
 import random
 import threading
 from collections import Counter
 
 from kubeshard.store.queue import NOT_SENT, Claim
 
-_PER_CLUSTER = 4 << 20
+_PER_CLUSTER = 3 << 20
 _PER_WORKER = 2 * _PER_CLUSTER
+_COLLECT_FROM = 512 << 10
 
 
 def large_bytes(claim: Claim) -> int:
@@ -49,5 +51,9 @@ class LargePasses:
             return True
 
     def release(self, cluster: str, size: int) -> None:
+        if size >= _COLLECT_FROM:
+            # An error's traceback keeps the pass's objects in a reference cycle. Python collects
+            # cycles by their number and not by their size, which would be far too late.
+            gc.collect()
         with self._lock:
             self._running -= Counter({cluster: size})
