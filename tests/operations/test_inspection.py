@@ -109,8 +109,10 @@ ENDS_THE_WATCH = """
 import sys
 from kubeshard import Controller
 from tests.support.widget_controller import Widget
+from kubeshard_producer.translate import Translator
 
-fatal = Controller("fatal", Widget, key=lambda widget: sys.exit())
+Translator.events = lambda *_: sys.exit()  # as a fault in the producer itself might
+fatal = Controller("fatal", Widget)
 fatal.reconcile(lambda widget, ctx: None)
 """
 
