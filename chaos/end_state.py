@@ -8,7 +8,8 @@ from chaos.truth import name_of
 # Whatever else is in Redis when no object is left is a leak. These do not grow with objects.
 _STANDING = re.compile(
     r"kubeshard:1:(meta|producers|groups|reports|feeders|positions|origins|wanted|seen|clusters|complete"
-    r"|fed|listed|warm|kept|views:.*|bell:.*|limit:.*|replies_due:.*)|rq:(queues|workers.*|worker:.*)"
+    r"|fed|listed|warm|kept|views:.*|bell:.*|limit:.*|replies_due:.*"
+    r"|tenure:.*|installation|first:.*|roll_call:.*)|rq:(queues|workers.*|worker:.*)"
 )
 
 

@@ -15,13 +15,17 @@ from kubeshard.store.scripts import LEASE
 from tests.support.cloud import BUY
 
 
-def _replace(rig, name, ending):
+def _end(rig, name, ending):
     child = rig.processes.pop(name)
     child.ended_by = ending if child.running else None
     rig.ended.append(child)
     child.process.send_signal(ending)
     while child.running:
         yield 0.1
+
+
+def _replace(rig, name, ending):
+    yield from _end(rig, name, ending)
     rig.launch(name)
 
 
@@ -55,6 +59,13 @@ def upgrade(rig, _):
     for name in random.Random(rig.version).sample(PROCESSES, len(PROCESSES)):
         yield from terminate(rig, name)
         yield 0.5
+
+
+def worker_of_the_wrong_cluster(rig, name):
+    """Each of its kubeconfigs leads to the other cluster."""
+    rig.launch(name, clusters="swapped")
+    yield 8
+    yield from _end(rig, name, signal.SIGTERM)
 
 
 def flush(rig, _):
@@ -170,6 +181,7 @@ LOSE_DATA = (
 TARGETS = {
     **dict.fromkeys([kill, terminate, pause], PROCESSES),
     upgrade: ("everyone",),
+    worker_of_the_wrong_cluster: ("worker-astray",),
     **dict.fromkeys([*LOSE_DATA, out_of_memory], ("redis",)),
     **dict.fromkeys(
         [restart_api_server, silence, lagging_watch, lose_replies, answer_429, answer_500], CLUSTERS

@@ -40,12 +40,14 @@ class Rig(Sandbox):
             self.history = history.History(self.etcd.url, prefixes)
         self.proxies = {}
         (self.folder / "clusters").mkdir()
-        for name, server in self.servers.items():
+        (self.folder / "swapped").mkdir()
+        for (name, server), other in zip(self.servers.items(), reversed(CLUSTERS), strict=True):
             grant(server, "cluster-admin")
             server.install_crds(f"{crds_of(None)}---{WIDGET_CRD}")
             self.proxies[name] = proxy = self.enter_context(Proxy(server))
             config = server.config(LIMITED, proxy.port)
             (self.folder / "clusters" / name).write_text(json.dumps(config))
+            (self.folder / "swapped" / other).write_text(json.dumps(config))
         self.pair, self.cloud = RedisPair(self), self.enter_context(Cloud())
         self.cloud.page_size = 200
         (orders := self.folder / "orders").mkdir()
@@ -57,14 +59,14 @@ class Rig(Sandbox):
         }
         return self
 
-    def launch(self, name):
+    def launch(self, name, clusters="clusters"):
         self.variables["CHAOS_VERSION"] = str(self.version)
         port = reserved_port()
         self.processes[name] = child = self.kubeshard(
             name.partition("-")[0],
             controllers=(*installed_names(), "chaos.witness"),
             redis_url=self.pair.url,
-            clusters_dir=self.folder / "clusters",
+            clusters_dir=self.folder / clusters,
             hub=CLUSTERS[0],
             publish="configmaps",
             log_level="debug" if self._recording else "info",

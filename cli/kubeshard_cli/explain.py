@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import click
 
 from kubeshard.errors import SetupError
-from kubeshard.key import Key
+from kubeshard.key import Key, scoped
 from kubeshard.store.inspection import FOLLOWING, KeyState, Overview, key_state, overview
 from kubeshard.store.queue import wake
 from kubeshard.store.scripts import Store
@@ -106,6 +106,12 @@ def _obstacle(state: KeyState, whole: Overview) -> str:
     able = [w for w in whole.workers if controller in w.controllers and state.shard in w.shards]
     if not able:
         return f"No live worker has {controller} and that shard."
+    able = [w for w in able if not {cluster, scoped(cluster, controller)}.intersection(w.wrong)]
+    if not able:
+        return (
+            f"Every worker that has {controller} and that shard has the wrong cluster under a name "
+            "that it needs; see `kubeshard status`."
+        )
     if all(cluster in worker.parked for worker in able):
         return f"It is parked, as {cluster} does not answer the workers."
     if state.claims_in:

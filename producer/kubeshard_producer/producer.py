@@ -14,21 +14,29 @@ from kubeshard.store.leases import WatchLeases
 from kubeshard.store.queue import backlogs
 from kubeshard.view import View
 from kubeshard_producer.metrics import forget_watch, report_state
+from kubeshard_producer.tenure import Tenure
+from kubeshard_producer.unfed import UnfedViews
 from kubeshard_producer.wanted import wanted_watches
 from kubeshard_producer.watch import Watch
 
 _HEARTBEAT = 0.5
 _REPORT_EVERY = 3
-_BETWEEN_PURGE_STEPS = 0.02
+_SOON = 0.02  # between the steps of a purge, and while a cluster's first answer is awaited
 
 
 class Producer(Service):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._leases = WatchLeases(self.store)
-        self._clusters: dict[str, Cluster] | None = None
+        self._tenure = Tenure(self.store, self._leases.producer, self.troubles)
+        self._unfed = UnfedViews(self.troubles)
+        self._fleet: dict[str, Cluster] | None = None
+        self._clusters: dict[str, Cluster] = {}
+        """Those of the fleet that this producer may read."""
         self._wanted: dict[str, list[View]] = {}
         self._running: dict[tuple[str, str, Cluster], Watch] = {}
+        self._awaited: list[str] = []
+        """The clusters for which no watch has been asked yet."""
         self._reported: object = None
         self._report_at = 0.0
         self.clusters.prepare_each(self._prepare)
@@ -41,11 +49,13 @@ class Producer(Service):
             while not self.stopping.is_set():
                 try:
                     self._hold(self._renew())
-                    self._report_unfed()
+                    self._awaited = self._tenure.starting
+                    self._unfed.note(self._leases.unfed)
                     self.pulse()
                 except RedisUnavailable as outage:
                     self.pulse(outage)
-                self.stopping.wait(_BETWEEN_PURGE_STEPS if self._leases.is_purging else _HEARTBEAT)
+                is_hurried = self._leases.is_purging or self._tenure.starting
+                self.stopping.wait(_SOON if is_hurried else _HEARTBEAT)
         self._hold({})
         try:
             self._leases.leave()
@@ -53,19 +63,27 @@ class Producer(Service):
             self.pulse(outage)
 
     def _renew(self) -> dict[str, str]:
-        is_current = self._clusters is self.clusters.snapshot()
+        readable = self._tenure.renew(fleet := self.clusters.snapshot())
+        is_current = self._fleet is fleet and self._clusters == readable
         tokens = self._leases.renew(self._report_if_due()) if is_current else None
         while tokens is None:
-            self._clusters = self.clusters.snapshot()
+            self._fleet, self._clusters = fleet, readable
             before = self._wanted
-            self._wanted = wanted_watches(self.controllers, self._clusters, self._leases.requests)
+            self._wanted = wanted_watches(self.controllers, fleet, self._leases.requests)
             for watch in before.keys() - self._wanted.keys():
                 forget_watch(watch)
             names = {
                 watch: [scoped(watch.partition(SEPARATOR)[0], view.name) for view in views]
                 for watch, views in self._wanted.items()
             }
-            self._leases.want(names, self.clusters.named)
+            refused = fleet.keys() - readable.keys()
+            barred = {
+                watch
+                for watch, views in self._wanted.items()
+                for home in [watch.partition(SEPARATOR)[0]]
+                if refused & {home, views[0].mapping.place(home)[0]}
+            }
+            self._leases.want(names, self.clusters.named, barred)
             tokens = self._leases.renew()
         return tokens
 
@@ -76,6 +94,7 @@ class Producer(Service):
     def unready(self) -> str | None:
         # A watch that has reported its trouble counts: one bad cluster must not block a rollout.
         starting = [watch.name for watch in self._running.values() if watch.starting]
+        starting += self._awaited
         return super().unready() or (f"listing {', '.join(starting)}" if starting else None)
 
     def pages(self) -> dict[str, Callable[[], object]]:
@@ -90,23 +109,12 @@ class Producer(Service):
         return [watch.state() for watch in self._running.values()]
 
     def _report_if_due(self) -> list[WatchState] | None:
-        states, now = self._states(), time.monotonic()
+        states, now = self._states() + self._unfed.states, time.monotonic()
         outline = [(each.cluster, each.watch, each.state) for each in states]
         if outline == self._reported and now < self._report_at:
             return None
         self._reported, self._report_at = outline, now + _REPORT_EVERY
         return states
-
-    def _report_unfed(self) -> None:
-        if not self._leases.unfed:
-            self.troubles.clear("unfed")
-            return
-        cluster, view = self._leases.unfed[0].split(SEPARATOR)
-        problem = KubeshardError(
-            f"the watch for {view} in {cluster} is held by a producer that does not feed it. "
-            "That ends with an upgrade; otherwise give all producers the same controllers."
-        )
-        self.troubles.report("unfed", problem)
 
     def _hold(self, tokens: dict[str, str]) -> None:
         before, running = self._running, {}
@@ -115,7 +123,7 @@ class Producer(Service):
             views, home = self._wanted[name], name.partition(SEPARATOR)[0]
             place, namespace = views[0].mapping.place(home)
             # New credentials make a new `Cluster`, and so a new connection.
-            if (cluster := (self._clusters or {}).get(place)) is None:
+            if (cluster := self._clusters.get(place)) is None:
                 absent.add(place)
                 continue
             if (watch := before.get((name, token, cluster))) is None:

@@ -18,6 +18,7 @@ from kubeshard.process.logs import log
 from kubeshard.resource import Resource, is_named
 from kubeshard.selector import LabelSelector, Selector, canonical
 from kubeshard.store.clock import redis_time
+from kubeshard.store.installation import is_first
 from kubeshard.store.limit import Limit
 from kubeshard.store.queue import BACKGROUND, FRESH, OUTSIDE
 from kubeshard.updates import Updates
@@ -243,6 +244,14 @@ class Context:
     def now(self) -> float:
         """Redis's time, in seconds since 1970. Use it for a time that another worker will read."""
         return redis_time(self._attempt.queue.store)
+
+    def is_first_installation(self) -> bool:
+        """False if an earlier installation serves this controller in this cluster too.
+
+        It is also false for the few seconds that it takes to find out. Ask before doing what must
+        not be done twice, such as a purchase, and use `again_after` to ask again.
+        """
+        return is_first(self._attempt.queue.store, self.key.cluster, self.key.controller)
 
     @property
     def clusters(self) -> list[str]:

@@ -25,6 +25,10 @@ class ClusterUnavailable(KubeshardError):
         self.cluster = cluster
 
 
+class WrongCluster(ClusterUnavailable):
+    """Nothing was sent, as the cluster is not known to be the one that the producers read."""
+
+
 class ApiError(KubeshardError):
     """The API server refused a request."""
 

@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from kubeshard.controller import Controller
 
 
+ROLL_CALL_LEASE = "kubeshard-installations"
+"""The Lease on which the installations that serve a cluster find each other."""
+ROLL_CALL_PATH = f"/apis/coordination.k8s.io/v1/namespaces/default/leases/{ROLL_CALL_LEASE}"
+
 _Crds = dict[tuple[str, str], dict[str, Any]]
 """By group and kind."""
 
@@ -55,9 +59,8 @@ def rules_of(controllers: Iterable["Controller[Any]"]) -> dict[Rule, list[str]]:
             if verb == "watch":
                 verbs[rule._replace(role="producer")] |= {"list", "watch"}
                 # Its UID identifies the cluster.
-                verbs[Rule("producer", permit.hub, "", "", "namespaces", ("kube-system",))] |= {
-                    "get"
-                }
+                for role in ("producer", "worker"):
+                    verbs[Rule(role, permit.hub, "", "", "namespaces", ("kube-system",))].add("get")
             else:
                 verbs[rule].add(verb)
     return {rule: sorted(verbs[rule]) for rule in sorted(verbs)}
@@ -98,6 +101,7 @@ def _declared_permits(controller: "Controller[Any]", crds: _Crds) -> Iterator[Pe
     if controller.component:
         yield Permit("events", "create patch")
     yield from (Permit(each, "watch") for each in controller.asks if hasattr(each, "__api__"))
+    yield Permit("leases.coordination.k8s.io", "get create update", ROLL_CALL_LEASE)
     yield from controller.permits
 
 

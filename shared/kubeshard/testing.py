@@ -88,6 +88,9 @@ class FakeContext:
     def recall(self, shape: type) -> Any:
         return self.record
 
+    def is_first_installation(self) -> bool:
+        return True
+
     def outside(self) -> AbstractContextManager[None]:
         return nullcontext()
 

@@ -29,6 +29,8 @@ _POLICY = {
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
     "rules": [
+        # The roll call runs on a timer of its own, and its tests look at the Lease itself.
+        {"level": "None", "resources": [{"group": "coordination.k8s.io"}]},
         {"level": "Request", "users": [LIMITED]},
         {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
         {"level": "None"},

@@ -28,7 +28,13 @@ _DEQUEUE_TIMEOUT = 1
 _MAINTENANCE_EVERY = 60
 
 
-def supervise(service: Service, name: str, shards: Sequence[int], dispatcher: Dispatcher) -> None:
+def supervise(
+    service: Service,
+    name: str,
+    shards: Sequence[int],
+    dispatcher: Dispatcher,
+    serving: Callable[[], Serving],
+) -> None:
     """Runs jobs until the service stops. RQ gives up on many faults, so it is started again."""
 
     def signal(shard: int, drained: threading.Event) -> None:
@@ -41,7 +47,7 @@ def supervise(service: Service, name: str, shards: Sequence[int], dispatcher: Di
         try:
             # RQ changes its pool's timeouts, so it has a pool of its own.
             with connect(service.store.url) as connection:
-                worker = ShardWorker(connection, name, shards, service.stopping, dispatcher.serving)
+                worker = ShardWorker(connection, name, shards, service.stopping, serving)
                 with contextlib.closing(connection.connection_pool):
                     worker.run_until_stopped()
         except redis.RedisError:

@@ -2,6 +2,8 @@
 
 import contextlib
 
+from msgspec.structs import replace
+
 from kubeshard.errors import RedisUnavailable, SetupError
 from kubeshard.fingerprint import fingerprint
 from kubeshard.key import scoped
@@ -10,11 +12,14 @@ from kubeshard.owners.reply_cache import ReplyCache
 from kubeshard.process.service import Service
 from kubeshard.recorder import Recorder
 from kubeshard.settings import Settings
+from kubeshard.store.inspection import Serving
 from kubeshard.store.limit import Limit
-from kubeshard.store.queue import KeyQueue
+from kubeshard.store.queue import KeyQueue, Reach
 from kubeshard_workers.dispatcher import Dispatcher
 from kubeshard_workers.event_sender import EventSender
+from kubeshard_workers.identity_check import IdentityCheck
 from kubeshard_workers.passes import Passes
+from kubeshard_workers.roll_call import RollCall
 from kubeshard_workers.rq_worker import supervise
 
 _OWNER_PAUSE = 7
@@ -36,10 +41,11 @@ class Worker(Service):
             raise SetupError(
                 "owners would expire unrefreshed: raise --owner-lifetime above --owner-refresh"
             )
+        self._identities = IdentityCheck(self, self._set_reach)
         self.clusters.prepare_each(self._prepare)
         self._queue = KeyQueue(
             self.store,
-            self.clusters,
+            (),  # until their identities are known
             {each.name: [view.name for view in each.views.values()] for each in self.controllers},
             self._shards,
             fleet=fingerprint(settings.clusters_dir or repr(sorted(self.clusters))),
@@ -54,8 +60,13 @@ class Worker(Service):
         self._dispatcher.nudge()
 
     def work(self) -> None:
+        self.start_thread("identities", self._identities.run)
+        self.start_thread("roll call", RollCall(self, self._identities.confirmed).run)
         rq = self.start_thread(
-            "rq", lambda: supervise(self, self._queue.worker, self._shards, self._dispatcher)
+            "rq",
+            lambda: supervise(
+                self, self._queue.worker, self._shards, self._dispatcher, self._serving
+            ),
         )
         self.start_thread("bell", self._listen)
         self.start_thread("owners", self._refresh_owners)
@@ -71,7 +82,16 @@ class Worker(Service):
             return f"the reconcile of {stuck[0].key} has hung for over {limit:g} s"
         return super().unhealthy()
 
+    def _serving(self) -> Serving:
+        return replace(self._dispatcher.serving(), wrong=self._identities.wrong)
+
+    def _set_reach(self, reach: Reach) -> None:
+        self._queue.reach = reach
+        for shard in self._shards:  # keys may have been left waiting
+            self._dispatcher.signal(shard)
+
     def _prepare(self, cluster: Cluster) -> None:
+        self._identities.guard(cluster)
         cluster.timeout = min(cluster.timeout, self.settings.pass_timeout)
         if most := self.settings.cluster_qps:
             cluster.traffic.take_turn = Limit(
@@ -82,7 +102,7 @@ class Worker(Service):
         cache = ReplyCache(self.store, self.settings)
         while not self.stopping.wait(min(_OWNER_PAUSE, self.settings.owner_refresh)):
             with contextlib.suppress(RedisUnavailable):  # the dispatcher reports it
-                for cluster in self.clusters.snapshot().values():
+                for cluster in self._identities.confirmed().values():
                     cache.refresh_due(cluster)
 
     def _listen(self) -> None:

@@ -1,5 +1,6 @@
 """A Redis and kubeshard's real processes on it, beside an API server that already runs."""
 
+import contextlib
 import json
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,7 @@ import msgspec
 from kubeshard.errors import KubeshardError
 from kubeshard.key import SEPARATOR, scoped
 from kubeshard.kube.cluster import Page, metadata_only
+from kubeshard.permissions import ROLL_CALL_PATH
 from kubeshard.resource import decode_head
 from kubeshard.settings import Settings
 from kubeshard.store.inspection import FOLLOWING, WatchState, overview
@@ -46,6 +48,7 @@ class Installation(Sandbox):
 
     def __enter__(self) -> Self:
         super().__enter__()
+        self.callback(self._leave_roll_call)
         # A token of the developer's own must never reach a real cloud.
         self.variables = {"DIGITALOCEAN_ACCESS_TOKEN": "", "CLOUDFLARE_TOKEN": ""}
         self.redis_server = self.redis()
@@ -55,6 +58,11 @@ class Installation(Sandbox):
         # pytest shows this if the test has failed.
         self.callback(lambda: print(*(child.output() for child in self.children), sep=""))
         return self
+
+    def _leave_roll_call(self) -> None:
+        """Or the next test's installation would wait to see whether this one still lives."""
+        with contextlib.suppress(KubeshardError):
+            self.server.cluster.request("DELETE", ROLL_CALL_PATH, timeout=2)
 
     def write_kubeconfig(self, *configs: object) -> str:
         paths = [self.folder / uuid4().hex for _ in configs]

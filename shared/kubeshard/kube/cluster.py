@@ -9,12 +9,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from urllib.parse import urlencode
 
 import msgspec
 from prometheus_client import Counter
 
-from kubeshard.errors import ApiError, ClusterUnavailable, SetupError
+from kubeshard.errors import ApiError, ClusterUnavailable, SetupError, WrongCluster
 from kubeshard.kube.discovery import Discovery
 from kubeshard.kube.endpoint import Endpoint
 from kubeshard.kube.paths import parse_path
@@ -35,6 +36,10 @@ _REDIRECTS, _MOST_REDIRECTS = (301, 302, 303, 307, 308), 10
 _SENDERS = 16
 _LISTINGS = 4
 _RENEW_AT_MOST_EVERY = 1
+_IDENTIFY_WITHIN = 10
+# The query tells this request from a controller's own read of the namespace.
+_IDENTITY = f"/api/v1/namespaces/kube-system?timeout={_IDENTIFY_WITHIN}s"
+_UNGATED = (_IDENTITY, "/livez", "/readyz")
 _REQUESTS = Counter(
     "rest_client_requests", "Requests to API servers.", ["code", "host", "method", "cluster"]
 )
@@ -70,6 +75,10 @@ class Cluster:
         self.senders = ThreadPoolExecutor(_SENDERS, f"send to {name}")
         """For writes in bulk. Its own, so that a hanging cluster holds up no other."""
         self.listings = threading.Semaphore(_LISTINGS)
+        self.gate: Callable[[str], None] | None = None
+        """Is given the server's address before each request, and may raise `WrongCluster`."""
+        self.last_uid = ""
+        """What `identity` last returned."""
         self._load_endpoint = load_endpoint
         self._endpoint: Endpoint | None = None
         self._loaded_at = 0.0
@@ -137,7 +146,24 @@ class Cluster:
 
     def identity(self) -> str:
         """Stays with a cluster whatever its name and address, and changes if it is rebuilt."""
-        return decode_head(self.get("/api/v1/namespaces/kube-system")).metadata.uid
+        body = self.request("GET", _IDENTITY, timeout=min(self.timeout, _IDENTIFY_WITHIN))
+        self.last_uid = uid = decode_head(body).metadata.uid
+        return uid
+
+    def exempt_level(self) -> str:
+        """A second sign of which cluster this is, which needs no permission. It may be empty.
+
+        Each answer names the UID of the priority level that served it. For a health check that is
+        the cluster's built-in level `exempt`, whoever asks.
+        """
+        with closing(self.stream("/livez", accept="*/*", timeout=_IDENTIFY_WITHIN)) as answer:
+            return answer.headers.get(b"x-kubernetes-pf-prioritylevel-uid", b"").decode()
+
+    def server(self) -> str:
+        return self._current().url
+
+    def is_answering(self) -> bool:
+        return self.traffic.answered_at > self.traffic.failed_at
 
     def probe(self, timeout: float) -> None:
         """A request that is sent even while the cluster counts as down."""
@@ -197,8 +223,8 @@ class Cluster:
             elif request in traffic.sent:
                 traffic.throttled(path, error)
             raise
-        except ClusterUnavailable:
-            if request in traffic.sent:
+        except ClusterUnavailable as error:
+            if request in traffic.sent and not isinstance(error, WrongCluster):
                 traffic.failed_at = time.monotonic()
             raise
         finally:
@@ -217,8 +243,9 @@ class Cluster:
             if error.code != 401 or (renewed := self._renew(endpoint)) is endpoint:
                 raise
             return self._attempt(renewed, method, path, headers, body, timeout, stream)
-        except ClusterUnavailable:
-            endpoint.renew_at = 0  # the address or certificates may have changed on disk
+        except ClusterUnavailable as error:
+            if not isinstance(error, WrongCluster):
+                endpoint.renew_at = 0  # the address or certificates may have changed on disk
             raise
 
     def _attempt(
@@ -231,6 +258,8 @@ class Cluster:
         timeout: float,
         stream: bool,
     ) -> tuple[Connection, bytes]:
+        if self.gate and path not in _UNGATED:
+            self.gate(endpoint.url)
         if endpoint.compress and not stream:
             headers += "Accept-Encoding: gzip\r\n"
         deadline = time.monotonic() + timeout

@@ -31,6 +31,7 @@ class Endpoint:
     def __post_init__(self) -> None:
         self.address = authority(self.server)
         self._origin = f"{self.server.scheme}://{self.address}"
+        self.url = self._origin + self.server.path.rstrip("/")
         self._proxy = proxy_for(self.server, self.proxy_url)
         self._idle: deque[Connection] = deque()
         self._redirected_to: Endpoint | None = None
@@ -59,7 +60,7 @@ class Endpoint:
 
     def redirect(self, path: str, location: bytes) -> tuple["Endpoint", str]:
         """Where a request for `path` goes next, and its path there. Raises ValueError."""
-        asked = f"{self._origin}{self.server.path.rstrip('/')}{path}"
+        asked = self.url + path
         url = urlsplit(urljoin(asked, quote(location, safe="%/:?#[]@!$&'()*+,;=")))
         if url.scheme not in ("https", self.server.scheme) or not url.hostname:
             raise ValueError("the new address is not an https one")

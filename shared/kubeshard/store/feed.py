@@ -50,6 +50,7 @@ class Feed:
         answer, detail = self._store.run(
             "open_watch",
             cluster=self._cluster,
+            place=self._views[0].mapping.place(self._cluster)[0],
             identity=identity,
             each=self._each,
             elsewhere=self._views[0].mapping.at is not None,

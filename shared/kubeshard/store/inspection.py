@@ -23,15 +23,17 @@ class WatchState(msgspec.Struct):
     """Of the last event that has been dealt with."""
 
 
-class Serving(msgspec.Struct):
+class Serving(msgspec.Struct, omit_defaults=True):
     """What a worker adds to its RQ record, as JSON since RQ reads every field as text."""
 
     controllers: list[str]
     parked: list[str]
     running: int
+    wrong: list[str] = []
+    """The clusters and lanes that it leaves alone, since it has another cluster under a name."""
 
 
-class WorkerState(Serving):
+class WorkerState(Serving, kw_only=True, omit_defaults=False):
     name: str
     shards: list[int]
 

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import msgpack
 import msgspec
@@ -12,10 +13,19 @@ from kubeshard.store.inspection import WatchState
 from kubeshard.store.scripts import Store
 
 
+class Unfed(NamedTuple):
+    """A view whose watch is held by a producer with other controllers."""
+
+    watch: str
+    view: str
+    has_other_version: bool
+    """The holder has the view's controller, with other views."""
+
+
 class WatchLeases:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._producer = secrets.token_hex(6)
+        self.producer = secrets.token_hex(6)
         self._beat = 0
         self._requests_version = ""
         self._wanted: dict[str, object] = {}
@@ -25,15 +35,22 @@ class WatchLeases:
         self._left: set[str] = set()
         self.requests: dict[str, bytes] = {}
         """The scope of each watch that passes have asked for."""
-        self.unfed: list[str] = []
-        """Views whose watch is held by a producer with other controllers."""
+        self.unfed: list[Unfed] = []
         self.is_first = False
         """True in one producer at a time, which reports for the whole installation."""
         self.is_purging = False
         """Each renewal removes a little more of a cluster, controller or view that has gone."""
 
-    def want(self, watches: Mapping[str, Sequence[str]], clusters: Collection[str] = ()) -> None:
-        """`watches` gives the views that each is to feed. A cluster that is left out has left."""
+    def want(
+        self,
+        watches: Mapping[str, Sequence[str]],
+        clusters: Collection[str] = (),
+        barred: Collection[str] = (),
+    ) -> None:
+        """`watches` gives the views that each is to feed. A cluster that is left out has left.
+
+        The watches in `barred` are left to other producers, and their data is kept.
+        """
         names = sorted(watches)
         views = [sorted(watches[name]) for name in names]
         split = [view.split(SEPARATOR) for each in views for view in each]
@@ -45,7 +62,9 @@ class WatchLeases:
         self._wanted = {
             "watches": names,
             "views": views,
-            "group": fingerprint(repr(views)),
+            "group": fingerprint(repr([*views, *sorted(barred)])),
+            "barred": dict.fromkeys(barred, True),
+            "unbarred": len(names) - len(barred),
             "scopes": [*present, *(lane for lane in lanes if f"{SEPARATOR}_" not in lane)],
         }
 
@@ -58,7 +77,7 @@ class WatchLeases:
         try:
             answer, *details = self._store.run(
                 "share_watches",
-                producer=self._producer,
+                producer=self.producer,
                 beat=self._beat,
                 report=None if report is None else msgspec.msgpack.encode(report),
                 requests=self._requests_version,
@@ -78,9 +97,9 @@ class WatchLeases:
             return None
         held, unfed, first, purging = details
         self._dropped, self._left = set(), set()
-        self.unfed = [view.decode() for view in unfed]
+        self.unfed = [Unfed(watch.decode(), view.decode(), bool(old)) for watch, view, old in unfed]
         self.is_first, self.is_purging = bool(first), bool(purging)
         return {watch.decode(): token.decode() for watch, token in held}
 
     def leave(self) -> None:
-        self._store.run("share_watches", producer=self._producer, leaving=True)
+        self._store.run("share_watches", producer=self.producer, leaving=True)

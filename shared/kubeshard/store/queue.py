@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from kubeshard.key import SEPARATOR, Key, scoped
+from kubeshard.store.identities import Proof
 from kubeshard.store.scripts import PREFIX, Store
 
 FRESH, BACKGROUND = b"0", b"1"
@@ -108,6 +109,17 @@ class Exchange(NamedTuple):
     """A view of this worker that no producer feeds, if due keys are left for that reason."""
 
 
+class Reach(NamedTuple):
+    """Where a worker may work, by what it has read of its clusters' identities."""
+
+    proofs: Mapping[str, Proof]
+    """By cluster. Redis compares each with the producers' before it hands out a key."""
+    barred: Sequence[str] = ()
+    """Lanes that also need another cluster, which is wrong or about to be checked."""
+    unserved: Sequence[str] = ()
+    """Clusters and lanes for which the worker does not count in a deploy."""
+
+
 class KeyQueue:
     def __init__(
         self,
@@ -124,7 +136,7 @@ class KeyQueue:
         `per_key` also run for keys that have no object of their own.
         """
         self.store = store
-        self._clusters = clusters
+        self.reach = Reach(dict.fromkeys(clusters, True))
         self._controllers = controllers
         self.worker = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
         self._coverage = fleet, list(shards), dict.fromkeys(controllers, True)
@@ -168,6 +180,8 @@ class KeyQueue:
             for priority, served_in in self._served_in.items()
         ]
         self._copies |= {each.key: each.record for each in outcomes if each.precious}
+        reach = self.reach
+        member = self._joined_at, *self._coverage, dict.fromkeys(reach.unserved, True)
         found, drained, wait, unfed, replaced, joined_at = self.store.run(
             "exchange",
             token=token,
@@ -177,12 +191,12 @@ class KeyQueue:
             shards=list(shards),
             survey=survey,
             room=room,
-            clusters=dict.fromkeys(self._clusters, True),
+            clusters=reach.proofs,
             controllers=self._controllers,
             full=dict.fromkeys(full, True),
-            parked=dict.fromkeys(parked, True),
+            parked=dict.fromkeys((*parked, *reach.barred), True),
             worker=self.worker,
-            member=[self._joined_at, *self._coverage] if ticking or leaving else False,
+            member=member if ticking or leaving else False,
             leaving=leaving,
             scanned_views=self._scanned_views,
             turns=turns if self._turn % _BACKGROUND_FIRST_EVERY else turns[::-1],

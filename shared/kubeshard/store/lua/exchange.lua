@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache echoes followers rouse kept finish claim deploys
+-- uses: epoch marks expectations cache echoes followers rouse kept finish identities claim deploys
 -- A worker's one round trip: finishes, renews, returns what is overdue, and claims.
 local RECONNECTING = 1500
 

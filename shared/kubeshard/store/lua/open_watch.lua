@@ -1,4 +1,4 @@
--- uses: epoch marks expectations cache echoes followers kept finish purge
+-- uses: epoch marks expectations cache echoes followers kept finish purge identities
 -- Before a producer follows a watch: checks which cluster it is, and which views it will feed.
 -- Returns the stored position, and whether the watch can be resumed from there.
 if fenced() then return redis.error_reply('FENCED watch') end
@@ -9,6 +9,10 @@ local function being_purged()
   end
 end
 if being_purged() then return redis.error_reply('FENCED purge') end
+
+-- Only the cluster that the producers have settled on may be read, or cause the purge below.
+local tenure = tenure_of(args.place)
+if tenure and tenure.uid ~= args.identity then return redis.error_reply('FENCED tenure') end
 
 -- A watch that is read from another cluster says nothing about its own.
 local known_as = call('HGET', CLUSTERS, args.cluster)

@@ -30,20 +30,33 @@ for _, producer in ipairs(call('ZRANGE', PRODUCERS, 0, -1)) do
   if producer < first then first = producer end
 end
 
-local share, mine, free, unfed = math.ceil((#args.watches - rank) / peers), {}, {}, {}
+-- Those of these views that the watch's holder does not feed, and whether it feeds no others.
+local function missing_from(watch, views)
+  local fed, versions, missing = {}, {}, {}
+  local stored = call('SMEMBERS', views_set(watch))
+  for _, view in ipairs(stored) do fed[view], versions[lane_of(view)] = true, 1 end
+  for _, view in ipairs(#stored > 0 and views or {}) do
+    if not fed[view] then missing[#missing + 1] = { watch, view, versions[lane_of(view)] or 0 } end
+  end
+  return missing, #stored + #missing == #views
+end
+
+local share, mine, free, unfed = math.ceil((args.unbarred - rank) / peers), {}, {}, {}
 for i, watch in ipairs(args.watches) do
   local token = call('HGET', FEEDERS, watch)
   local holder = token and string.match(token, '^[^/]*')
-  if holder == args.producer and #mine < share then
+  local barred = args.barred[watch]
+  if holder == args.producer and #mine < share and not barred then
     mine[#mine + 1] = { watch, token }
   elseif holder == args.producer then
     call('HDEL', FEEDERS, watch)
-  elseif not groups[holder] then
+  elseif not (barred or groups[holder]) then
     free[#free + 1] = i
-  elseif groups[holder] ~= args.group and call('EXISTS', views_set(watch)) == 1 then
-    for _, view in ipairs(args.views[i]) do
-      if call('SISMEMBER', views_set(watch), view) == 0 then unfed[#unfed + 1] = view end
-    end
+  elseif not barred and groups[holder] ~= args.group then
+    local missing, covers_holder = missing_from(watch, args.views[i])
+    -- A producer that feeds all that the holder does, and more, takes the watch from it.
+    if #missing > 0 and covers_holder then table.insert(free, 1, i) end
+    for _, each in ipairs(covers_holder and {} or missing) do unfed[#unfed + 1] = each end
   end
 end
 for i = 1, math.min(#free, share - #mine) do

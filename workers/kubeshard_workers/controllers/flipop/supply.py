@@ -27,6 +27,7 @@ from kubeshard_workers.controllers.flipop.views import PURCHASE, FloatingIPPool
 _STAND_IN = "192.0.2.1"  # reserved for documentation, and only ever sent in a dry run
 _FAILED = "creating new ip with provider: "
 _LOOK_AGAIN_WITHIN = 10
+_ASK_AGAIN_AFTER = 1
 
 
 def keep(state: PoolState, ctx: Context) -> None:
@@ -79,7 +80,12 @@ class Buyer:
         supply, spec = self._supply, self._pool.spec
         if supply.unsaved:
             return self._save()
-        if purchase := purchase_of(self._pool.metadata):
+        purchase = purchase_of(self._pool.metadata)
+        # The note may be the other installation's. No error goes into the status either, since the
+        # two would take turns to write and remove it.
+        if (purchase or self._should_buy()) and not self._ctx.is_first_installation():
+            raise Postponed(_ASK_AGAIN_AFTER)
+        if purchase:
             return self._close() if purchase.at == supply.fruitless else self._look_for(purchase)
         if self._should_buy():
             return self._buy()

@@ -14,6 +14,7 @@ local function look_up_views(lane)
   local cluster, controller = string.match(lane, '^([^\t]*)\t(.*)')
   if args.parked[lane] or args.parked[cluster .. '\t'] then return end
   if not (args.clusters[cluster] and args.controllers[controller]) then return end
+  if compare_identity(cluster, args.clusters[cluster]) ~= SAME then return end
   local views = {}
   for i, name in ipairs(args.controllers[controller]) do
     local view = cluster .. '\t' .. name

@@ -2,20 +2,26 @@
 -- or a variable may be all that differs. But the last old worker of a rollout is the oldest worker,
 -- so when the oldest one goes, its controllers' keys are requeued.
 local WORKERS = P .. 'workers' -- worker -> when it counts as dead
-local MEMBERS = P .. 'members' -- worker -> when it joined, and its fleet, shards and controllers
+local MEMBERS = P .. 'members' -- worker -> when it joined, its fleet, shards and controllers, and what it cannot serve
 
 local function member(worker)
   local stored = call('HGET', MEMBERS, worker)
   if not stored then return end
-  local joined_at, fleet, shards, controllers = unpack(cmsgpack.unpack(stored))
-  return { joined_at = joined_at, fleet = fleet, shards = shards, controllers = controllers }
+  local joined_at, fleet, shards, controllers, unserved = unpack(cmsgpack.unpack(stored))
+  return { joined_at = joined_at, fleet = fleet, shards = shards, controllers = controllers, unserved = unserved or {} }
 end
 
--- Whether older workers serve all that this one did of a controller.
-local function has_elders(gone, controller, others)
+local function serves(worker, lane)
+  local cluster, controller = string.match(lane, '^([^\t]*)\t(.*)')
+  return cluster and worker.controllers[controller] and not (worker.unserved[cluster] or worker.unserved[lane])
+end
+
+-- Whether older workers serve all that this one did of a lane.
+local function has_elders(gone, lane, others)
   local covered = {}
   for _, other in ipairs(others) do
-    if other.joined_at < gone.joined_at and other.fleet == gone.fleet and other.controllers[controller] then
+    if other.joined_at < gone.joined_at and other.fleet == gone.fleet and serves(other, lane) then
+      if #other.shards == shard_count then return true end
       for _, shard in ipairs(other.shards) do covered[shard] = true end
     end
   end
@@ -26,16 +32,13 @@ local function has_elders(gone, controller, others)
 end
 
 local function remove_worker(worker)
-  local gone, others, without_elders = member(worker), {}, {}
+  local gone, others = member(worker), {}
   call('ZREM', WORKERS, worker)
   call('HDEL', MEMBERS, worker)
   if not gone then return end
   for _, other in ipairs(call('HKEYS', MEMBERS)) do others[#others + 1] = member(other) end
-  for controller in pairs(gone.controllers) do
-    without_elders[controller] = not has_elders(gone, controller, others)
-  end
   for _, lane in ipairs(call('ZRANGE', SEEN, 0, -1)) do
-    if without_elders[string.match(lane, '\t(.*)') or ''] then request_requeue(lane) end
+    if serves(gone, lane) and not has_elders(gone, lane, others) then request_requeue(lane) end
   end
 end
 

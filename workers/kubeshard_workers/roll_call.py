@@ -1,0 +1,206 @@
+"""Finds other installations that serve the same controller in the same cluster.
+
+Installations share nothing but the cluster, so each enters itself in a list on one Lease there, in
+the order of arrival. One that is alone only reads the Lease. Where there are several, each keeps
+changing its entry to show that it lives, and an entry that stays the same is removed. No clock of
+one installation is compared with a clock of another.
+"""
+
+import contextlib
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from kubeshard.errors import ApiError, KubeshardError, RedisUnavailable
+from kubeshard.key import scoped
+from kubeshard.kube.cluster import Cluster
+from kubeshard.permissions import ROLL_CALL_LEASE, ROLL_CALL_PATH
+from kubeshard.process.logs import log
+from kubeshard.process.service import Service
+from kubeshard.store.installation import Membership
+
+_ANNOTATION = "kubeshard.dev/installations"
+_WHEN_ALONE, _IN_COMPANY = 5, 1  # seconds between looks
+_FIRST_FOR, _GONE_AFTER = 12, 15  # one stops counting as the first before another can start to
+_TIMEOUT = 5
+_TICK = 0.5
+
+
+class _Entry(msgspec.Struct):
+    installation: str
+    redis: str
+    """Its address, without a login, so that a person can tell which installation this is."""
+    beat: str
+
+
+_Roll = dict[str, list[_Entry]]
+"""By controller, the earliest first."""
+
+
+class RollCall:
+    """Runs a `_Caller` for each cluster in which Redis has chosen this worker to answer."""
+
+    def __init__(self, service: Service, confirmed: Callable[[], Mapping[str, Cluster]]) -> None:
+        self._service = service
+        self._confirmed = confirmed
+        self._membership = Membership(service.store, [each.name for each in service.controllers])
+        self._findings: deque[dict[str, float]] = deque()
+
+    def run(self) -> None:
+        callers: dict[Cluster, _Caller] = {}
+        while not self._service.stopping.wait(_TICK):
+            clusters, first_until = self._confirmed(), {}
+            while self._findings:
+                first_until |= self._findings.popleft()
+            # Without Redis the callers carry on, so that the installation keeps its place.
+            with contextlib.suppress(RedisUnavailable):
+                duties = {clusters[name] for name in self._membership.renew(clusters, first_until)}
+                for cluster in callers.keys() - duties:
+                    callers.pop(cluster).stopping.set()
+                for cluster in duties - callers.keys():
+                    caller = _Caller(
+                        self._service, cluster, self._membership, self._findings.append
+                    )
+                    callers[cluster] = caller
+                    threading.Thread(target=caller.run, name="roll call", daemon=True).start()
+        for caller in callers.values():
+            caller.stopping.set()
+
+
+class _Caller:
+    def __init__(
+        self,
+        service: Service,
+        cluster: Cluster,
+        membership: Membership,
+        publish: Callable[[dict[str, float]], None],
+    ) -> None:
+        self._controllers = [each.name for each in service.controllers]
+        self._redis, self._troubles = service.store.address, service.troubles
+        self._cluster = cluster
+        self._membership = membership
+        self._publish = publish
+        self._others: dict[tuple[str, str], tuple[str, float, bool]] = {}
+        """By controller and installation: its beat, since when, and whether that has changed."""
+        self._has_warned = False
+        self.stopping = threading.Event()
+
+    def run(self) -> None:
+        pause = 0.0
+        while not self.stopping.wait(pause):
+            began, pause = time.monotonic(), _IN_COMPANY
+            try:
+                first = self._call()
+            except ApiError as error:
+                has_rival = any(lives for *_, lives in self._others.values())
+                if error.code in (401, 409, 429) or error.code >= 500 or has_rival:
+                    continue
+                first = self._go_without(error)
+            except (KubeshardError, msgspec.DecodeError):  # the watches and passes report outages
+                pause = _WHEN_ALONE
+                continue
+            self._publish(
+                {
+                    scoped(self._cluster.name, name): began + _FIRST_FOR if name in first else 0
+                    for name in self._controllers
+                }
+            )
+            pause = _IN_COMPANY if self._others else _WHEN_ALONE
+        self._troubles.forget(self)
+
+    def _call(self) -> list[str]:
+        """Returns the controllers that this installation is the first to serve."""
+        us, lease = self._membership.installation, self._read()
+        annotations = lease["metadata"].setdefault("annotations", {})
+        try:
+            found = msgspec.json.decode(annotations.get(_ANNOTATION, "{}"), type=_Roll)
+        except (
+            msgspec.DecodeError
+        ):  # somebody has edited it; every installation enters itself again
+            found = {}
+        self._note_beats(found, us)
+        roll = found | {
+            name: self._answer(name, found.get(name, []), us) for name in self._controllers
+        }
+        if roll != found:
+            annotations[_ANNOTATION] = msgspec.json.encode(roll).decode()
+            self._write(lease)
+        self._report(roll, us)
+        return [name for name in self._controllers if roll[name][0].installation == us]
+
+    def _read(self) -> Any:
+        try:
+            return msgspec.json.decode(
+                self._cluster.request("GET", ROLL_CALL_PATH, timeout=_TIMEOUT)
+            )
+        except ApiError as error:
+            if error.reason != "NotFound":
+                raise
+            return {"metadata": {"name": ROLL_CALL_LEASE}}
+
+    def _write(self, lease: Any) -> None:
+        # A PUT creates a Lease too, and unlike a POST it can be permitted for one name only.
+        try:
+            self._cluster.request("PUT", ROLL_CALL_PATH, lease, timeout=_TIMEOUT)
+        except ApiError as error:
+            if error.code == 422 and "metadata.resourceVersion" in str(error):
+                raise ApiError("another worker has just created it", 409, "Conflict") from None
+            raise
+
+    def _note_beats(self, roll: _Roll, us: str) -> None:
+        now, before, self._others = time.monotonic(), self._others, {}
+        for name in self._controllers:
+            for entry in (each for each in roll.get(name, ()) if each.installation != us):
+                key = name, entry.installation
+                seen = before.get(key, (entry.beat, now, False))
+                self._others[key] = seen if seen[0] == entry.beat else (entry.beat, now, True)
+
+    def _answer(self, controller: str, entries: list[_Entry], us: str) -> list[_Entry]:
+        cutoff, ours = time.monotonic() - _GONE_AFTER, _Entry(us, self._redis, secrets.token_hex(4))
+        if [each.installation for each in entries] == [us]:
+            return entries
+        kept = [
+            ours if each.installation == us else each
+            for each in entries
+            if each.installation == us or self._others[controller, each.installation][1] > cutoff
+        ]
+        return kept if ours in kept else [*kept, ours]
+
+    def _report(self, roll: _Roll, us: str) -> None:
+        """Only of installations that have been seen to live, and not of one that has moved here."""
+        rivals = [
+            (name, each)
+            for name in self._controllers
+            for each in roll[name]
+            if each.installation != us and self._others[name, each.installation][2]
+        ]
+        if not rivals:
+            self._troubles.clear(self, cluster=self._cluster.name)
+            return
+        names = list(dict.fromkeys(name for name, _ in rivals))
+        is_first = all(roll[name][0].installation == us for name in names)
+        problem = (
+            f"another installation, with Redis at {rivals[0][1].redis}, also serves "
+            f"{', '.join(names)} in the cluster {self._cluster.name}. "
+            f"This one came {'first' if is_first else 'later'}. "
+            "They overwrite each other's work, so stop one of them."
+        )
+        self._troubles.report_in_status(self, KubeshardError(problem), cluster=self._cluster.name)
+
+    def _go_without(self, refusal: ApiError) -> list[str]:
+        """Roles from before there was a roll call must keep working, purchases included."""
+        self._others = {}
+        self._troubles.forget(self)
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"a second installation would go unnoticed: {refusal} "
+                "Apply the roles that `kubeshard rbac` prints.",
+                cluster=self._cluster.name,
+            )
+        return self._controllers
