@@ -28,10 +28,19 @@ class UnfedViews:
             for each, since in self._since.items()
             if now - since > (_ROLLOUT if each.has_other_version else _HANDOVER)
         ]
-        if self.states:
-            self._troubles.report_in_status("unfed", KubeshardError(self.states[0].trouble))
+        if unfed:
+            cluster, view = unfed[0].view.split(SEPARATOR)
+            notice = (
+                f"the watch for {view} in {cluster} is held by a producer that does not feed it. "
+                "That ends with an upgrade; otherwise give all producers the same controllers."
+            )
+            self._troubles.report("unfed", KubeshardError(notice))
         else:
             self._troubles.clear("unfed")
+        if self.states:
+            self._troubles.report_in_status("starved", KubeshardError(self.states[0].trouble))
+        else:
+            self._troubles.forget("starved")
 
 
 def _state(unfed: Unfed) -> WatchState:
