@@ -9,7 +9,7 @@ from chaos.truth import name_of
 _STANDING = re.compile(
     r"kubeshard:1:(meta|producers|groups|reports|feeders|positions|origins|wanted|seen|clusters|complete"
     r"|fed|listed|warm|kept|views:.*|bell:.*|limit:.*|replies_due:.*"
-    r"|tenure:.*|installation|first:.*|roll_call:.*)|rq:(queues|workers.*|worker:.*)"
+    r"|workers|members|tenure:.*|installation|first:.*|roll_call:.*)|rq:(queues|workers.*|worker:.*)"
 )
 
 
