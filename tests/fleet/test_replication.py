@@ -261,10 +261,15 @@ def test_a_source_that_is_down_across_a_flush_loses_no_copy_and_nothing_is_rewri
         publication.expect_ready(1)
     before, audit = copies(fleet.hub), Audit(fleet.hub)
     fleet.stop(*children)
-    fleet.west.stop()
-    try:
+    with Proxy(fleet.west) as proxy:
+        fleet.file("west").write_text(json.dumps(fleet.west.config(LIMITED, proxy.port)))
+        proxy.refusing = True
         fleet.client.flushall()
         _, worker = fleet.start_all("replication")
+        becomes(lambda: metric(worker, "kubeshard_cluster_parked", cluster="west"), 1)
+        # Its keys run once it has said which cluster it is, though nothing of it can be listed.
+        proxy.fail(r"^(?!GET /(livez|readyz|api/v1/namespaces/kube-system))")
+        proxy.refusing = False
         wait_for(
             lambda: (
                 metric(worker, "controller_runtime_reconcile_total", controller="replication-copy")
@@ -274,10 +279,9 @@ def test_a_source_that_is_down_across_a_flush_loses_no_copy_and_nothing_is_rewri
         )
         fleet.wait_until_idle()
         assert copies(fleet.hub) == before
-    finally:
-        fleet.west.start()
-    fleet.at_west.create("configmaps", "later", fleet.labelled())
-    expect_copies(fleet, "east/c", "west/c", "west/later")
+        proxy.fail(None)
+        fleet.at_west.create("configmaps", "later", fleet.labelled())
+        expect_copies(fleet, "east/c", "west/c", "west/later")
     assert len(audit.requests(*WRITES, resource="cachedobjects")) == 1
 
 

@@ -128,6 +128,8 @@ def test_every_controller_runs_on_exactly_the_permissions_that_it_gets(release, 
         )
         # The admission plugin asks for this one by itself, so it is in no audit log.
         unaudited = {("worker", "kubecluster.org", "kubeclusters/finalizers", "update")}
+        # Nor is this one, which the server asks for when a PUT creates the Lease.
+        unaudited.add(("worker", "coordination.k8s.io", "leases", "create"))
         becomes(lambda: {(role, *rest) for role, _, *rest in ours} - used(audit), unaudited)
         refused = [each for each in requests(audit) if each["responseStatus"]["code"] == 403]
         assert [each["requestURI"] for each in refused] == []

@@ -30,7 +30,7 @@ _POLICY = {
     "omitStages": ["RequestReceived"],
     "rules": [
         # The roll call runs on a timer of its own, and its tests look at the Lease itself.
-        {"level": "None", "resources": [{"group": "coordination.k8s.io"}]},
+        {"level": "None", "users": [LIMITED], "resources": [{"group": "coordination.k8s.io"}]},
         {"level": "Request", "users": [LIMITED]},
         {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
         {"level": "None"},

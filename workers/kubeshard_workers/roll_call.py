@@ -54,7 +54,7 @@ class RollCall:
     def run(self) -> None:
         callers: dict[Cluster, _Caller] = {}
         while not self._service.stopping.wait(_TICK):
-            clusters, first_until = self._confirmed(), {}
+            clusters, first_until = self._confirmed(), dict[str, float]()
             while self._findings:
                 first_until |= self._findings.popleft()
             # Without Redis the callers carry on, so that the installation keeps its place.
