@@ -17,13 +17,17 @@ from kubeshard.store.scripts import LEASE
 from tests.support.cloud import BUY
 
 
-def _replace(rig, name, ending):
+def _end(rig, name, ending):
     child = rig.processes.pop(name)
     child.ended_by = ending if child.running else None
     rig.ended.append(child)
     child.process.send_signal(ending)
     while child.running:
         yield 0.1
+
+
+def _replace(rig, name, ending):
+    yield from _end(rig, name, ending)
     rig.launch(name)
 
 
@@ -98,6 +102,13 @@ def key_kills_workers(rig, _):
     (rig.orders / "crash").unlink(missing_ok=True)
     rig.crashes.append((began, time.time(), deaths))
     yield from _insist(lambda: load.edit_widget("killer"))
+
+
+def worker_of_the_wrong_cluster(rig, name):
+    """Each of its kubeconfigs leads to the other cluster."""
+    rig.launch(name, clusters="swapped")
+    yield 8
+    yield from _end(rig, name, signal.SIGTERM)
 
 
 def flush(rig, _):
@@ -237,6 +248,7 @@ TARGETS = {
     **dict.fromkeys([kill, terminate, pause], PROCESSES),
     **dict.fromkeys([upgrade, deploy_new_code, key_kills_workers], ("everyone",)),
     **dict.fromkeys([*LOSE_DATA, out_of_memory, fill_redis], ("redis",)),
+    worker_of_the_wrong_cluster: ("worker-astray",),
     **dict.fromkeys(
         [restart_api_server, silence, lagging_watch, lose_replies, answer_429, answer_500], CLUSTERS
     ),

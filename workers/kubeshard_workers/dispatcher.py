@@ -75,6 +75,7 @@ class Dispatcher:
             parked=sorted(self._parking.parked),
             running=len(self.pool.running_for(0)),
             hung=sorted(str(claim.key) for claim in self._hung)[:_MOST_HUNG_NAMED],
+            wrong=self._queue.reach.wrong,
         )
 
     def run(self) -> None:

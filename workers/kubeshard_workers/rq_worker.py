@@ -26,7 +26,12 @@ _DEQUEUE_TIMEOUT = 1
 _MAINTENANCE_EVERY = 60
 
 
-def supervise(service: Service, name: str, shards: Sequence[int], dispatcher: Dispatcher) -> None:
+def supervise(
+    service: Service,
+    name: str,
+    shards: Sequence[int],
+    dispatcher: Dispatcher,
+) -> None:
     """Runs jobs until the service stops. RQ gives up on many faults, so it is started again."""
 
     def signal(shard: int, drained: threading.Event) -> None:

@@ -1,5 +1,6 @@
 """What operators and Prometheus are told. No call's cost grows with the number of keys."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -31,6 +32,8 @@ class Serving(msgspec.Struct):
     running: int
     hung: list[str]
     """Some of the keys whose passes have outlasted their timeout."""
+    wrong: Sequence[str]
+    """The clusters and lanes that it leaves alone, since it has another cluster under a name."""
 
 
 class WorkerState(Serving):

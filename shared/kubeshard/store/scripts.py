@@ -30,7 +30,7 @@ _CHECK_IDLE_AFTER = 1.5
 # These free memory, keep leases alive or only report, and none can add much.
 _RUN_WHEN_FULL = {
     *("open_store", "open_watch", "begin_listing", "shrink", "sweep", "release"),
-    *("share_watches", "exchange", "report_problems"),
+    *("share_watches", "exchange", "report_problems", "hold_names", "compare_identities"),
     *("overview", "backlog", "explain", "view_state"),
 }
 

@@ -15,7 +15,7 @@ end
 
 local workers = {}
 for _, worker in ipairs(call('ZRANGE', WORKERS, now, '+inf', 'BYSCORE')) do
-  local _, _, shards, _, report = unpack(cmsgpack.unpack(call('HGET', MEMBERS, worker)))
+  local _, _, shards, _, _, report = unpack(cmsgpack.unpack(call('HGET', MEMBERS, worker)))
   if report and report ~= '' then workers[#workers + 1] = { worker, shards, report } end
 end
 
