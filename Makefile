@@ -26,10 +26,10 @@ system-tools: | $(BIN)/pip
 test-slurm: install
 	dpkg --status $(SLURM_PACKAGES) >/dev/null 2>&1 || \
 	  { apt-get update && apt-get install --yes --no-install-recommends $(SLURM_PACKAGES); }
-	$(BIN)/pytest --real-slurm tests/real_slurm
+	$(BIN)/pytest --real-slurm tests/controllers/real_slurm
 
 test-packaging: install
-	$(BIN)/pytest --packaging tests/packaging
+	$(BIN)/pytest --packaging tests/operations/packaging
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from kubeshard.store.scripts import LEASE
+from kubeshard.store.timing import LEASE
 from kubeshard_cli.sandbox.waiting import reserved_port
 from tests.support.installation import metric
 

@@ -14,12 +14,13 @@ from benchmarks.throughput import ROUNDS, library_sender
 from benchmarks.world import SCHEDULING, World, in_parallel, pod
 from kubeshard.kube.cluster import JSON
 from kubeshard.settings import Settings
-from kubeshard.store.queue import backlog
-from kubeshard.store.scripts import PREFIX, Store
+from kubeshard.store.connection import Store
+from kubeshard.store.workqueue.backlog import backlog
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.controllers.replication.names import hub_namespace
 from tests.support.hub import COPIES, Publication
 from tests.support.installation import metric
+from tests.support.redis_keys import PREFIX
 
 NAMESPACE = "shop"
 MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 from benchmarks import contenders
 from benchmarks.world import in_parallel, pod
-from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.cloud import Cloud
+from tests.support.redis_keys import PREFIX
 
 NAMESPACE = "edge"
 POOLS = f"/apis/flipop.digitalocean.com/v1alpha1/namespaces/{NAMESPACE}/floatingippools"

@@ -10,10 +10,12 @@ from benchmarks import contenders
 from benchmarks.world import SCHEDULING, in_parallel, pod
 from kubeshard import Key
 from kubeshard.settings import Settings
-from kubeshard.store.queue import backlog, wake
-from kubeshard.store.scripts import PREFIX, Store
+from kubeshard.store.connection import Store
+from kubeshard.store.workqueue.backlog import backlog
+from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.installation import http, logged, metric
+from tests.support.redis_keys import PREFIX
 
 NAMESPACE = "scale"
 WAITING = str(Path(__file__).with_name("waiting_controller.py"))
@@ -43,7 +45,7 @@ def scaling(world, report, count, changes_per_second=250):
             wait_for(finished, "an empty queue", 120)
             started = time.perf_counter()
             for start in range(0, len(chosen), 500):
-                wake(store, chosen[start : start + 500])
+                enqueue(store, chosen[start : start + 500])
             while not finished():
                 time.sleep(0.02)
             return len(chosen) / (time.perf_counter() - started)

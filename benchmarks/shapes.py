@@ -9,13 +9,15 @@ from functools import partial
 from benchmarks import contenders
 from benchmarks.world import LABEL, SCHEDULING, in_parallel, pod
 from kubeshard import Key
-from kubeshard.loading import installed_names
+from kubeshard.runtime.loading import installed_names
 from kubeshard.settings import Settings
-from kubeshard.store.queue import backlog, wake
-from kubeshard.store.scripts import PREFIX, Store
+from kubeshard.store.connection import Store
+from kubeshard.store.workqueue.backlog import backlog
+from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.children import KUBESHARD, environment
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.hub import Publication
+from tests.support.redis_keys import PREFIX
 
 NAMESPACE = "shapes"
 GROUPS = f"{SCHEDULING}/podgroups"
@@ -57,7 +59,7 @@ def _cold_start(world, report, work, groups, controllers="podgroup", **settings)
 
 
 def _has_settled(store):
-    fed, complete, leases = (f"{PREFIX}{name}" for name in ("fed", "complete", "leases"))
+    fed, complete, leases = (f"{PREFIX}{name}" for name in ("produced", "complete", "leases"))
     listed = store.client.exists(fed) and not store.client.sdiff(fed, complete)
     return listed and not (backlog(store).total() or store.client.exists(leases))
 
@@ -157,7 +159,7 @@ def commands(world, report, keys):
             names = [
                 Key(world.server.name, "podgroup", f"a/g{n}") for n in range(start, start + 500)
             ]
-            wake(store, names)
+            enqueue(store, names)
             store.client.hset(f"{PREFIX}failures", mapping={key.stored: 3 for key in names})
         running.wait_until_idle()
         store.client.slowlog_reset()

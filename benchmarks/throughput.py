@@ -17,9 +17,11 @@ from benchmarks.world import SCHEDULING, in_parallel
 from kubeshard import Key
 from kubeshard.kube.cluster import MERGE_PATCH
 from kubeshard.settings import Settings
-from kubeshard.store.queue import backlog, wake
-from kubeshard.store.scripts import PREFIX, Store
+from kubeshard.store.connection import Store
+from kubeshard.store.workqueue.backlog import backlog
+from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.sandbox.waiting import wait_for
+from tests.support.redis_keys import PREFIX
 
 ROUNDS = 3
 
@@ -100,7 +102,7 @@ def no_op(world, report, groups):
             running.wait_until_idle()
             worker.send_signal(signal.SIGSTOP)  # so that no key is run while the rest are marked
             for start in range(0, len(keys), 500):
-                wake(store, keys[start : start + 500])
+                enqueue(store, keys[start : start + 500])
             started = time.perf_counter()
             worker.send_signal(signal.SIGCONT)
             while not finished():

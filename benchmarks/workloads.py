@@ -11,14 +11,15 @@ from benchmarks.world import in_parallel, pod
 from kubeshard.owners import OwnerKey, Owners
 from kubeshard.owners.cached import CachedReader
 from kubeshard.owners.reader import Reader
-from kubeshard.owners.reply_cache import ReplyCache
 from kubeshard.settings import Settings
-from kubeshard.store.records import read_results
-from kubeshard.store.scripts import PREFIX, Store
+from kubeshard.store.connection import Store
+from kubeshard.store.inspection.results import read_results
+from kubeshard.store.owners.cache import OwnerCache
 from kubeshard_cli.children import KUBESHARD, environment
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.controllers.workloads import workloads
 from kubeshard_workers.controllers.workloads.tally import Tally
+from tests.support.redis_keys import PREFIX
 
 NAMESPACE = "apps"
 SIZE = 10
@@ -48,7 +49,7 @@ def roll_up(world, report, count):
             podgroup.append(done_at - running.started_at)
         with contenders.kubeshard(world, "workloads") as running:
             url, client = running.redis.url, running.redis.client
-            tallies = f"{PREFIX}kept:{world.server.name}\tworkloads"
+            tallies = f"{PREFIX}state:{world.server.name}\tworkloads"
             wait_for(lambda c=client, t=tallies: c.hlen(t) == count, "the roll-up", 300)
             ours.append(time.perf_counter() - running.started_at)
             found = read_results(url, workloads.own_view, Tally)[world.server.name].values
@@ -76,7 +77,7 @@ def _time_the_command(report, url, count):
 
 def _time_lookups(world, report, url, keys):
     cluster, store = world.server.cluster, Store(url, Settings.shard_count)
-    replies = ReplyCache(store, Settings())
+    cache = OwnerCache(store, Settings())
 
     def rate(reader_for):
         started = time.perf_counter()
@@ -85,7 +86,7 @@ def _time_lookups(world, report, url, keys):
         return len(keys) / (time.perf_counter() - started)
 
     def cached(key):
-        return CachedReader(cluster, store, replies, f"{cluster.name}\tbench\t{key.name}")
+        return CachedReader(cluster, cache, f"{cluster.name}\tbench\t{key.name}")
 
     rounds = [(rate(cached), rate(lambda _: Reader(cluster))) for _ in range(ROUNDS)]
     mine, live = map(statistics.median, zip(*rounds, strict=True))

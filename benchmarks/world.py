@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import msgspec
 
 from kubeshard.kube.cluster import JSON
-from kubeshard.loading import crds_of
+from kubeshard.runtime.loading import crds_of
 
 LABEL = "scheduling.x-k8s.io/pod-group"
 SCHEDULING = "/apis/scheduling.x-k8s.io/v1alpha1"

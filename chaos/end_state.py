@@ -7,9 +7,11 @@ from chaos.truth import name_of
 
 # Whatever else is in Redis when no object is left is a leak. These do not grow with objects.
 _STANDING = re.compile(
-    r"kubeshard:1:(meta|producers|groups|reports|feeders|positions|origins|wanted|seen|clusters|complete"
-    r"|fed|listed|warm|kept|views:.*|bell:.*|limit:.*|replies_due:.*"
-    r"|workers|members|tenure:.*|installation|first:.*|roll_call:.*)|rq:(queues|workers.*|worker:.*)"
+    r"kubeshard:2:\{0\}:(meta|watch_holders|positions|origins|wanted|scopes|clusters|complete"
+    r"|produced|listed|warm_shards|state_shapes|views:.*|wake_up:.*|replies_due:.*)"
+    r"|kubeshard:2:\{fleet\}:(producers|producer_groups|producer_reports|workers|members"
+    r"|workers_heard_at|named|tenures|installation|first:.*|roll_call:.*|limit:.*)"
+    r"|rq:(queues|workers.*|worker:.*)"
 )
 
 

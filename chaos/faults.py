@@ -13,7 +13,7 @@ from chaos.checker import STUCK_AFTER
 from chaos.load import MOST_ADDRESSES
 from chaos.rig import CLUSTERS, PROCESSES
 from kubeshard.errors import KubeshardError
-from kubeshard.store.scripts import LEASE
+from kubeshard.store.timing import LEASE
 from tests.support.cloud import BUY
 
 

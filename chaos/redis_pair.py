@@ -3,7 +3,7 @@
 import signal
 
 from kubeshard.settings import Settings
-from kubeshard.store.scripts import Store
+from kubeshard.store.connection import Store
 from kubeshard.store.url import connect
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for, wait_until_serving
 

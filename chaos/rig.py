@@ -6,7 +6,7 @@ import sys
 
 from chaos import history
 from chaos.redis_pair import RedisPair
-from kubeshard.loading import crds_of, installed_names
+from kubeshard.runtime.loading import crds_of, installed_names
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from kubeshard_cli.sandbox.waiting import reserved_port

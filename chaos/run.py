@@ -13,10 +13,10 @@ from chaos.rig import CLUSTERS, PROCESSES, Rig
 from chaos.truth import World
 from kubeshard.errors import KubeshardError
 from kubeshard.settings import Settings
-from kubeshard.store.diagnosis import diagnose
-from kubeshard.store.inspection import overview
-from kubeshard.store.queue import backlogs
-from kubeshard.store.scripts import Store
+from kubeshard.store.connection import Store
+from kubeshard.store.inspection.diagnosis import diagnose
+from kubeshard.store.inspection.overview import overview
+from kubeshard.store.workqueue.backlog import backlogs
 from kubeshard_cli.children import KUBESHARD, environment
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.installation import http, logged

@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from kubeshard.loading import installed_names
+from kubeshard.runtime.loading import installed_names
 from kubeshard_cli.children import KUBESHARD, environment
 
 FOLDER = Path(__file__).with_name("generated")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from kubeshard.loading import crds_of
+from kubeshard.runtime.loading import crds_of
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from tests.support.installation import Installation
 from tests.support.objects import WIDGET_CRD, Namespace

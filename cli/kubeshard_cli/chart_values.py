@@ -5,8 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from kubeshard.loading import crds_of, load_controllers
-from kubeshard.permissions import policy_rule, rules_of
+from kubeshard.manifests.permissions import policy_rule, rules_of
+from kubeshard.runtime.loading import crds_of, load_controllers
 
 
 def chart_values(names: Iterable[str]) -> dict[str, object]:

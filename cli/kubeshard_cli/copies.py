@@ -26,7 +26,7 @@ class Hub:
             raise SetupError(f"set KUBESHARD_HUB to one of {', '.join(clusters)}")
         [self._cluster] = clusters.values()
         self._ours = f"{names.INSTALLATION}={installation or names.DEFAULT_INSTALLATION}"
-        self._served = self._cluster.discovery.find(names.API, "CachedObject")
+        self._api_resource = self._cluster.discovery.find(names.API, "CachedObject")
 
     def show(
         self,
@@ -87,7 +87,7 @@ class Hub:
 
     def _delete(self, metadata: Manifest) -> bool:
         preconditions = {name: metadata[name] for name in ("uid", "resourceVersion")}
-        path = self._served.item("{namespace}/{name}".format(**metadata))
+        path = self._api_resource.item("{namespace}/{name}".format(**metadata))
         try:
             self._cluster.request("DELETE", path, {"preconditions": preconditions})
         except ApiError as error:
@@ -99,14 +99,14 @@ class Hub:
     def _resolve(self, typed: str) -> tuple[str, str]:
         """Short names work for what the hub knows itself."""
         with contextlib.suppress(ApiError):
-            served = self._cluster.discovery.find_as_typed(typed)
-            return served.group, served.plural
+            api_resource = self._cluster.discovery.find_as_typed(typed)
+            return api_resource.group, api_resource.plural
         plural, _, group = typed.lower().partition(".")
         return group, plural
 
     def _copies(self, terms: list[str], cluster: str | None) -> Iterator[Manifest]:
         selector = _parse(",".join([self._ours, *terms]), "--namespace or --installation")
-        collection = self._served.collection(names.hub_namespace(cluster) if cluster else "")
+        collection = self._api_resource.collection(names.hub_namespace(cluster) if cluster else "")
         for page in self._cluster.pages(collection, {"labelSelector": str(selector)}):
             for copy in map(msgspec.json.decode, page.items or ()):
                 if "source" in copy.get("spec", {}):

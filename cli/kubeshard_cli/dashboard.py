@@ -6,7 +6,6 @@ from hmac import compare_digest
 from urllib.parse import urlsplit
 
 import redis
-import rq.serializers
 from flask import Flask, abort, request
 from jinja2 import FunctionLoader
 from rq_dashboard import web
@@ -15,10 +14,10 @@ from waitress.server import create_server
 from werkzeug import Response
 
 from kubeshard.errors import SetupError
-from kubeshard.process.logs import log
+from kubeshard.log import log
+from kubeshard.store.rq_adapter.jobs import Serializer, forbid_pickle
 from kubeshard.store.url import connect, describe
 from kubeshard_cli.children import interrupt_on_termination
-from kubeshard_workers.jobs import Serializer
 
 _LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
 _VALUE_IN_SCRIPT = re.compile(r"""(['"]?){{ *(.+?)(?:\|tojson\|safe)? *}}\1""")
@@ -54,7 +53,8 @@ def _escaping(name: str, source: str) -> str:
 def _application(redis_url: str, password: str) -> Flask:
     client, address = connect(redis_url), describe(redis_url)
     # Its Requeue button and worker list name no serializer, and would fall back to pickle.
-    web.config.serializer = rq.serializers.PickleSerializer = Serializer  # type: ignore[assignment]
+    forbid_pickle()
+    web.config.serializer = Serializer
     # It would open a pool for each request, from a URL that it also shows on every page.
     web.from_url = lambda *_, **__: (None, client)
     app: Flask = make_flask_app(None, None, None, "")

@@ -7,9 +7,11 @@ import click
 
 from kubeshard.errors import SetupError
 from kubeshard.key import Key, scoped
-from kubeshard.store.inspection import FOLLOWING, UNHELD, KeyState, Overview, key_state, overview
-from kubeshard.store.queue import wake
-from kubeshard.store.scripts import Store
+from kubeshard.store.connection import Store
+from kubeshard.store.fleet.reports import FOLLOWING, UNHELD
+from kubeshard.store.inspection.key_report import KeyReport, key_report
+from kubeshard.store.inspection.overview import Overview, overview
+from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.tables import duration, print_json, printable
 
 
@@ -19,14 +21,14 @@ def explain(
     store = Store.as_found(redis_url)
     whole = overview(store)
     clusters = clusters_matching(whole, cluster)
-    states = key_states(store, clusters, controller, name)
+    states = key_reports(store, clusters, controller, name)
     # With nothing found, what matters is where it could be hiding.
     found = [each for each in states if is_known(each)]
     shown = (
         found or [each for each in states if not all(v.complete for v in each.views)] or states[:1]
     )
     if retry and found:
-        wake(store, [each.key for each in found])
+        enqueue(store, [each.key for each in found])
     if as_json:
         print_json(shown)
     for state in () if as_json else shown:
@@ -46,8 +48,8 @@ def clusters_matching(whole: Overview, pattern: str | None) -> list[str]:
     raise SetupError(f"no producer watches {pattern or 'a cluster'}; see `kubeshard status`")
 
 
-def key_states(store: Store, clusters: list[str], controller: str, name: str) -> list[KeyState]:
-    if states := [s for each in clusters if (s := key_state(store, Key(each, controller, name)))]:
+def key_reports(store: Store, clusters: list[str], controller: str, name: str) -> list[KeyReport]:
+    if states := [s for each in clusters if (s := key_report(store, Key(each, controller, name)))]:
         return states
     raise no_such_controller(controller)
 
@@ -60,12 +62,12 @@ def no_such_key(controller: str, name: str, clusters: list[str]) -> SetupError:
     return SetupError(f"{controller} knows no {name} in {', '.join(clusters)}")
 
 
-def is_known(state: KeyState) -> bool:
+def is_known(state: KeyReport) -> bool:
     times = (state.due_for, state.lease_left, state.retry_in, state.last)
     return state.cached or any(each is not None for each in times)
 
 
-def _sentences(state: KeyState, whole: Overview) -> Iterator[str]:
+def _sentences(state: KeyReport, whole: Overview) -> Iterator[str]:
     yield from _now(state, whole)
     if last := state.last:
         yield f"Last pass: {last.result}, {duration(last.seconds_ago)} ago. {last.error}".rstrip()
@@ -74,10 +76,10 @@ def _sentences(state: KeyState, whole: Overview) -> Iterator[str]:
         if (watch := watches.get(view.watch)) and watch.state == UNHELD:
             yield f"No producer holds the watch {view.watch}."
         elif watch and watch.state != FOLLOWING:
-            yield f"The watch {view.watch} is {watch.state}. {watch.trouble}".rstrip()
+            yield f"The watch {view.watch} is {watch.state}. {watch.error}".rstrip()
 
 
-def _now(state: KeyState, whole: Overview) -> Iterator[str]:
+def _now(state: KeyReport, whole: Overview) -> Iterator[str]:
     awaited = [view.watch for view in state.views if view.awaited]
     if state.blamed_for:
         yield (
@@ -111,7 +113,7 @@ def _now(state: KeyState, whole: Overview) -> Iterator[str]:
         yield from (f"  {what}: {how}" for what, how in state.some_writes.items())
 
 
-def _obstacle(state: KeyState, whole: Overview) -> str:
+def _obstacle(state: KeyReport, whole: Overview) -> str:
     cluster, controller, _ = state.key
     able = [w for w in whole.workers if controller in w.controllers and state.shard in w.shards]
     if not able:

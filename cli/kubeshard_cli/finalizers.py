@@ -7,8 +7,8 @@ import click
 import msgspec
 
 from kubeshard import ApiError, Controller
+from kubeshard.api.resource import FullMetadata
 from kubeshard.kube.cluster import JSON_PATCH, Cluster, metadata_only
-from kubeshard.resource import FullMetadata
 
 
 class _Held(msgspec.Struct):
@@ -28,14 +28,14 @@ def clear_finalizers(
 def _clear(controller: Controller[Any], cluster: Cluster) -> int:
     resource = controller.resource
     try:  # any version will do, since only metadata is touched
-        served = cluster.discovery.find_in_group(
+        api_resource = cluster.discovery.find_in_group(
             resource.__api__.rpartition("/")[0], resource.__kind__
         )
     except ApiError as error:
         if error.reason != "NotServed":
             raise
         return 0
-    pages = cluster.pages(served.collection(), {}, metadata_only("List"))
+    pages = cluster.pages(api_resource.collection(), {}, metadata_only("List"))
     items = (msgspec.json.decode(item, type=_Held) for page in pages for item in page.items or ())
     held = [item.metadata for item in items if controller.finalizer in item.metadata.finalizers]
     for metadata in held:
@@ -44,5 +44,7 @@ def _clear(controller: Controller[Any], cluster: Cluster) -> int:
             {"op": "test", "path": path, "value": controller.finalizer},
             {"op": "remove", "path": path},
         ]
-        cluster.request("PATCH", served.item(metadata.full_name), patch, content_type=JSON_PATCH)
+        cluster.request(
+            "PATCH", api_resource.item(metadata.full_name), patch, content_type=JSON_PATCH
+        )
     return len(held)

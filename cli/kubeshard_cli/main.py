@@ -16,7 +16,7 @@ from kubeshard_cli.options import options, setting
 
 if TYPE_CHECKING:
     from kubeshard.kube.cluster import Cluster
-    from kubeshard.process.service import Service
+    from kubeshard.runtime.service import Service
     from kubeshard.settings import Settings
 
 _EXTRAS = {"rattler": "sandbox", "rq_dashboard": "dashboard", "flask": "dashboard"}
@@ -146,7 +146,7 @@ def requeue(controller: str, name: str | None, cluster: str | None, redis_url: s
 @options(given.CONTROLLERS, *given.CLUSTERS)
 def clear_finalizers(**values: Any) -> None:
     """Remove the chosen controllers' finalizers from all objects, after uninstalling."""
-    from kubeshard.loading import load_controllers
+    from kubeshard.runtime.loading import load_controllers
     from kubeshard_cli import finalizers
 
     finalizers.clear_finalizers(
@@ -168,7 +168,7 @@ def chart_values(controllers: tuple[str, ...] | None) -> None:
 @options(given.CONTROLLERS)
 def crds(controllers: tuple[str, ...] | None) -> None:
     """Print the CRDs of the chosen controllers, or of all that are installed."""
-    from kubeshard.loading import crds_of
+    from kubeshard.runtime.loading import crds_of
 
     click.echo(crds_of(controllers), nl=False)
 
@@ -181,8 +181,8 @@ def rbac(controllers: tuple[str, ...] | None, accounts_in: str | None, for_hub: 
     """Print the least roles that the chosen controllers' producers and workers need."""
     import yaml
 
-    from kubeshard.loading import load_controllers
-    from kubeshard.rbac import rbac_manifests
+    from kubeshard.manifests.rbac import rbac_manifests
+    from kubeshard.runtime.loading import load_controllers
 
     loaded = load_controllers(controllers or ())
     manifests = rbac_manifests(loaded, hub=for_hub, accounts_in=accounts_in)
@@ -282,7 +282,7 @@ def demo(check: bool) -> None:
 
 
 def _settings(values: dict[str, Any]) -> "Settings":
-    from kubeshard.process.logs import configure_logs
+    from kubeshard.runtime.logs import configure_logs
     from kubeshard.settings import Settings
 
     settings = Settings(**{name: value for name, value in values.items() if value is not None})

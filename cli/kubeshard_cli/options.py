@@ -40,8 +40,8 @@ class WithControllerFlags(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         if ctx.args:
-            from kubeshard.controller_settings import declared
-            from kubeshard.loading import load_controllers
+            from kubeshard.api.controller_settings import declared
+            from kubeshard.runtime.loading import load_controllers
 
             given: dict[str, list[str]] = {}
             words = iter(ctx.args)

@@ -58,11 +58,16 @@ def show_owner(
 
 def _look_up(cluster: Cluster, spelled: str, namespace: str, name: str) -> Lookup:
     try:
-        served = cluster.discovery.find_as_typed(spelled)
-        key = OwnerKey(served.api, served.kind, namespace if served.namespaced else "", name)
+        api_resource = cluster.discovery.find_as_typed(spelled)
+        key = OwnerKey(
+            api_resource.api, api_resource.kind, namespace if api_resource.namespaced else "", name
+        )
         found = Owners(Reader(cluster)).lookup(key)
         # To a walk an unreadable object is just the end; as the start, it is a mistake to name.
-        if not found.chain[0].uid and cluster.read(served.api, served.kind, key.full_name) is None:
+        if (
+            not found.chain[0].uid
+            and cluster.read(api_resource.api, api_resource.kind, key.full_name) is None
+        ):
             raise OwnerNotFound(f"{key} does not exist")
     except (ApiError, ClusterUnavailable) as error:
         raise OwnerLookupFailed(str(error)) from None

@@ -2,13 +2,14 @@
 
 import click
 
-from kubeshard.store import queue
-from kubeshard.store.inspection import overview
-from kubeshard.store.scripts import Store
+from kubeshard.key import SEPARATOR, scoped
+from kubeshard.store.connection import Store
+from kubeshard.store.inspection.overview import overview
+from kubeshard.store.workqueue import requeue as queue
 from kubeshard_cli.explain import (
     clusters_matching,
     is_known,
-    key_states,
+    key_reports,
     no_such_controller,
     no_such_key,
 )
@@ -20,14 +21,15 @@ def requeue(redis_url: str, controller: str, name: str | None, cluster: str | No
     whole = overview(store)
     clusters = clusters_matching(whole, cluster)
     if name is None:
-        if not (counts := queue.requeue(store, controller, clusters)):
+        if not (found := queue.requeue(store, [scoped(each, controller) for each in clusters])):
             raise no_such_controller(controller)
+        counts = {each.subqueue.partition(SEPARATOR)[0]: each.keys for each in found}
         requeued = [f"every key of {controller} in {at} (about {n:,})" for at, n in counts.items()]
     else:
-        states = key_states(store, clusters, controller, name)
+        states = key_reports(store, clusters, controller, name)
         if not (keys := [state.key for state in states if is_known(state)]):
             raise no_such_key(controller, name, clusters)
-        queue.wake(store, keys)
+        queue.enqueue(store, keys)
         requeued = list(map(str, keys))
     for what in requeued:
         click.echo(f"Requeued {printable(what)}.")

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from kubeshard.errors import RedisUnavailable
 from kubeshard.kube.fleet import Fleet
-from kubeshard.loading import load_controllers
-from kubeshard.process.logs import log
+from kubeshard.log import log
+from kubeshard.runtime.loading import load_controllers
 from kubeshard.settings import Settings
-from kubeshard.store.scripts import Store
+from kubeshard.store.connection import Store
 from kubeshard_cli.children import KUBESHARD, Child, environment, interrupt_on_termination, stop_all
 from kubeshard_cli.sandbox.install import servers
 from kubeshard_cli.sandbox.redis_server import RedisServer

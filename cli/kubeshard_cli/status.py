@@ -10,10 +10,11 @@ import click
 import msgspec
 
 from kubeshard.errors import KubeshardError
-from kubeshard.store.diagnosis import diagnose
-from kubeshard.store.inspection import FOLLOWING, Overview, overview
-from kubeshard.store.queue import Backlog, backlogs
-from kubeshard.store.scripts import Store
+from kubeshard.store.connection import Store
+from kubeshard.store.fleet.reports import FOLLOWING
+from kubeshard.store.inspection.diagnosis import diagnose
+from kubeshard.store.inspection.overview import Overview, overview
+from kubeshard.store.workqueue.backlog import Backlog, backlogs
 from kubeshard_cli.tables import duration, print_json, table
 
 _MOST_ROWS = 15
@@ -97,18 +98,18 @@ def _clusters(state: Overview, due: list[Backlog]) -> str:
 def _watches(state: Overview) -> str:
     """All of them while they fit, and otherwise those that need a look."""
     shown = [w for w in state.watches if w.state != FOLLOWING or len(state.watches) <= _MOST_ROWS]
-    rows = [[w.cluster, w.watch, w.state, duration(w.staleness), w.trouble] for w in shown]
+    rows = [[w.cluster, w.watch, w.state, duration(w.staleness), w.error] for w in shown]
     return _shortened(["CLUSTER", "WATCH", "STATE", "STALENESS", "TROUBLE"], rows, len(rows))
 
 
 def _shards(state: Overview, due: list[Backlog]) -> str:
     rows = []
     for shard, group in groupby(due, lambda each: each.shard):
-        lanes = list(group)
+        subqueues = list(group)
         workers = sum(shard in worker.shards for worker in state.workers)
-        oldest = duration(max(each.oldest for each in lanes))
-        controllers = ",".join(sorted({each.controller for each in lanes}))
-        rows.append([shard, sum(each.due for each in lanes), oldest, workers, controllers])
+        oldest = duration(max(each.oldest for each in subqueues))
+        controllers = ",".join(sorted({each.controller for each in subqueues}))
+        rows.append([shard, sum(each.due for each in subqueues), oldest, workers, controllers])
     return table(["SHARD", "DUE", "OLDEST", "WORKERS", "CONTROLLERS"], rows)
 
 

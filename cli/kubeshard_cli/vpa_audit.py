@@ -102,10 +102,10 @@ def _cells(row: dict[str, Any]) -> list[str]:
 
 
 def _audit(cluster: Cluster, namespace: str) -> list[dict[str, Any]]:
-    served = cluster.discovery.find_in_group("autoscaling.k8s.io", "VerticalPodAutoscaler")
+    api_resource = cluster.discovery.find_in_group("autoscaling.k8s.io", "VerticalPodAutoscaler")
     vpas = [
         msgspec.json.decode(item, type=_Vpa)
-        for page in cluster.pages(served.collection(namespace), {})
+        for page in cluster.pages(api_resource.collection(namespace), {})
         for item in page.items or ()
     ]
     # A VPA does not compare the apiVersion, and among rivals the oldest wins.
@@ -159,6 +159,6 @@ def _selector(cluster: Cluster, target: OwnerKey) -> object:
         path = cluster.discovery.find(api, target.kind).item(target.full_name)
         spec = msgspec.json.decode(cluster.get(path))["spec"]
         return target.kind == "CronJob" or spec.get("selector")  # a CronJob's is its pods' labels
-    served = cluster.discovery.find_in_group(target.group, target.kind)
-    scale = msgspec.json.decode(cluster.get(f"{served.item(target.full_name)}/scale"))
-    return served.namespaced and scale.get("status", {}).get("selector")
+    api_resource = cluster.discovery.find_in_group(target.group, target.kind)
+    scale = msgspec.json.decode(cluster.get(f"{api_resource.item(target.full_name)}/scale"))
+    return api_resource.namespaced and scale.get("status", {}).get("selector")

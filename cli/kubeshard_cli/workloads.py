@@ -8,7 +8,7 @@ import click
 
 from kubeshard import Quantity
 from kubeshard.errors import SetupError
-from kubeshard.store.records import read_results
+from kubeshard.store.inspection.results import read_results
 from kubeshard.store.url import describe
 from kubeshard_cli.tables import key_json, print_json, print_table, printable
 from kubeshard_workers.controllers.workloads import workloads

@@ -6,11 +6,11 @@ from weakref import WeakSet
 
 import msgspec
 
+from kubeshard.api.view import View
 from kubeshard.errors import ApiError
 from kubeshard.kube.cluster import Cluster
 from kubeshard.kube.schema import unknown_fields
-from kubeshard.process.logs import log
-from kubeshard.view import View
+from kubeshard.log import log
 
 _checked: WeakSet[View] = WeakSet()
 
@@ -33,11 +33,11 @@ def check_fields(cluster: Cluster, views: Sequence[View]) -> None:
 
 def _check_plural(cluster: Cluster, view: View) -> None:
     """Roles are generated without asking a cluster, so they can only guess a custom plural."""
-    resource, served = view.resource, cluster.discovery.find(*view.source[:2])
-    is_its_own_kind = getattr(resource, "__kind__", None) == served.kind
-    if is_its_own_kind and resource.__plural__ != served.plural:
+    resource, api_resource = view.resource, cluster.discovery.find(*view.source[:2])
+    is_its_own_kind = getattr(resource, "__kind__", None) == api_resource.kind
+    if is_its_own_kind and resource.__plural__ != api_resource.plural:
         log.warning(
-            f"generated roles may call {served.kind} {resource.__plural__}, which does not exist: "
-            f'declare its view with plural="{served.plural}"',
+            f"generated roles may call {api_resource.kind} {resource.__plural__}, which does not exist: "
+            f'declare its view with plural="{api_resource.plural}"',
             cluster=cluster.name,
         )

@@ -10,8 +10,8 @@ import threading
 import time
 from dataclasses import dataclass
 
-from kubeshard.resource import Head
-from kubeshard.view import View
+from kubeshard.api.resource import Head
+from kubeshard.api.view import View
 
 Call = tuple[View, Head]
 

@@ -3,19 +3,21 @@
 import time
 from collections.abc import Callable
 
+from kubeshard.api.view import View
 from kubeshard.errors import KubeshardError, RedisUnavailable
 from kubeshard.key import SEPARATOR, scoped
 from kubeshard.kube.cluster import Cluster
-from kubeshard.process.service import Service
+from kubeshard.runtime.service import Service
 from kubeshard.settings import Settings
-from kubeshard.store.feed import Feed
-from kubeshard.store.inspection import LISTING, WatchState, overview
-from kubeshard.store.leases import WatchLeases
-from kubeshard.store.queue import backlogs
-from kubeshard.view import View
-from kubeshard_producer.metrics import forget_watch, report_state
+from kubeshard.store.cache.writer import CacheWriter
+from kubeshard.store.fleet.reports import LISTING, WatchState
+from kubeshard.store.inspection.overview import overview
+from kubeshard.store.upgrade.format_1 import free_old_keys
+from kubeshard.store.watches.leases import WatchLeases
+from kubeshard.store.workqueue.backlog import backlogs
+from kubeshard_producer.metrics import InstallationMetrics, forget_watch, report_state
+from kubeshard_producer.missing_views import MissingViews
 from kubeshard_producer.tenure import Tenure
-from kubeshard_producer.unfed import UnfedViews
 from kubeshard_producer.wanted import wanted_watches
 from kubeshard_producer.watch import Watch
 
@@ -29,8 +31,8 @@ class Producer(Service):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._leases = WatchLeases(self.store)
-        self._tenure = Tenure(self.store, self._leases.producer, self.troubles)
-        self._unfed = UnfedViews(self.troubles)
+        self._tenure = Tenure(self.store, self.recurring_errors)
+        self._missing_views = MissingViews(self.recurring_errors)
         self._fleet: dict[str, Cluster] | None = None
         self._clusters: dict[str, Cluster] = {}
         """Those of the fleet that this producer may read."""
@@ -46,16 +48,21 @@ class Producer(Service):
         cluster.timeout = min(cluster.timeout, self.settings.watch_silence)
 
     def work(self) -> None:
-        with report_state(self, self._leases, self._states):
+        installation = InstallationMetrics(self.store, self.clusters, self.controllers)
+        connected_since = time.monotonic()
+        with report_state(installation, self._leases, self._states):
             while not self.stopping.is_set():
+                is_freeing = False
                 try:
                     self._hold(self._renew())
                     self._awaited = self._tenure.starting
-                    self._unfed.note(self._leases.unfed)
+                    self._missing_views.note(self._leases.missing_views)
+                    is_freeing = free_old_keys(self.store, time.monotonic() - connected_since)
                     self.pulse()
                 except RedisUnavailable as outage:
+                    connected_since = time.monotonic()
                     self.pulse(outage)
-                is_hurried = self._leases.is_purging or self._tenure.starting
+                is_hurried = is_freeing or self._leases.is_purging or self._tenure.starting
                 self.stopping.wait(_SOON if is_hurried else _HEARTBEAT)
         self._hold({})
         try:
@@ -99,7 +106,7 @@ class Producer(Service):
         return f"the watch of {dead[0]} has ended" if dead else super().unhealthy()
 
     def unready(self) -> str | None:
-        # A watch that has reported its trouble counts: one bad cluster must not block a rollout.
+        # A watch that has reported an error counts: one bad cluster must not block a rollout.
         starting = [watch.name for watch in self._running.values() if watch.starting]
         starting += self._awaited
         return super().unready() or (f"listing {', '.join(starting)}" if starting else None)
@@ -116,7 +123,7 @@ class Producer(Service):
         return [watch.state() for watch in self._running.values()]
 
     def _report_if_due(self) -> list[WatchState] | None:
-        states, now = self._states() + self._unfed.states, time.monotonic()
+        states, now = self._states() + self._missing_views.states, time.monotonic()
         outline = [(each.cluster, each.watch, each.state) for each in states]
         if outline == self._reported and now < self._report_at:
             return None
@@ -136,9 +143,11 @@ class Producer(Service):
                 continue
             watch = before.get((name, token, cluster))
             if watch is None or watch.needs_a_successor(busy):
-                feed = Feed(self.store, home, views, token)
+                writer = CacheWriter(self.store, home, views, token)
                 silence = self.settings.watch_silence
-                watch = Watch(home, cluster, namespace, views, feed, self.troubles, silence, watch)
+                watch = Watch(
+                    home, cluster, namespace, views, writer, self.recurring_errors, silence, watch
+                )
                 watch.start()
             running[name, token, cluster] = watch
         for lease in before.keys() - running.keys():
@@ -149,6 +158,6 @@ class Producer(Service):
             problem = (
                 f"a controller watches the cluster {min(absent)}, which is not served: add it."
             )
-            self.troubles.report("absent", KubeshardError(problem))
+            self.recurring_errors.report("absent", KubeshardError(problem))
         else:
-            self.troubles.clear("absent")
+            self.recurring_errors.clear("absent")

@@ -9,11 +9,11 @@ import msgspec
 
 from kubeshard.errors import ApiError
 from kubeshard.kube.cluster import Cluster, Page, metadata_only
-from kubeshard.kube.discovery import Served
+from kubeshard.kube.discovery import APIResource
 
 
 def server_is_behind(
-    cluster: Cluster, served: Served, namespace: str, name: str, checkpoint: str
+    cluster: Cluster, api_resource: APIResource, namespace: str, name: str, checkpoint: str
 ) -> bool:
     """`namespace` and `name` are the watch's, if it has them, since its role may allow no others.
 
@@ -21,7 +21,7 @@ def server_is_behind(
     costs etcd the read of one key, however many objects the kind has. The name need not exist.
     """
     query = urlencode({"limit": 1, "fieldSelector": f"metadata.name={name or 'kubeshard'}"})
-    path = f"{served.collection(namespace or 'default')}?{query}"
+    path = f"{api_resource.collection(namespace or 'default')}?{query}"
     try:
         body = cluster.request("GET", path, accept=metadata_only("List"))
     except ApiError as error:

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from kubeshard.errors import KubeshardError
 from kubeshard.kube.cluster import Cluster
 from kubeshard.kube.identity import Identity, IdentityReader
-from kubeshard.process.logs import Troubles
-from kubeshard.store.identities import Bid, Standing, hold_names
-from kubeshard.store.scripts import LEASE, Store
+from kubeshard.log import RecurringErrors
+from kubeshard.store.connection import Store
+from kubeshard.store.fleet.cluster_names import hold_names
+from kubeshard.store.fleet.messages import Bid, Standing
+from kubeshard.store.timing import LEASE
 
 _REREAD_IN_A_DISPUTE = 2
 _NEVER = -1
@@ -46,10 +48,10 @@ class _Name:
 
 
 class Tenure:
-    def __init__(self, store: Store, producer: str, troubles: Troubles) -> None:
+    def __init__(self, store: Store, recurring_errors: RecurringErrors) -> None:
         self._store = store
-        self._producer = producer
-        self._troubles = troubles
+        self._departed: set[str] = set()
+        self._recurring_errors = recurring_errors
         self._names: dict[str, _Name] = {}
         self._renewed_at = 0.0
         self.starting: list[str] = []
@@ -68,15 +70,16 @@ class Tenure:
             if each.reader.is_starting and not each.identity
         ]
         bids = [each.bid(name, now) for name, each in self._names.items()]
-        for bid, standing in zip(bids, hold_names(self._store, self._producer, bids), strict=True):
+        for bid, standing in zip(bids, hold_names(self._store, bids, self._departed), strict=True):
             self._note(bid.cluster, standing, now)
-        self._renewed_at = now
+        self._renewed_at, self._departed = now, set()
         return {name: clusters[name] for name, each in self._names.items() if each.may_read}
 
     def _follow(self, clusters: Mapping[str, Cluster]) -> None:
         for name in self._names.keys() - clusters.keys():
             del self._names[name]
-            self._troubles.forget(("tenure", name))
+            self._departed.add(name)
+            self._recurring_errors.forget(("tenure", name))
         for name, cluster in clusters.items():
             if not (each := self._names.get(name)) or each.reader.cluster is not cluster:
                 reader = IdentityReader(cluster, lambda: None, both=True)
@@ -96,7 +99,7 @@ class Tenure:
         each.may_read = bool(standing.since) or is_left_to_us
         if each.may_read:
             each.since, each.heard_at = standing.since, None
-            self._troubles.clear(("tenure", name), cluster=name)
+            self._recurring_errors.clear(("tenure", name), cluster=name)
         elif standing.heard_at != each.heard_at and name not in self.starting:
             if each.heard_at is not None and standing.heard_at:  # so that producer is alive
                 self._report(name, each)
@@ -114,4 +117,6 @@ class Tenure:
                 f"a producer leaves the cluster {name} to the others, as it cannot tell which "
                 f"cluster it has under that name: {each.reader.error or 'there is no answer yet.'}"
             )
-        self._troubles.report_in_status(("tenure", name), KubeshardError(problem), cluster=name)
+        self._recurring_errors.report_in_status(
+            ("tenure", name), KubeshardError(problem), cluster=name
+        )

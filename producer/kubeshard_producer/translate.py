@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from kubeshard.api.resource import Head, decode_head
+from kubeshard.api.view import View
 from kubeshard.errors import Fenced
-from kubeshard.process.logs import log
-from kubeshard.resource import Head, decode_head
-from kubeshard.store.feed import Changes
-from kubeshard.view import View
+from kubeshard.log import log
+from kubeshard.store.cache.writer import Changes
 from kubeshard_producer.hang_guard import Call, version_in
-from kubeshard_producer.metrics import MISFITS
+from kubeshard_producer.metrics import DECODE_ERRORS
 
-_MISFITS_REMEMBERED = 1000
+_ERRORS_REMEMBERED = 1000
 
 
 class WatchEvent(msgspec.Struct, gc=False):
@@ -72,7 +72,7 @@ class Translator:
         changes[head.metadata.full_name] = entries = []
         for view in self._views:
             if self._refused and (cause := self._refused.get(version_in(view, head))):
-                entry = view.refusal(head, cause)
+                entry = view.error_entry(head, cause)
             else:
                 self.call = view, head
                 entry = view.entry(head, raw)
@@ -84,7 +84,7 @@ class Translator:
                 self._report(entry.problem)
 
     def _report(self, problem: str) -> None:
-        MISFITS.labels(**self._labels).inc()
-        if problem not in self._reported and len(self._reported) < _MISFITS_REMEMBERED:
+        DECODE_ERRORS.labels(**self._labels).inc()
+        if problem not in self._reported and len(self._reported) < _ERRORS_REMEMBERED:
             self._reported.add(problem)
             log.warning(problem, **self._labels)

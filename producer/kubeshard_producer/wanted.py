@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from kubeshard.controller import Controller
+from kubeshard.api.controller import Controller
+from kubeshard.api.fingerprint import shape_of
+from kubeshard.api.scope import Scope, asked_view
+from kubeshard.api.view import Source, View
 from kubeshard.errors import SetupError
-from kubeshard.fingerprint import shape_of
 from kubeshard.key import SEPARATOR, scoped
-from kubeshard.view import Source, View
-from kubeshard.watched import Scope, asked_view
 
 
 def wanted_watches(

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from kubeshard.api.view import ASKED, View
 from kubeshard.errors import (
     ApiError,
     ClusterUnavailable,
@@ -20,14 +21,13 @@ from kubeshard.errors import (
     RedisUnavailable,
     ScriptError,
 )
+from kubeshard.kube.api_errors import EXPIRED, TOO_NEW, Misrouted, api_error
 from kubeshard.kube.cluster import JSON, Cluster, metadata_only
-from kubeshard.kube.discovery import Served
-from kubeshard.kube.refusals import EXPIRED, TOO_NEW, Misrouted, refusal
+from kubeshard.kube.discovery import APIResource
 from kubeshard.kube.transport import Connection
-from kubeshard.process.logs import Troubles, log
-from kubeshard.store.feed import MOST_OBJECTS, Feed
-from kubeshard.store.inspection import FAILING, FOLLOWING, LISTING, WatchState
-from kubeshard.view import ASKED, View
+from kubeshard.log import RecurringErrors, log
+from kubeshard.store.cache.writer import MOST_OBJECTS, CacheWriter
+from kubeshard.store.fleet.reports import FAILING, FOLLOWING, LISTING, WatchState
 from kubeshard_producer.field_check import check_fields
 from kubeshard_producer.hang_guard import Call, HangGuard
 from kubeshard_producer.metrics import EVENTS, LISTS
@@ -52,8 +52,8 @@ class Watch(threading.Thread):
         cluster: Cluster,
         namespace: str,
         views: Sequence[View],
-        feed: Feed,
-        troubles: Troubles,
+        writer: CacheWriter,
+        recurring_errors: RecurringErrors,
         silence: float,
         predecessor: "Watch | None" = None,
     ) -> None:
@@ -73,8 +73,8 @@ class Watch(threading.Thread):
         self._held_turn = contextlib.ExitStack()
         self._cluster = cluster
         self._views = views
-        self._feed = feed
-        self._troubles = troubles
+        self._writer = writer
+        self._recurring_errors = recurring_errors
         self._silence = silence
         self.guard: HangGuard = predecessor.guard if predecessor else HangGuard()
         self._translator = Translator(home, views, self.guard.refused)
@@ -93,18 +93,18 @@ class Watch(threading.Thread):
         # An asked watch or a successor may come at any time, and must not flap readiness.
         self.starting: bool = predecessor.starting if predecessor else not asked
         self._following = False
-        self._trouble = self._path = self._version = ""
+        self._error = self._path = self._version = ""
         self._heard_at = time.monotonic()
 
     def state(self) -> WatchState:
-        state = FOLLOWING if self._following else FAILING if self._trouble else LISTING
+        state = FOLLOWING if self._following else FAILING if self._error else LISTING
         staleness = time.monotonic() - self._heard_at
         return WatchState(
             self._labels["cluster"],
             self._labels["watch"],
             state,
             staleness,
-            self._trouble,
+            self._error,
             self._path,
             self._version,
         )
@@ -126,7 +126,7 @@ class Watch(threading.Thread):
         elif not has_hung:
             return False
         self._translator.is_abandoned = True
-        self._troubles.forget(self._feed)
+        self._recurring_errors.forget(self._writer)
         self.stop()
         self._held_turn.close()
         return True
@@ -155,8 +155,8 @@ class Watch(threading.Thread):
                 self._recover_from(error)
             self._stopping.wait(asked_to_wait + self._retry * random.uniform(1, 2))
             self._retry = min(2 * self._retry, _LONGEST_RETRY)
-        self._troubles.forget(self)
-        self._troubles.forget(self._feed)
+        self._recurring_errors.forget(self)
+        self._recurring_errors.forget(self._writer)
 
     def _make_room(self, fullness: RedisFull) -> float:
         """Returns how much longer than usual to wait.
@@ -164,7 +164,7 @@ class Watch(threading.Thread):
         The deletions that would free Redis are behind the event that it refuses. A listing gets
         past that event, so the watch falls back on listings, for a tenth of the time at most.
         """
-        self.starting, self._following, self._trouble = False, False, str(fullness)
+        self.starting, self._following, self._error = False, False, str(fullness)
         if self._retry >= _RETRY_WHEN_FULL:
             self._retry, self._expired = _RETRY_WHEN_FULL, True
         return min(60, 10 * self._listing_took)
@@ -176,39 +176,39 @@ class Watch(threading.Thread):
             return
         if not isinstance(error, KubeshardError):
             error = KubeshardError(f"cannot follow {self.name} ({error!r}).")
-        self._lost_contact, self.starting, self._trouble = True, False, str(error)
+        self._lost_contact, self.starting, self._error = True, False, str(error)
         self._following = False
         is_outage = isinstance(error, ClusterUnavailable) and not isinstance(error, Misrouted)
         if is_outage or not self._opened:  # all its watches meet this
-            self._troubles.report(self._cluster, error, cluster=self._cluster.name)
+            self._recurring_errors.report(self._cluster, error, cluster=self._cluster.name)
         else:
-            self._troubles.report(self, error, **self._labels)
+            self._recurring_errors.report(self, error, **self._labels)
 
     def _follow(self) -> None:
         self._opened = False
-        resumable = self._feed.open(self._cluster.identity())
+        resumable = self._writer.open(self._cluster.identity())
         self._opened = True
         try:
-            served = self._cluster.discovery.find(*self._source[:2])
+            api_resource = self._cluster.discovery.find(*self._source[:2])
             check_fields(self._cluster, self._views)
-            if resumable and not self._expired and not self._server_went_back(served):
-                self._feed.release(self._feed.position)
+            if resumable and not self._expired and not self._server_went_back(api_resource):
+                self._writer.complete(self._writer.position)
             else:
                 with self._held_turn:
                     self._held_turn.enter_context(self._listing_turn)
-                    self._list(served)
+                    self._list(api_resource)
             self._expired = self._lost_contact = False
             self._report_unkeyed()
-            self._watch(served)
+            self._watch(api_resource)
         except ApiError as error:
             if error.reason == "NotServed":
                 # The kind is gone, and what was cached of it must not be read meanwhile.
-                self._feed.begin_listing()
+                self._writer.begin_listing()
             raise
 
-    def _server_went_back(self, served: Served) -> bool:
+    def _server_went_back(self, api_resource: APIResource) -> bool:
         went_back = self._lost_contact and server_is_behind(
-            self._cluster, served, self._namespace, self._source.name, self._feed.position
+            self._cluster, api_resource, self._namespace, self._source.name, self._writer.position
         )
         if went_back:
             log.warning(
@@ -217,10 +217,10 @@ class Watch(threading.Thread):
             )
         return went_back
 
-    def _list(self, served: Served) -> None:
-        self._feed.begin_listing()
+    def _list(self, api_resource: APIResource) -> None:
+        self._writer.begin_listing()
         self._following, began = False, time.monotonic()
-        collection = served.collection(self._namespace)
+        collection = api_resource.collection(self._namespace)
         # If a 429 holds this kind back, wait in `run`, and not with a turn that other kinds need.
         self._cluster.traffic.await_kind(collection, deadline=0)
         pages = self._cluster.pages(collection, self._narrowing, self._accept("List"))
@@ -231,30 +231,30 @@ class Watch(threading.Thread):
                 upcoming = fetcher.submit(next, pages, None)
                 version = page.metadata.resource_version
                 for batch in _batches(page.items or []):
-                    self._feed.ingest(self._translator.items(batch))
+                    self._writer.ingest(self._translator.items(batch))
         self._listing_took = time.monotonic() - began
-        self._feed.finish_listing(version)
+        self._writer.finish_listing(version)
         self._listing_took = 0
         LISTS.labels(**self._labels).inc()
 
-    def _watch(self, served: Served) -> None:
+    def _watch(self, api_resource: APIResource) -> None:
         seconds = self._timeout.next_seconds()
         query = {
             "watch": "true",
             "allowWatchBookmarks": "true",
-            "resourceVersion": self._feed.position,
+            "resourceVersion": self._writer.position,
             **self._narrowing,
             "timeoutSeconds": seconds,
         }
-        path = f"{served.collection(self._namespace)}?{urlencode(query)}"
+        path = f"{api_resource.collection(self._namespace)}?{urlencode(query)}"
         self._stream = self._cluster.stream(path, accept=self._accept(""), timeout=self._silence)
-        self._path = f"{served.collection(self._namespace)}?{urlencode(self._narrowing)}"
-        self._version = self._feed.position
+        self._path = f"{api_resource.collection(self._namespace)}?{urlencode(self._narrowing)}"
+        self._version = self._writer.position
         opened_at = read_at = time.monotonic()
         counter = EVENTS.labels(**self._labels)
-        self.starting, self._following, self._trouble, self._heard_at = False, True, "", opened_at
-        self._troubles.clear(self, **self._labels)
-        self._troubles.clear(self._cluster, cluster=self._cluster.name)
+        self.starting, self._following, self._error, self._heard_at = False, True, "", opened_at
+        self._recurring_errors.clear(self, **self._labels)
+        self._recurring_errors.clear(self._cluster, cluster=self._cluster.name)
         try:
             with contextlib.closing(self._stream) as stream:
                 while not self._stopping.is_set() and (lines := stream.read_lines(self._silence)):
@@ -295,20 +295,20 @@ class Watch(threading.Thread):
         for start in range(0, len(usable), MOST_OBJECTS):
             batch = usable[start : start + MOST_OBJECTS]
             changes, version = self._translator.events(batch)
-            changed += self._feed.ingest(changes, version)
+            changed += self._writer.ingest(changes, version)
             self._version = version
-        if self._feed.unkeyed_changed:
+        if self._writer.unkeyed_changed:
             self._report_unkeyed()
         if len(usable) < len(events):
-            raise refusal(self._cluster.name, "WATCH", path, bytes(events[len(usable)].object))
+            raise api_error(self._cluster.name, "WATCH", path, bytes(events[len(usable)].object))
         return changed
 
     def _report_unkeyed(self) -> None:
-        if problem := self._feed.unkeyed():
+        if problem := self._writer.unkeyed():
             error = KubeshardError(f"in cluster {self._labels['cluster']}, {problem}")
-            self._troubles.report_in_status(self._feed, error, **self._labels)
+            self._recurring_errors.report_in_status(self._writer, error, **self._labels)
         else:
-            self._troubles.clear(self._feed, **self._labels)
+            self._recurring_errors.clear(self._writer, **self._labels)
 
     def _accept(self, suffix: str) -> str:
         return metadata_only(suffix) if self._metadata_only else JSON

@@ -9,11 +9,21 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from msgspec import field as field
 
-    from kubeshard.conditions import Condition as Condition
-    from kubeshard.conditions import with_conditions as with_conditions
-    from kubeshard.context import Context as Context
-    from kubeshard.controller import Controller as Controller
-    from kubeshard.controller_settings import read_settings as read_settings
+    from kubeshard.api.conditions import Condition as Condition
+    from kubeshard.api.conditions import with_conditions as with_conditions
+    from kubeshard.api.controller import Controller as Controller
+    from kubeshard.api.controller_settings import read_settings as read_settings
+    from kubeshard.api.mapping import by_function as by_function
+    from kubeshard.api.mapping import by_label as by_label
+    from kubeshard.api.mapping import by_namespace as by_namespace
+    from kubeshard.api.permit import Permit as Permit
+    from kubeshard.api.quantity import Quantity as Quantity
+    from kubeshard.api.resource import Fields as Fields
+    from kubeshard.api.resource import FullMetadata as FullMetadata
+    from kubeshard.api.resource import Metadata as Metadata
+    from kubeshard.api.resource import Resource as Resource
+    from kubeshard.api.selector import LabelSelector as LabelSelector
+    from kubeshard.api.selector import Selector as Selector
     from kubeshard.errors import ApiError as ApiError
     from kubeshard.errors import ClusterUnavailable as ClusterUnavailable
     from kubeshard.errors import Incomplete as Incomplete
@@ -21,30 +31,20 @@ if TYPE_CHECKING:
     from kubeshard.errors import SetupError as SetupError
     from kubeshard.errors import TerminalError as TerminalError
     from kubeshard.key import Key as Key
-    from kubeshard.mapping import by_function as by_function
-    from kubeshard.mapping import by_label as by_label
-    from kubeshard.mapping import by_namespace as by_namespace
-    from kubeshard.permissions import Permit as Permit
-    from kubeshard.quantity import Quantity as Quantity
-    from kubeshard.resource import Fields as Fields
-    from kubeshard.resource import FullMetadata as FullMetadata
-    from kubeshard.resource import Metadata as Metadata
-    from kubeshard.resource import Resource as Resource
-    from kubeshard.selector import LabelSelector as LabelSelector
-    from kubeshard.selector import Selector as Selector
+    from kubeshard.reconcile.context import Context as Context
 else:
     _MODULES = {
-        "conditions": "Condition with_conditions",
-        "context": "Context",
-        "controller": "Controller",
-        "controller_settings": "read_settings",
+        "api.conditions": "Condition with_conditions",
+        "reconcile.context": "Context",
+        "api.controller": "Controller",
+        "api.controller_settings": "read_settings",
         "errors": "ApiError ClusterUnavailable Incomplete KubeshardError SetupError TerminalError",
         "key": "Key",
-        "mapping": "by_function by_label by_namespace",
-        "permissions": "Permit",
-        "quantity": "Quantity",
-        "resource": "Fields FullMetadata Metadata Resource field",
-        "selector": "LabelSelector Selector",
+        "api.mapping": "by_function by_label by_namespace",
+        "api.permit": "Permit",
+        "api.quantity": "Quantity",
+        "api.resource": "Fields FullMetadata Metadata Resource field",
+        "api.selector": "LabelSelector Selector",
     }
     _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
     __all__ = sorted(_HOMES)

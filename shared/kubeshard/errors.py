@@ -67,7 +67,7 @@ class Incomplete(KubeshardError):
     """A view is not fully listed, so what it holds is unknown. The key runs again once it is."""
 
 
-class Misfit(KubeshardError):
+class DecodeError(KubeshardError):
     """An object does not match the types that its view declares, or is too large to cache."""
 
 

@@ -10,12 +10,12 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from rq import Queue
 
-from kubeshard.store.scripts import PREFIX
+from kubeshard.store.rq_adapter.jobs import Serializer
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for, wait_until_listening
-from kubeshard_workers.jobs import Serializer
+from tests.engine.test_workers import failed_jobs
 from tests.support.installation import http
 from tests.support.objects import becomes
-from tests.test_workers import failed_jobs
+from tests.support.redis_keys import PREFIX
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -55,7 +55,8 @@ def test_markup_stays_text_and_the_requeue_button_retries(site, ns, tmp_path):
     site.client.hincrby(f"{PREFIX}failures", key := f"main\tmarked\t{MARKUP}", 30)
     timers = f"{PREFIX}timers"
     wait_for(
-        lambda: (site.client.zscore(timers, f"t{key}") or 0) > time.time() * 1000 + 9e5, "a backoff"
+        lambda: (site.client.zscore(timers, f"retry\t{key}") or 0) > time.time() * 1000 + 9e5,
+        "a backoff",
     )
     gate.unlink()
     with sync_playwright() as playwright:

@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 
-from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support import commands
 from tests.support.installation import WIDGETS, http, metric
 from tests.support.objects import becomes
+from tests.support.redis_keys import PREFIX
 
 
 @pytest.fixture

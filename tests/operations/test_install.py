@@ -7,7 +7,7 @@ from urllib.request import Request
 
 import pytest
 
-from kubeshard.loading import crds_of, installed_names
+from kubeshard.runtime.loading import crds_of, installed_names
 from kubeshard_cli.children import KUBESHARD, environment
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from kubeshard_cli.sandbox.waiting import wait_for

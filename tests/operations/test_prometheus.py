@@ -11,11 +11,11 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from kubeshard.store.scripts import PREFIX
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
 from tests.support.chart import CHART, tool
 from tests.support.installation import WIDGETS, http
 from tests.support.objects import becomes
+from tests.support.redis_keys import PREFIX
 from tests.support.servers import ROOT
 
 PROMTOOL = shutil.which("promtool") or shutil.which("promtool", path=Path(sys.executable).parent)

@@ -9,15 +9,18 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from kubeshard.attempt import Attempt, Surroundings
-from kubeshard.context import Context
 from kubeshard.key import Key, scoped
 from kubeshard.kube.kubeconfig import find_clusters
+from kubeshard.reconcile.backend import RedisBackend
+from kubeshard.reconcile.context import Context
+from kubeshard.reconcile.current_pass import Dependencies, Pass
 from kubeshard.settings import Settings
-from kubeshard.store.feed import Feed
-from kubeshard.store.leases import WatchLeases
-from kubeshard.store.queue import KeyQueue, wake
-from kubeshard.store.scripts import Store
+from kubeshard.store.cache.writer import CacheWriter
+from kubeshard.store.connection import Store
+from kubeshard.store.owners.cache import OwnerCache
+from kubeshard.store.watches.leases import WatchLeases
+from kubeshard.store.workqueue.queue import WorkQueue
+from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard.testing import FakeRecorder
 from kubeshard_producer.translate import Translator
 
@@ -53,14 +56,16 @@ class OnePass:
         tokens = leases.renew()
         for view in views:
             self._cache(view, tokens[scoped(cluster, str(view.source))], name)
-        wake(self.store, [Key(cluster, controller.name, name)])
-        queue = KeyQueue(self.store, [cluster], {controller.name: [v.name for v in views]})
+        enqueue(self.store, [Key(cluster, controller.name, name)])
+        queue = WorkQueue(self.store, [cluster], {controller.name: [v.name for v in views]})
         claims = queue.exchange(shards=range(Settings.shard_count), room=500).claims
         [claim] = [each for each in claims if each.key.name == name]
         self.recorder = FakeRecorder(100)
-        shared = {cluster: self.cluster}, {controller.name: controller}, queue, self.recorder
+        backend = RedisBackend(self.store, OwnerCache(self.store, Settings()))
+        shared = {cluster: self.cluster}, {controller.name: controller}, backend, self.recorder
         self.requests.clear()
-        yield Context(Attempt(claim, Surroundings(*shared, Settings())))
+        self.current = Pass(claim, Dependencies(*shared, Settings.pass_timeout))
+        yield Context(self.current)
 
     def _cache(self, view, token, name):
         served = self.server.cluster.discovery.find(*view.source[:2])
@@ -69,9 +74,9 @@ class OnePass:
         query["labelSelector"] = view.source.selector
         page = self.server.call("GET", f"{served.collection(namespace)}?{urlencode(query)}")
         items = [msgspec.Raw(json.dumps(item).encode()) for item in page["items"]]
-        feed = Feed(self.store, self.server.name, [view], token)
-        feed.open("uid")
-        feed.begin_listing()
+        writer = CacheWriter(self.store, self.server.name, [view], token)
+        writer.open("uid")
+        writer.begin_listing()
         if items:
-            feed.ingest(Translator(self.server.name, [view]).items(items))
-        feed.finish_listing(page["metadata"]["resourceVersion"])
+            writer.ingest(Translator(self.server.name, [view]).items(items))
+        writer.finish_listing(page["metadata"]["resourceVersion"])

@@ -4,8 +4,8 @@ import json
 from contextlib import contextmanager
 from pathlib import Path
 
-from kubeshard.loading import installed_names, load_controllers
-from kubeshard.permissions import policy_rule, rules_of
+from kubeshard.manifests.permissions import policy_rule, rules_of
+from kubeshard.runtime.loading import installed_names, load_controllers
 from kubeshard_cli.sandbox.api_server import LIMITED
 
 ROOT = Path(__file__).parents[2]

@@ -1,4 +1,9 @@
-"""The one thread that holds a worker's leases: it finishes, renews and claims keys in batches."""
+"""The one thread of a worker that talks to the work queue.
+
+Each of its steps is one *exchange* with Redis: it hands in the outcomes of finished passes, and
+claims as many keys as the pool of threads has room for. Once a second, a step is also a *tick*,
+which renews the leases of running passes and looks at all shards, in case a signal was lost.
+"""
 
 import contextlib
 import threading
@@ -6,58 +11,60 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-import msgspec
+from msgspec.structs import replace
 
 from kubeshard.errors import RedisUnavailable
 from kubeshard.key import SEPARATOR, Key
-from kubeshard.process.logs import log
-from kubeshard.process.service import Service
-from kubeshard.store.inspection import Serving
-from kubeshard.store.queue import SURVEY_EVERY, Claim, KeyQueue, Outcome
+from kubeshard.log import log
+from kubeshard.store.fleet.reports import Coverage, Serving, WorkerDetails
+from kubeshard.store.workqueue.messages import Claim, KeyBug, Outcome
+from kubeshard.store.workqueue.queue import SURVEY_EVERY, WorkQueue
+from kubeshard_workers.membership import Membership
 from kubeshard_workers.metrics import HUNG
 from kubeshard_workers.parking import Parking
 from kubeshard_workers.pool import Pool
 from kubeshard_workers.quarantine import Quarantine
 
 _TICK = 1.0
-_UNFED_TICKS = 5  # a producer that is only starting is not worth a warning
-_GATHER = 0.01
+_TICKS_WITHOUT_PRODUCER = 5  # before a warning, since a producer may only be starting
+_GATHER_OUTCOMES_FOR = 0.01
 _MOST_HUNG_NAMED = 10
 _RETRY_REDIS = 0.25
-_SHUTDOWN_GRACE = 25  # inside Kubernetes' 30 s
+_SHUTDOWN_GRACE = 25  # Kubernetes kills a pod after 30 s
 
 
 class Dispatcher:
     def __init__(
         self,
-        service: Service,
-        queue: KeyQueue,
-        shards: Sequence[int],
-        run_pass: Callable[[Claim], Outcome],
+        queue: WorkQueue,
+        pool: Pool,
+        parking: Parking,
+        coverage: Coverage,
+        pass_timeout: float,
+        pulse: Callable[[RedisUnavailable | None], None],
     ) -> None:
-        self._service = service
+        """`pulse` is told after each step whether Redis has answered."""
         self._queue = queue
-        self._shards = shards
+        self._pool = pool
+        self._parking = parking
+        self._coverage = coverage
+        self._pass_timeout = pass_timeout
+        self._pulse = pulse
+        self._membership = Membership(queue.store, queue.worker)
+        self._quarantine = Quarantine()
         self._attention = threading.Event()
         self._signals: deque[tuple[int, threading.Event | None]] = deque()
-        # The shards being drained, each with the job that waits.
         self._draining: dict[int, threading.Event | None] = {}
+        """The shards that may have due keys. An RQ job may be waiting for each to be drained."""
         self._outcomes: list[Outcome] = []
-        self._next_tick = 0.0
-        self._unfed_ticks = 0
-        self.pool = Pool(
-            service.settings.concurrency,
-            run_pass,
-            self.nudge,
-            share_clusters=len(service.clusters) > 1 or bool(service.clusters.folder),
-            share_controllers=len(service.controllers) > 1,
-        )
-        self._parking = Parking(service, self.pool)
-        self._quarantine = Quarantine()
+        """They are kept until Redis has confirmed them."""
         self._hung: set[Claim] = set()
-        self._spare_claimed_at = 0.0
+        self._may_claim = False
+        self._next_tick = self._spare_claimed_at = 0.0
+        self._ticks_without_producer = 0
 
     def nudge(self) -> None:
+        """From any thread: ends the wait for the next step."""
         if not self._attention.is_set():
             self._attention.set()
 
@@ -67,127 +74,134 @@ class Dispatcher:
         self.nudge()
 
     def drains_every_shard(self) -> bool:
-        return len(self._draining) == len(self._shards)
+        return len(self._draining) == len(self._coverage.shards)
 
-    def serving(self) -> Serving:
-        return Serving(
-            controllers=[each.name for each in self._service.controllers],
-            parked=sorted(self._parking.parked),
-            running=len(self.pool.running_for(0)),
-            hung=sorted(str(claim.key) for claim in self._hung)[:_MOST_HUNG_NAMED],
-            wrong=self._queue.reach.wrong,
-        )
-
-    def run(self) -> None:
-        self.pool.start()
+    def run(self, stopping: threading.Event) -> None:
+        self._pool.start(on_outcome=self.nudge)
         try:
-            while not self._service.stopping.is_set():
-                self._step(claiming=True)
+            while not stopping.is_set():
+                self._step(is_stopping=False)
             give_up_at = time.monotonic() + _SHUTDOWN_GRACE
-            while time.monotonic() < give_up_at and self._step(claiming=False):
+            while time.monotonic() < give_up_at and self._step(is_stopping=True):
                 pass
-            with contextlib.suppress(RedisUnavailable):  # it is then found dead a lease later
-                self._queue.exchange(leaving=True)
+            with contextlib.suppress(RedisUnavailable):  # the others then find this worker dead
+                self._membership.leave(self._details())
         finally:
-            self.pool.close()
+            self._pool.close()
 
-    def _step(self, *, claiming: bool) -> bool:
-        """One exchange, and the wait for a reason for the next. False when nothing is held."""
+    def _step(self, *, is_stopping: bool) -> bool:
+        """Makes one exchange, and waits until there is a reason for the next.
+
+        Returns False if the worker is stopping and holds no more keys.
+        """
         self._attention.clear()
         now = time.monotonic()
         self._take_signals()
-        renew: list[Claim] = []
-        if ticking := now >= self._next_tick:
-            renew = self.pool.running_for(0)
-            self._draining |= {shard: None for shard in self._shards if shard not in self._draining}
-            self._write_off_hung()
-        if ticking or not claiming:
-            # Only running keys are renewed, so one that could not start goes to another worker.
-            too_old = now - _TICK if claiming else now
-            unstarted = self.pool.withdraw(too_old) + self._quarantine.withdraw(too_old)
-            self._outcomes += [claim.hand_back() for claim in unstarted]
+        if is_tick := now >= self._next_tick:
+            self._draining = dict.fromkeys(self._coverage.shards) | self._draining
+            self._note_hung_passes()
+        if is_tick or is_stopping:
+            self._hand_back_unstarted(claimed_before=now if is_stopping else now - _TICK)
         self._parking.review()
-        state = self.pool.collect()
-        self._outcomes += state.outcomes
+        pool = self._pool.collect()
+        self._outcomes += pool.outcomes
         self._quarantine.note(self._outcomes)
         try:
-            claims, drained, due_in, unfed, bugs = self._queue.exchange(
+            if is_tick:
+                self._may_claim = self._membership.renew(self._details())
+            is_claiming = self._may_claim and not is_stopping
+            exchange = self._queue.exchange(
                 outcomes=self._outcomes,
-                renew=renew,
-                shards=self._draining,
-                room=state.room if claiming else 0,
-                full=state.full,
+                renew=self._pool.running_for(0) if is_tick else (),
+                shards=self._draining if self._may_claim else (),
+                room=pool.room if is_claiming else 0,
+                full=pool.full,
                 parked=self._parking.shares,
-                report=msgspec.json.encode(self.serving()) if ticking else b"",
-                ticking=ticking,
+                check_copies=is_tick,
             )
             self._outcomes = []
-            self.pool.submit(self._quarantine.screen(claims, self._hung))
-            _report_bugs(bugs)
-            if claiming and self._draining and (state.full or not state.room):
+            self._pool.submit(self._quarantine.screen(exchange.claims, self._hung))
+            _report_bugs(exchange.bugs)
+            if is_claiming and self._draining and (pool.full or not pool.room):
                 self._claim_spare(now)
         except RedisUnavailable as outage:
-            self._service.pulse(outage)
-            self._next_tick = 0
+            self._pulse(outage)
+            self._next_tick = 0  # so that the leases are renewed as soon as Redis is back
             time.sleep(_RETRY_REDIS)
-            return state.busy
-        self._service.pulse()
-        if ticking:
+            return pool.busy
+        self._pulse(None)
+        if is_tick:
             self._next_tick = now + _TICK
-            self._note_unfed(unfed)
-        self._end_jobs(drained)
-        if not (claiming or state.busy):
+            self._note_missing_producer(exchange.view_without_producer)
+        for shard in exchange.drained:
+            if job := self._draining.pop(shard):
+                job.set()
+        if is_stopping and not pool.busy:
             return False
-        waits = [self._next_tick - time.monotonic()]
-        if due_in is not None:
-            waits.append(due_in)
-        if self._draining or state.busy or self._quarantine.waiting:
-            waits.append(SURVEY_EVERY)
-        self.pool.hungry.wait(_GATHER)  # while there is work in hand, outcomes can share a trip
-        self._attention.wait(min(waits))
+        self._wait(exchange.wait, is_busy=pool.busy)
         return True
 
-    def _claim_spare(self, now: float) -> None:
-        """While one namespace's slow passes fill the threads, other namespaces get spare ones."""
-        if now - self._spare_claimed_at < SURVEY_EVERY:
-            return
-        self._spare_claimed_at = now
-        room, busy = self.pool.spare_room()
-        if room:
-            found = self._queue.exchange(
-                shards=self._draining, room=room, busy=busy, parked=self._parking.shares
-            )
-            self.pool.run_spare(self._quarantine.screen(found.claims, self._hung))
-            _report_bugs(found.bugs)
+    def _wait(self, next_deadline: float | None, *, is_busy: bool) -> None:
+        waits = [self._next_tick - time.monotonic()]
+        if next_deadline is not None:
+            waits.append(next_deadline)
+        if self._draining or is_busy or self._quarantine.waiting:
+            waits.append(SURVEY_EVERY)
+        # While claimed keys still wait for a thread, there is no hurry to claim more. Outcomes can
+        # then pile up for a moment, and share one exchange.
+        self._pool.hungry.wait(_GATHER_OUTCOMES_FOR)
+        self._attention.wait(min(waits))
 
     def _take_signals(self) -> None:
         while self._signals:
             shard, job = self._signals.popleft()
             self._draining[shard] = job or self._draining.get(shard)
 
-    def _end_jobs(self, drained: list[int]) -> None:
-        for shard in drained:
-            if job := self._draining.pop(shard):
-                job.set()
+    def _hand_back_unstarted(self, claimed_before: float) -> None:
+        """Only the leases of running passes are renewed. Other keys go back to the queue."""
+        waiting = self._pool.withdraw(claimed_before) + self._quarantine.withdraw(claimed_before)
+        self._outcomes += [claim.hand_back() for claim in waiting]
 
-    def _note_unfed(self, view: str) -> None:
-        self._unfed_ticks = self._unfed_ticks + 1 if view else 0
-        if self._unfed_ticks == _UNFED_TICKS:
+    def _claim_spare(self, now: float) -> None:
+        """While one namespace's slow passes fill the threads, other namespaces get spare ones."""
+        if now - self._spare_claimed_at < SURVEY_EVERY:
+            return
+        self._spare_claimed_at = now
+        room, busy = self._pool.spare_room()
+        if room:
+            exchange = self._queue.exchange(
+                shards=self._draining, room=room, busy=busy, parked=self._parking.shares
+            )
+            self._pool.run_spare(self._quarantine.screen(exchange.claims, self._hung))
+            _report_bugs(exchange.bugs)
+
+    def _details(self) -> WorkerDetails:
+        serving = Serving(
+            parked=sorted(self._parking.parked),
+            running=len(self._pool.running_for(0)),
+            hung=sorted(str(claim.key) for claim in self._hung)[:_MOST_HUNG_NAMED],
+            wrong=self._queue.reach.wrong,
+        )
+        return WorkerDetails(replace(self._coverage, unserved=self._queue.reach.unserved), serving)
+
+    def _note_missing_producer(self, view: str) -> None:
+        self._ticks_without_producer = self._ticks_without_producer + 1 if view else 0
+        if self._ticks_without_producer == _TICKS_WITHOUT_PRODUCER:
             cluster, name = view.split(SEPARATOR)
             log.warning(
-                f"keys are left waiting, as no producer feeds the view {name}. That ends with an "
+                f"keys are left waiting, as no producer fills the view {name}. That ends with an "
                 "upgrade; otherwise give producers and workers the same controllers and settings.",
                 cluster=cluster,
             )
 
-    def _write_off_hung(self) -> None:
-        timeout = self._service.settings.pass_timeout
-        known, self._hung = self._hung, set(self.pool.running_for(timeout))
+    def _note_hung_passes(self) -> None:
+        """Python cannot end a thread, so the pool gets a new one in place of each that hangs."""
+        known, self._hung = self._hung, set(self._pool.running_for(self._pass_timeout))
         HUNG.set(len(self._hung))
         for claim in self._hung - known:
-            self.pool.set_aside(claim, keep_cluster_share=False, hung=True)
+            self._pool.set_aside(claim, keep_cluster_share=False, hung=True)
             log.error(
-                f"the reconcile has run for over {timeout:g} s and may write no more. "
+                f"the reconcile has run for over {self._pass_timeout:g} s and may write no more. "
                 "Its key stays leased until it returns.",
                 cluster=claim.key.cluster,
                 controller=claim.key.controller,
@@ -195,12 +209,13 @@ class Dispatcher:
             )
 
 
-def _report_bugs(bugs: list[tuple[Key, str]]) -> None:
-    for key, error in bugs:
+def _report_bugs(bugs: Sequence[KeyBug]) -> None:
+    for bug in bugs:
+        cluster, controller, name = Key.parse(bug.key)
         log.error(
-            f"a Redis script has failed with this key ({error}). This is a bug in kubeshard: "
+            f"a Redis script has failed with this key ({bug.error}). This is a bug in kubeshard: "
             "please report it. The key is retried, and others carry on.",
-            cluster=key.cluster,
-            controller=key.controller,
-            key=key.name,
+            cluster=cluster,
+            controller=controller,
+            key=name,
         )

@@ -11,13 +11,14 @@ from hashlib import blake2b
 
 import msgspec
 
+from kubeshard.api.resource import Metadata, Resource
 from kubeshard.errors import ApiError, KubeshardError, RedisUnavailable
 from kubeshard.kube.cluster import MERGE_PATCH, Cluster
-from kubeshard.process.logs import Troubles
-from kubeshard.recorder import Event
-from kubeshard.resource import Metadata, Resource
+from kubeshard.log import RecurringErrors
+from kubeshard.reconcile.events import Event
 from kubeshard.shortening import shorten
-from kubeshard.store.scripts import Store
+from kubeshard.store.connection import Store
+from kubeshard.store.events.counts import count_event, forget_event
 from kubeshard_workers.metrics import EVENTS_DROPPED
 
 _THREADS = 4
@@ -34,10 +35,12 @@ class _Counted(msgspec.Struct):
 
 
 class EventSender:
-    def __init__(self, clusters: Mapping[str, Cluster], store: Store, troubles: Troubles) -> None:
+    def __init__(
+        self, clusters: Mapping[str, Cluster], store: Store, recurring_errors: RecurringErrors
+    ) -> None:
         self._clusters = clusters
         self._store = store
-        self._troubles = troubles
+        self._recurring_errors = recurring_errors
         self._told: set[int] = set()
         self._forget_at = 0.0
         self._changed = threading.Condition()
@@ -82,13 +85,15 @@ class EventSender:
                     self._changed.notify()
             try:
                 self._send(event)
-                self._troubles.clear(("events", event.cluster), cluster=event.cluster)
+                self._recurring_errors.clear(("events", event.cluster), cluster=event.cluster)
             except Exception as error:
                 EVENTS_DROPPED.inc()
                 self._allow_repeat(event)
                 if not isinstance(error, RedisUnavailable):
                     problem = KubeshardError(f"cannot record Events: {error}")
-                    self._troubles.report(("events", event.cluster), problem, cluster=event.cluster)
+                    self._recurring_errors.report(
+                        ("events", event.cluster), problem, cluster=event.cluster
+                    )
             with self._changed:
                 self._sending[event.cluster].remove(event.about.metadata.uid)
 
@@ -96,7 +101,7 @@ class EventSender:
         if event.once:
             self._forget_at = 0
             with contextlib.suppress(RedisUnavailable):
-                self._store.run("count_event", key=event.key, event=_digest(event), unsent=True)
+                forget_event(self._store, event.key, _digest(event))
 
     def _take(self) -> Event | None:
         for cluster, waiting in self._waiting.items():
@@ -115,15 +120,8 @@ class EventSender:
 
         def counted(occurrences: int) -> int:
             source = f"{about.uid}:{event.component}:{event.reason}"
-            return int(
-                self._store.run(
-                    "count_event",
-                    key=event.key,
-                    reason=source,
-                    event=digest,
-                    occurrences=occurrences,
-                    once=event.once,
-                )
+            return count_event(
+                self._store, event.key, source, digest, occurrences=occurrences, once=event.once
             )
 
         if not (count := counted(1)):

@@ -3,35 +3,30 @@
 import contextlib
 import os
 import sys
-import time
 import traceback
-from hashlib import sha1
 
 import redis
-from rq.job import JobStatus
-from rq.results import Result
 
 import kubeshard
-from kubeshard.attempt import Attempt
 from kubeshard.errors import KubeshardError, RedisUnavailable, ScriptError, TerminalError
 from kubeshard.key import Key
-from kubeshard.process.logs import Troubles, log
+from kubeshard.log import RecurringErrors, log
+from kubeshard.reconcile.current_pass import Pass
 from kubeshard.shortening import shorten
-from kubeshard.store.inspection import last_error
-from kubeshard.store.queue import Claim
-from kubeshard.store.scripts import PREFIX, Store
-from kubeshard_workers.jobs import SafeJob, Serializer, queue_name, retry
+from kubeshard.store.connection import Store
+from kubeshard.store.rq_adapter.jobs import list_failure
+from kubeshard.store.workqueue.history import last_error
+from kubeshard.store.workqueue.messages import Claim
 
 _LISTED_FROM = 5  # failures in a row; fewer are ordinary bad luck
 _LIBRARY = kubeshard.__path__[0] + os.sep
 _LONGEST_CAUSE = 500
-_LISTED_FOR = 24 * 3600  # renewed at each failure, and ended by the first success
 
 
 class Failures:
-    def __init__(self, store: Store, troubles: Troubles) -> None:
+    def __init__(self, store: Store, recurring_errors: RecurringErrors) -> None:
         self._store = store
-        self._troubles = troubles
+        self._recurring_errors = recurring_errors
 
     def report(self, claim: Claim, error: BaseException, *, outage: bool) -> None:
         key = claim.key
@@ -40,7 +35,7 @@ class Failures:
         where = {"cluster": key.cluster, "controller": key.controller}
         if outage and isinstance(error, KubeshardError):
             # It fails every key alike, so it is logged once for all of them.
-            self._troubles.report(key[:2], error, **where)
+            self._recurring_errors.report(key[:2], error, **where)
         elif claim.failures == 0 or self._is_news(key, error):
             log.error(
                 f"reconcile failed: {error}",
@@ -50,19 +45,18 @@ class Failures:
                 exc_info=None if isinstance(error, KubeshardError) else error,
             )
         if claim.failures + 1 >= _LISTED_FROM:
-            with contextlib.suppress(redis.RedisError):
-                self._list(claim, error)
+            self._list(claim, error)
 
-    def refuse(self, attempt: Attempt, error: TerminalError) -> None:
-        key = attempt.claim.key
+    def report_terminal(self, current: Pass, error: TerminalError) -> None:
+        key = current.claim.key
         if self._is_news(key, error):
             where = {"cluster": key.cluster, "controller": key.controller, "key": key.name}
             log.warning(
                 f"reconcile refused, until the next change, resync or deploy: {error}", **where
             )
         with contextlib.suppress(KubeshardError):  # such as an object that does not fit its view
-            if attempt.controller.component and (obj := attempt.owner()):
-                attempt.event(obj, error.reason, str(error), warning=True, once=True)
+            if current.events.are_enabled and (obj := current.snapshot.owner()):
+                current.events.record(obj, error.reason, str(error), warning=True, once=True)
 
     def blame(self, claim: Claim, pause: float) -> None:
         key = claim.key
@@ -71,12 +65,12 @@ class Failures:
             f"{pause:.0f} s, or until an edit, a deploy or `kubeshard requeue`."
         )
         log.error(str(problem), cluster=key.cluster, controller=key.controller, key=key.name)
-        with contextlib.suppress(redis.RedisError):
-            self._list(claim, problem)
+        self._list(claim, problem)
 
-    def wrote(self, claim: Claim) -> None:
+    def note_successful_write(self, claim: Claim) -> None:
+        """An outage that was logged for the key's cluster and controller is over."""
         key = claim.key
-        self._troubles.clear(key[:2], cluster=key.cluster, controller=key.controller)
+        self._recurring_errors.clear(key[:2], cluster=key.cluster, controller=key.controller)
 
     def _is_news(self, key: Key, error: BaseException) -> bool:
         """Whether the key's last pass, on any worker, ended otherwise."""
@@ -85,28 +79,8 @@ class Failures:
         return True
 
     def _list(self, claim: Claim, error: BaseException) -> None:
-        # finish.lua removes the job, and derives the same id.
-        digest = sha1(claim.key.stored.encode(), usedforsecurity=False).hexdigest()
-        job = SafeJob.create(
-            retry,
-            args=tuple(claim.key),
-            connection=self._store.client,
-            id=f"key-{digest}",
-            origin=queue_name(claim.shard),
-            description=f"reconcile {claim.key}",
-            status=JobStatus.FAILED,
-            serializer=Serializer,
-        )
-        text = _readable_traceback(error)
-        with self._store.client.pipeline() as pipeline:
-            # A success removes the job only with the count, which Redis may have lost meanwhile.
-            pipeline.hsetnx(f"{PREFIX}failures", claim.key.stored, 1)
-            job.save(pipeline)
-            job.cleanup(_LISTED_FOR, pipeline)
-            pipeline.delete(f"rq:results:{job.id}")
-            Result.create_failure(job, _LISTED_FOR, text, pipeline=pipeline)
-            pipeline.zadd(job.failed_job_registry.key, {job.id: time.time() + _LISTED_FOR})
-            pipeline.execute()
+        with contextlib.suppress(redis.RedisError):
+            list_failure(self._store.client, claim.shard, claim.key, _readable_traceback(error))
 
 
 def describe(error: BaseException) -> str:

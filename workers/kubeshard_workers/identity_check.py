@@ -7,18 +7,26 @@ covers other clusters than the key's own, Events, and a kubeconfig that changes 
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+from kubeshard.api.controller import Controller
 from kubeshard.errors import KubeshardError, RedisUnavailable, WrongCluster
 from kubeshard.key import scoped
 from kubeshard.kube.cluster import Cluster
+from kubeshard.kube.fleet import Fleet
 from kubeshard.kube.identity import Identity, IdentityReader
-from kubeshard.process.logs import log
-from kubeshard.process.service import Service
-from kubeshard.store.identities import OTHER, SAME, UNWATCHED, Proof, compare_identities, proof_of
-from kubeshard.store.queue import Reach, requeue
+from kubeshard.log import RecurringErrors, log
+from kubeshard.store.connection import Store
+from kubeshard.store.fleet.cluster_names import read_names
+from kubeshard.store.fleet.messages import Settled
+from kubeshard.store.workqueue.queue import Reach
+from kubeshard.store.workqueue.requeue import requeue
+
+SAME, OTHER, UNKNOWN, UNWATCHED = "same", "other", "unknown", "unwatched"
+"""UNKNOWN if the producers have yet to reach the cluster, and UNWATCHED if none has that name."""
 
 _COMPARE_EVERY = 1
 _REREAD_WHILE_WRONG = 2
@@ -31,15 +39,27 @@ class _Check:
     identity: Identity | None = None
     verdict: str = ""
     """On `identity`. It stays OTHER while Redis knows nothing, as after a flush."""
+    uid: str | bool = False
+    """What the work queue compares. It is True if there is nothing to compare."""
     open_for: str | None = None
     """The address to which requests may go."""
-    served: Identity | None = None
+    last_accepted: Identity | None = None
     """The last identity under which this worker was given keys."""
 
 
 class IdentityCheck:
-    def __init__(self, service: Service, on_change: Callable[[Reach], None]) -> None:
-        self._service = service
+    def __init__(
+        self,
+        store: Store,
+        clusters: Fleet,
+        controllers: Sequence[Controller[Any]],
+        recurring_errors: RecurringErrors,
+        on_change: Callable[[Reach], None],
+    ) -> None:
+        self._store = store
+        self._clusters = clusters
+        self._controllers = controllers
+        self._recurring_errors = recurring_errors
         self._on_change = on_change
         self._checks: dict[str, _Check] = {}
         self._attention = threading.Event()
@@ -53,8 +73,8 @@ class IdentityCheck:
         checks = self._checks.items()
         return {name: each.reader.cluster for name, each in checks if each.verdict == SAME}
 
-    def run(self) -> None:
-        while not self._service.stopping.is_set():
+    def run(self, stopping: threading.Event) -> None:
+        while not stopping.is_set():
             self._attention.clear()
             self._follow_fleet()
             with contextlib.suppress(RedisUnavailable):  # the dispatcher reports it
@@ -83,50 +103,51 @@ class IdentityCheck:
         raise WrongCluster(self._problem(cluster.name, check), cluster.name)
 
     def _follow_fleet(self) -> None:
-        clusters, before = self._service.clusters.snapshot(), self._checks
+        clusters, before = self._clusters.snapshot(), self._checks
         checks = {}
         for name, cluster in clusters.items():
             if not (check := before.get(name)) or check.reader.cluster is not cluster:
                 reader = IdentityReader(cluster, self._attention.set, both=False)
-                check = _Check(reader, served=check.served if check else None)
+                check = _Check(reader, last_accepted=check.last_accepted if check else None)
             if check.verdict == OTHER:  # it may have been rebuilt
                 check.reader.refresh(_REREAD_WHILE_WRONG)
             else:
                 check.reader.refresh()
             checks[name] = check
         for name in before.keys() - checks.keys():
-            self._service.troubles.forget(("identity", name))
+            self._recurring_errors.forget(("identity", name))
         self._checks = checks
 
     def _compare(self) -> None:
-        proofs: dict[str, Proof] = {}
         for name, check in self._checks.items():
             if (found := check.reader.found) and found != check.identity:
                 check.identity, check.verdict, check.open_for = found, "", None
+                check.uid = found.uid
                 if not found.uid:
                     _warn_of_old_roles(name, found)
-            if found:
-                proofs[name] = proof_of(found.uid, found.level)
-        for name, verdict in compare_identities(self._service.store, proofs).items():
-            self._judge(name, self._checks[name], verdict)
+        identified = [name for name, check in self._checks.items() if check.identity]
+        for name, settled in read_names(self._store, identified).items():
+            self._judge(name, self._checks[name], settled)
 
-    def _judge(self, name: str, check: _Check, verdict: str) -> None:
+    def _judge(self, name: str, check: _Check, settled: Settled) -> None:
         assert check.identity
+        verdict = _verdict(check.identity, settled)
+        if not check.identity.uid:  # then the producers' UID stands in for the one it may not read
+            check.uid = verdict == SAME and (settled.uid or True)
         if verdict == SAME or check.verdict != OTHER:
             check.verdict = verdict
         # If no producer has the name, it is only for `ctx.client`, and there is nothing to match.
         check.open_for = check.identity.server if check.verdict in (SAME, UNWATCHED) else None
         if check.verdict == SAME:
-            check.served = check.identity
-        elif check.verdict == OTHER and check.served not in (None, check.identity):
+            check.last_accepted = check.identity
+        elif check.verdict == OTHER and check.last_accepted not in (None, check.identity):
             # The name has come to lead elsewhere, so some passes may have written in vain. And
             # from now on, this worker's end would start no requeue after a deploy.
-            for controller in self._service.controllers:
-                requeue(self._service.store, controller.name, [name])
-            check.served = None
+            requeue(self._store, [scoped(name, each.name) for each in self._controllers])
+            check.last_accepted = None
 
     def _publish(self) -> None:
-        checks, troubles = self._checks, self._service.troubles
+        checks, recurring_errors = self._checks, self._recurring_errors
         wrong = {name for name, each in checks.items() if each.verdict == OTHER}
         starting = {name for name, each in checks.items() if each.reader.is_starting}
         unread = {name for name, each in checks.items() if not each.identity}
@@ -137,26 +158,22 @@ class IdentityCheck:
             )
             if name in wrong or is_refused:
                 problem = WrongCluster(self._problem(name, check), name)
-                troubles.report_in_status(("identity", name), problem, cluster=name)
+                recurring_errors.report_in_status(("identity", name), problem, cluster=name)
             else:
-                troubles.clear(("identity", name), cluster=name)
-        proofs = {
-            name: proof_of(*each.identity[:2])
-            for name, each in checks.items()
-            if each.identity and name not in wrong
-        }
-        kept_from = sorted([*wrong, *self._lanes_reading(wrong)])
+                recurring_errors.clear(("identity", name), cluster=name)
+        uids = {name: each.uid for name, each in checks.items() if each.uid and name not in wrong}
+        kept_from = sorted([*wrong, *self._subqueues_reading(wrong)])
         unserved = sorted([*kept_from, *unread - starting])
-        reach = Reach(proofs, self._lanes_reading(wrong | starting), unserved, kept_from)
+        reach = Reach(uids, self._subqueues_reading(wrong | starting), unserved, kept_from)
         if reach != self._reach:
             self._reach = reach
             self._on_change(reach)
 
-    def _lanes_reading(self, hubs: set[str]) -> list[str]:
-        """The lanes with a view that is read from one of these clusters in place of their own."""
+    def _subqueues_reading(self, hubs: set[str]) -> list[str]:
+        """The subqueues with a view that is read from one of these clusters in place of their own."""
         return [
             scoped(name, controller.name)
-            for controller in (self._service.controllers if hubs else ())
+            for controller in (self._controllers if hubs else ())
             for name in self._checks
             if {view.mapping.place(name)[0] for view in controller.views.values()} & hubs - {name}
         ]
@@ -173,6 +190,15 @@ class IdentityCheck:
             f"a worker cannot tell whether its cluster {name} is the one that the producers read: "
             f"{cause or 'it or they have not reached it yet.'}"
         )
+
+
+def _verdict(found: Identity, settled: Settled) -> str:
+    if not (found.uid or found.level):
+        return SAME  # the worker has no way to tell
+    if not settled.uid:
+        return UNKNOWN if settled.is_named else UNWATCHED
+    is_same = found.uid == settled.uid if found.uid else settled.level in ("", found.level)
+    return SAME if is_same else OTHER
 
 
 def _warn_of_old_roles(name: str, found: Identity) -> None:

@@ -10,23 +10,9 @@ import random
 import threading
 from collections import Counter
 
-from kubeshard.store.queue import NOT_SENT, Claim
-
 _PER_CLUSTER = 3 << 20
 _PER_WORKER = 2 * _PER_CLUSTER
 _COLLECT_FROM = 512 << 10
-
-
-def large_bytes(claim: Claim) -> int:
-    """The size of the objects that were too large to come with the claim. Nearly always 0."""
-    total = 0
-    for sent in claim.objects:
-        if isinstance(sent, int) and sent > NOT_SENT:
-            total += sent
-    for _, _, body in claim.named:
-        if isinstance(body, int):
-            total += body
-    return total
 
 
 def retry_delay_ms() -> int:

@@ -7,11 +7,16 @@ import math
 import threading
 import time
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
+from kubeshard.api.controller import Controller
 from kubeshard.errors import ApiError, ClusterUnavailable, RedisUnavailable
 from kubeshard.kube.cluster import Cluster
-from kubeshard.process.service import Service
-from kubeshard.store.queue import OUTSIDE, Claim, shares_of
+from kubeshard.kube.fleet import Fleet
+from kubeshard.log import RecurringErrors
+from kubeshard.store.workqueue.messages import OUTSIDE, Claim
+from kubeshard.store.workqueue.queue import shares_of
 from kubeshard_workers.metrics import PARKED
 from kubeshard_workers.pool import Pool
 
@@ -23,52 +28,60 @@ _LONGEST_PAUSE = 4
 
 
 class Parking:
-    def __init__(self, service: Service, pool: Pool) -> None:
-        self._service = service
+    def __init__(
+        self,
+        clusters: Fleet,
+        controllers: Sequence[Controller[Any]],
+        pool: Pool,
+        recurring_errors: RecurringErrors,
+        stopping: threading.Event,
+    ) -> None:
+        self._clusters = clusters
+        self._controllers = controllers
+        self._recurring_errors = recurring_errors
+        self._stopping = stopping
         self._pool = pool
         self._probed_since: dict[Cluster, float] = {}
         self._reviewed_at = 0.0
         self.parked: set[str] = set()
         self.shares: set[str] = set()
-        """The clusters and lanes for which nothing is to be claimed."""
+        """The clusters and subqueues for which nothing is to be claimed."""
 
     def review(self) -> None:
         if (now := time.monotonic()) - self._reviewed_at < _REVIEW_EVERY:
             return
-        self._reviewed_at, clusters = now, self._service.clusters.snapshot()
+        self._reviewed_at, clusters = now, self._clusters.snapshot()
         parked = {name for name, cluster in clusters.items() if self._is_parked(cluster, now)}
-        throttled = self._throttled_lanes(clusters)
+        throttled = self._throttled_subqueues(clusters)
         # Where every controller is throttled, the cluster is as good as parked, and is shown so.
         per_cluster = Counter(name for name, _ in throttled)
-        parked |= {name for name, n in per_cluster.items() if n == len(self._service.controllers)}
+        parked |= {name for name, n in per_cluster.items() if n == len(self._controllers)}
         for name in parked - self.parked:
             PARKED.labels(name).set(1)
         for name in self.parked - parked:
             PARKED.remove(name)
         self.parked, self.shares = parked, {shares_of(name, "")[0] for name in parked}
-        for controller in self._service.controllers if parked else ():
+        for controller in self._controllers if parked else ():
             place = controller.own_view.mapping.place
-            lanes = (name for name in clusters if place(name)[0] in parked)
-            self.shares.update(shares_of(name, controller.name)[2] for name in lanes)
+            subqueues = (name for name in clusters if place(name)[0] in parked)
+            self.shares.update(shares_of(name, controller.name)[2] for name in subqueues)
         waiting = Counter(
             claim.key[:2]
             for claim in self._pool.running_for(_SLOW)
             if self._make_way(claim, clusters, now)
         )
         # A controller whose passes wait for some other kind gets only so many extra threads.
-        throttled.update(
-            lane for lane, n in waiting.items() if n >= self._service.settings.concurrency
-        )
-        self.shares.update(shares_of(*lane)[2] for lane in throttled)
+        throttled.update(subqueue for subqueue, n in waiting.items() if n >= self._pool.size)
+        self.shares.update(shares_of(*subqueue)[2] for subqueue in throttled)
 
-    def _throttled_lanes(self, clusters: dict[str, Cluster]) -> set[tuple[str, str]]:
+    def _throttled_subqueues(self, clusters: dict[str, Cluster]) -> set[tuple[str, str]]:
         """Each cluster and controller for which a 429 holds back the controller's own kind."""
         held = {
             (name, *kind) for name, each in clusters.items() for kind in each.traffic.held_kinds()
         }
         return {
             (name, controller.name)
-            for controller in (self._service.controllers if held else ())
+            for controller in (self._controllers if held else ())
             for view in [controller.own_view]
             for name in clusters
             if (view.mapping.place(name)[0], view.source.api, view.resource.__plural__) in held
@@ -96,18 +109,18 @@ class Parking:
         return unanswered or traffic.down is not None or traffic.held_until > now
 
     def _probe(self, cluster: Cluster) -> None:
-        service, pause = self._service, 0.1
-        while service.clusters.get(cluster.name) is cluster and not service.stopping.is_set():
+        pause = 0.1
+        while self._clusters.get(cluster.name) is cluster and not self._stopping.is_set():
             try:
                 cluster.probe(_PROBE_TIMEOUT)
             except ClusterUnavailable as outage:
                 cluster.traffic.down = outage
-                service.troubles.report(cluster, outage, cluster=cluster.name)
-                service.stopping.wait(pause := min(_LONGEST_PAUSE, 2 * pause))
+                self._recurring_errors.report(cluster, outage, cluster=cluster.name)
+                self._stopping.wait(pause := min(_LONGEST_PAUSE, 2 * pause))
                 continue
             except (ApiError, RedisUnavailable):  # the passes will say what is wrong
                 pass
-            service.troubles.clear(cluster, cluster=cluster.name)
+            self._recurring_errors.clear(cluster, cluster=cluster.name)
             break
         cluster.traffic.down = None
         del self._probed_since[cluster]

@@ -1,13 +1,10 @@
-"""One pass over one key: runs the reconcile, and decides when the key runs next."""
+"""Runs one pass for a claimed key, and decides when that key runs next."""
 
 import math
 import random
 import time
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from kubeshard import key_records
-from kubeshard.attempt import Attempt, Surroundings
-from kubeshard.context import Context
 from kubeshard.errors import (
     ApiError,
     ClusterUnavailable,
@@ -17,114 +14,141 @@ from kubeshard.errors import (
     ScriptError,
     TerminalError,
 )
-from kubeshard.expectations import satisfied
-from kubeshard.process.service import Service
-from kubeshard.recorder import Recorder
-from kubeshard.store.queue import FORGET, FRESH, NO_DELAY, Claim, KeyQueue, Outcome
+from kubeshard.reconcile.context import Context
+from kubeshard.reconcile.current_pass import Dependencies, Pass
+from kubeshard.reconcile.run import run_reconcile
+from kubeshard.reconcile.unconfirmed_writes import settle_earlier_writes
+from kubeshard.store.workqueue.messages import (
+    DONE,
+    FAILED,
+    FRESH,
+    POSTPONED,
+    TERMINAL,
+    Claim,
+    Outcome,
+)
 from kubeshard_workers.crashes import Trials
 from kubeshard_workers.failures import Failures, describe
-from kubeshard_workers.large_passes import LargePasses, large_bytes, retry_delay_ms
+from kubeshard_workers.large_passes import LargePasses, retry_delay_ms
 from kubeshard_workers.metrics import ControllerMetrics
 from kubeshard_workers.self_waking import slow_if_self_waking
 
 _COSTLY, _LONGEST_REST = 0.01, 2
 _FIRST_BACKOFF = 0.005
 _LONGEST_BACKOFF = 1000
-# A fault of the surroundings is mended from outside, with no event to wake the key.
+# No watch event tells of the end of an outage, so a key that has met one is retried sooner.
 _LONGEST_OUTAGE_BACKOFF = 30
 
 
+class _Ending(NamedTuple):
+    verdict: Literal["done", "failed", "postponed"]
+    result: str = ""
+    """As the metrics and `explain` name it. Empty if the reconcile did not run to an end."""
+    error: str = ""
+
+
+_POSTPONED = _Ending(POSTPONED)
+_SUCCESS, _REQUEUE_AFTER = _Ending(DONE, "success"), _Ending(DONE, "requeue_after")
+
+
 class Passes:
-    def __init__(self, service: Service, queue: KeyQueue, recorder: Recorder) -> None:
-        controllers = {each.name: each for each in service.controllers}
-        self._surroundings = Surroundings(
-            service.clusters, controllers, queue, recorder, service.settings
-        )
-        self._failures = Failures(service.store, service.troubles)
-        self._trials = Trials(self._failures)
+    def __init__(
+        self, dependencies: Dependencies, failures: Failures, trials: Trials, *, log_each: bool
+    ) -> None:
+        self._dependencies = dependencies
+        self._failures = failures
+        self._trials = trials
+        self._log_each = log_each
         self._large = LargePasses()
-        self._logs_passes = service.settings.log_level.lower() == "debug"
-        self._metrics = {name: ControllerMetrics(name) for name in controllers}
+        self._metrics = {name: ControllerMetrics(name) for name in dependencies.controllers}
 
     def run(self, claim: Claim) -> Outcome:
         """Never raises."""
-        if not (size := large_bytes(claim)):
+        if not claim.large_bytes:
             return self._run(claim)
-        if not self._large.admit(claim.key.cluster, size):
-            return claim.hand_back()._replace(delay_ms=retry_delay_ms())
+        if not self._large.admit(claim.key.cluster, claim.large_bytes):
+            return claim.hand_back(retry_delay_ms())
         try:
             return self._run(claim)
         finally:
-            self._large.release(claim.key.cluster, size)
+            self._large.release(claim.key.cluster, claim.large_bytes)
 
     def _run(self, claim: Claim) -> Outcome:
-        key = claim.key
         started, cpu_before = time.monotonic(), time.thread_time()
-        attempt = Attempt(claim, self._surroundings)
-        controller, metrics = attempt.controller, self._metrics[key.controller]
-        verdict: Literal["done", "failed", "postponed"] = "postponed"
-        priority, result, resync_ms, cause = claim.priority, None, 0, ""
-        try:
-            if satisfied(attempt) and self._trials.begin(attempt):
-                assert controller.run
-                key_records.drop_before_pass(attempt)
-                controller.run(key, Context(attempt))
-                key_records.drop_after_pass(attempt)
-                verdict = "done"
-                result = "success" if attempt.delay == math.inf else "requeue_after"
-                if attempt.replies:
-                    self._failures.wrote(claim)
-        except TerminalError as error:
-            verdict, result, cause = "done", "terminal", describe(error)
-            self._failures.refuse(attempt, error)
-        except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
-            if not (isinstance(error, Incomplete) and attempt.awaited_views):
-                verdict, priority, cause = "failed", FRESH, describe(error)
-                attempt.again_after(_backoff(claim.failures, error))
-                if isinstance(error, ApiError) and error.reason == "Conflict":
-                    result = "requeue"  # the cache was a moment behind
-                else:
-                    result = "error"
-                    self._failures.report(
-                        claim, error, outage=_is_outage(error) and not isinstance(error, Fenced)
-                    )
+        current = Pass(claim, self._dependencies)
+        ending = self._reconcile(current)
         self._trials.end(claim)
-        streak = False if verdict == "postponed" else slow_if_self_waking(attempt)
-        if claim.objects[0] != []:
-            if controller.resync and result:
-                resync_ms = math.ceil(1000 * controller.resync * random.uniform(1, 1.1))
-        elif result in ("success", "requeue_after"):
-            resync_ms, streak = FORGET, bool(claim.streak)
-        waited, took = (
-            claim.waited_ms / 1000 + started - claim.claimed_at,
-            time.monotonic() - started,
-        )
-        if result:
-            metrics.observe(result, waited, took)
-        if self._logs_passes:
+        waited = claim.waited_ms / 1000 + started - claim.claimed_at
+        took = time.monotonic() - started
+        if ending.result:
+            self._metrics[claim.key.controller].observe(ending.result, waited, took)
+        if self._log_each:
             ended = time.time()
             times = {"waited": waited, "began": ended - took, "ended": ended}
-            Context(attempt).log.debug("reconciled", result=result or "postponed", **times)
-        return Outcome(
-            key.stored,
-            claim.token,
-            verdict,
-            priority,
-            NO_DELAY if attempt.delay == math.inf else math.ceil(attempt.delay * 1000),
-            resync_ms,
-            attempt.replies,
-            attempt.awaited_views,
-            attempt.precious or attempt.record,
-            _rest_ms(time.thread_time() - cpu_before),
-            attempt.went_outside or bool(attempt.precious),
-            f"{result} {cause}" if result else "",
-            streak,
-            bool(attempt.precious),
-        )
+            Context(current).log.debug("reconciled", result=ending.result or POSTPONED, **times)
+        return _outcome(current, ending, time.thread_time() - cpu_before)
+
+    def _reconcile(self, current: Pass) -> _Ending:
+        try:
+            if not (settle_earlier_writes(current) and self._trials.begin(current)):
+                return _POSTPONED
+            run_reconcile(current)
+        except TerminalError as error:
+            self._failures.report_terminal(current, error)
+            return _Ending(DONE, TERMINAL, describe(error))
+        except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
+            if isinstance(error, Incomplete) and current.snapshot.awaited_views:
+                return _POSTPONED
+            current.schedule.again_after(_backoff(current.claim.failures, error))
+            if isinstance(error, ApiError) and error.reason == "Conflict":
+                return _Ending(FAILED, "requeue", describe(error))  # the cache was a moment behind
+            is_outage = _is_outage(error) and not isinstance(error, Fenced)
+            self._failures.report(current.claim, error, outage=is_outage)
+            return _Ending(FAILED, "error", describe(error))
+        if current.expectations.results:
+            self._failures.note_successful_write(current.claim)
+        return _REQUEUE_AFTER if current.schedule.is_set else _SUCCESS
+
+
+def _outcome(current: Pass, ending: _Ending, cpu_seconds: float) -> Outcome:
+    claim, state, resync = current.claim, current.state, current.controller.resync
+    lacks_object = current.snapshot.lacks_own_object
+    is_gone = lacks_object and ending in (_SUCCESS, _REQUEUE_AFTER)
+    streak = None if ending is _POSTPONED else slow_if_self_waking(current)
+    # A pass whose update was refused would have written, so it ends no streak.
+    is_quiet = ending is not _POSTPONED and not current.update_log.updates
+    has_resync = resync and ending.result and not lacks_object
+    return Outcome(
+        key=claim.key.stored,
+        token=claim.token,
+        verdict=ending.verdict,
+        priority=FRESH if ending.verdict == FAILED else claim.priority,
+        delay_ms=math.ceil(1000 * current.schedule.delay) if current.schedule.is_set else None,
+        resync_ms=_jittered_ms(resync) if resync and has_resync else None,
+        object_is_gone=is_gone,
+        expectations=current.expectations.results,
+        awaited_views=current.snapshot.awaited_views,
+        state=state.precious or state.unsaved,
+        state_is_precious=state.precious is not None,
+        rest_ms=_rest_ms(cpu_seconds),
+        went_outside=current.outside.happened or state.precious is not None,
+        result=ending.result,
+        error=ending.error,
+        streak=None if is_gone else streak,
+        ends_streak=claim.streak_history is not None and (is_gone or is_quiet),
+    )
+
+
+def _jittered_ms(seconds: float) -> int:
+    """Up to a tenth longer, so that keys that were listed together do not all resync together."""
+    return math.ceil(1000 * seconds * random.uniform(1, 1.1))
 
 
 def _rest_ms(cpu_seconds: float) -> int:
-    """A huge key that keeps changing gets a quarter of a core, and not the whole worker."""
+    """A costly key that keeps changing rests for three times as long as its pass has computed.
+
+    It then gets a quarter of a core, and not the whole worker.
+    """
     return round(1000 * min(_LONGEST_REST, 3 * cpu_seconds)) if cpu_seconds > _COSTLY else 0
 
 
@@ -136,6 +160,7 @@ def _is_outage(error: BaseException) -> bool:
 
 
 def _backoff(earlier_failures: int, error: BaseException) -> float:
+    # Somebody else's object of the same name is not watched, so its going enqueues nothing either.
     name_is_taken = isinstance(error, ApiError) and error.reason == "AlreadyExists"
     longest = _LONGEST_OUTAGE_BACKOFF if _is_outage(error) or name_is_taken else _LONGEST_BACKOFF
     delay: float = min(longest, _FIRST_BACKOFF * 2 ** min(earlier_failures, 20))

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kubeshard.store.queue import Claim, Outcome, shares_of
+from kubeshard.store.workqueue.messages import Claim, Outcome
+from kubeshard.store.workqueue.queue import shares_of
 
 # A trip to Redis for each key would cost as much as many passes do. So the pool takes ahead of
 # time as many keys as it has lately finished in this long, and none once passes turn slow.
@@ -29,16 +30,15 @@ class Pool:
         self,
         size: int,
         run_pass: Callable[[Claim], Outcome],
-        on_outcome: Callable[[], None],
         *,
         share_clusters: bool,
         share_controllers: bool,
     ) -> None:
-        self._size = size
+        self.size = size
         self._run_pass = run_pass
-        self._on_outcome = on_outcome
+        self._on_outcome: Callable[[], None] = lambda: None
         per_cluster = _most_of(size) if share_clusters else size
-        # A lane stays below both, or one hung lane would use up its cluster and its controller.
+        # A subqueue stays below both, or one hung subqueue would use up its cluster and its controller.
         self._limits = (
             per_cluster,
             _most_of(size) if share_controllers else size,
@@ -59,8 +59,9 @@ class Pool:
         self.hungry.set()
         self._closed = False
 
-    def start(self) -> None:
-        for _ in range(self._size):
+    def start(self, on_outcome: Callable[[], None]) -> None:
+        self._on_outcome = on_outcome
+        for _ in range(self.size):
             self._add_thread()
 
     def close(self) -> None:
@@ -87,15 +88,15 @@ class Pool:
             held, full = self._running.copy(), set()
             occupied = len(self._started) - len(self._set_aside)
             for claim in self._unstarted:
-                # One that waits for its own lane's threads takes no room from other lanes.
+                # One that waits for its own subqueue's threads takes no room from other subqueues.
                 occupied += self._fits(claim, held, ahead)
                 for share in shares_of(*claim.key[:2]):
                     held[share] += 1
-            for lane in {claim.key[:2] for claim in (*self._started, *self._unstarted)}:
-                for share, limit in zip(shares_of(*lane), self._limits, strict=True):
+            for subqueue in {claim.key[:2] for claim in (*self._started, *self._unstarted)}:
+                for share, limit in zip(shares_of(*subqueue), self._limits, strict=True):
                     if held[share] >= limit + ahead:
                         full.add(share)
-            room = max(0, self._size + ahead - occupied)
+            room = max(0, self.size + ahead - occupied)
             return PoolState(outcomes, room, full, bool(self._started or self._unstarted))
 
     def withdraw(self, claimed_before: float) -> list[Claim]:
@@ -114,14 +115,16 @@ class Pool:
 
     def set_aside(self, claim: Claim, *, keep_cluster_share: bool, hung: bool = False) -> None:
         """Replaces the thread of a pass that only waits."""
-        cluster, _, lane = shares = shares_of(*claim.key[:2])
+        cluster, _, subqueue = shares = shares_of(*claim.key[:2])
         with self._lock:
             is_new = claim not in self._set_aside
             at_limit = is_new and not hung and len(self._set_aside) >= _MOST_ASIDE
             if claim not in self._started or at_limit:
                 return
             counted = self._set_aside.get(claim, shares)
-            kept = tuple(each for each in counted if keep_cluster_share and each in (cluster, lane))
+            kept = tuple(
+                each for each in counted if keep_cluster_share and each in (cluster, subqueue)
+            )
             self._set_aside[claim] = kept
             self._count(counted, -1)
             self._count(kept, 1)
@@ -136,7 +139,7 @@ class Pool:
         There are a quarter as many as regular ones, and only while some namespace holds more than
         that with slow passes. They are for namespaces that have no pass running.
         """
-        spare = self._size // 4
+        spare = self.size // 4
         slow = Counter(claim.namespace for claim in self.running_for(_SLOW))
         if max(slow.values(), default=0) <= spare:
             return 0, set()
@@ -189,19 +192,19 @@ class Pool:
     def _startable(self) -> Claim | None:
         full = None
         for claim in self._unstarted:
-            if (lane := claim.key[:2]) != full:
+            if (subqueue := claim.key[:2]) != full:
                 if self._fits(claim, self._running):
                     return claim
-                full = lane
+                full = subqueue
         return None
 
     def _fits(self, claim: Claim, held: defaultdict[str, int], ahead: int = 0) -> bool:
-        cluster, controller, lane = shares_of(*claim.key[:2])
-        per_cluster, per_controller, per_lane = self._limits
+        cluster, controller, subqueue = shares_of(*claim.key[:2])
+        per_cluster, per_controller, per_subqueue = self._limits
         return (
             held[cluster] < per_cluster + ahead
             and held[controller] < per_controller + ahead
-            and held[lane] < per_lane + ahead
+            and held[subqueue] < per_subqueue + ahead
         )
 
     def _count(self, shares: tuple[str, ...], change: int) -> None:

@@ -7,7 +7,8 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterable
 
-from kubeshard.store.queue import Claim, Outcome
+from kubeshard.store.messages import decode
+from kubeshard.store.workqueue.messages import Claim, Outcome, Suspicion
 
 # After most deaths no key is to blame, and slow passes must not then run strictly one by one. So
 # the next suspect starts after this long. If the worker dies again, both are run alone next time.
@@ -22,10 +23,10 @@ class Quarantine:
 
     def screen(self, claims: list[Claim], hung: Collection[Claim]) -> list[Claim]:
         """Keeps the suspects among the claims. Returns the others, and any suspect that is next."""
-        self.waiting += (claim for claim in claims if claim.packed_suspicion)
+        self.waiting += (claim for claim in claims if claim.suspicion)
         if not self.waiting:
             return claims
-        free = [claim for claim in claims if not claim.packed_suspicion]
+        free = [claim for claim in claims if not claim.suspicion]
         running = [claim for claim in self._running.values() if claim not in hung]
         if running and (
             time.monotonic() - self._released_at < _HEAD_START
@@ -48,4 +49,4 @@ class Quarantine:
 
 
 def _must_be_alone(claim: Claim) -> bool:
-    return bool((suspicion := claim.suspicion) and suspicion.must_be_alone)
+    return decode(Suspicion, claim.suspicion).must_be_alone

@@ -11,7 +11,7 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -19,10 +19,10 @@ import msgspec
 from kubeshard.errors import ApiError, KubeshardError, RedisUnavailable
 from kubeshard.key import scoped
 from kubeshard.kube.cluster import Cluster
-from kubeshard.permissions import ROLL_CALL_LEASE, ROLL_CALL_PATH
-from kubeshard.process.logs import log
-from kubeshard.process.service import Service
-from kubeshard.store.installation import Membership
+from kubeshard.log import RecurringErrors, log
+from kubeshard.manifests.permissions import ROLL_CALL_LEASE, ROLL_CALL_PATH
+from kubeshard.store.connection import Store
+from kubeshard.store.fleet.installation import RollCallDuty
 
 _ANNOTATION = "kubeshard.dev/installations"
 _WHEN_ALONE, _IN_COMPANY = 5, 1  # seconds between looks
@@ -45,26 +45,38 @@ _Roll = dict[str, list[_Entry]]
 class RollCall:
     """Runs a `_Caller` for each cluster in which Redis has chosen this worker to answer."""
 
-    def __init__(self, service: Service, confirmed: Callable[[], Mapping[str, Cluster]]) -> None:
-        self._service = service
+    def __init__(
+        self,
+        store: Store,
+        controllers: Sequence[str],
+        confirmed: Callable[[], Mapping[str, Cluster]],
+        recurring_errors: RecurringErrors,
+    ) -> None:
+        self._controllers = controllers
+        self._redis, self._recurring_errors = store.address, recurring_errors
         self._confirmed = confirmed
-        self._membership = Membership(service.store, [each.name for each in service.controllers])
+        self._duty = RollCallDuty(store, controllers)
         self._findings: deque[dict[str, float]] = deque()
 
-    def run(self) -> None:
+    def run(self, stopping: threading.Event) -> None:
         callers: dict[Cluster, _Caller] = {}
-        while not self._service.stopping.wait(_TICK):
+        while not stopping.wait(_TICK):
             clusters, first_until = self._confirmed(), dict[str, float]()
             while self._findings:
                 first_until |= self._findings.popleft()
             # Without Redis the callers carry on, so that the installation keeps its place.
             with contextlib.suppress(RedisUnavailable):
-                duties = {clusters[name] for name in self._membership.renew(clusters, first_until)}
+                duties = {clusters[name] for name in self._duty.renew(clusters, first_until)}
                 for cluster in callers.keys() - duties:
                     callers.pop(cluster).stopping.set()
                 for cluster in duties - callers.keys():
                     caller = _Caller(
-                        self._service, cluster, self._membership, self._findings.append
+                        cluster,
+                        self._controllers,
+                        self._redis,
+                        self._duty,
+                        self._recurring_errors,
+                        self._findings.append,
                     )
                     callers[cluster] = caller
                     threading.Thread(target=caller.run, name="roll call", daemon=True).start()
@@ -75,15 +87,17 @@ class RollCall:
 class _Caller:
     def __init__(
         self,
-        service: Service,
         cluster: Cluster,
-        membership: Membership,
+        controllers: Sequence[str],
+        redis: str,
+        duty: RollCallDuty,
+        recurring_errors: RecurringErrors,
         publish: Callable[[dict[str, float]], None],
     ) -> None:
-        self._controllers = [each.name for each in service.controllers]
-        self._redis, self._troubles = service.store.address, service.troubles
+        self._controllers = controllers
+        self._redis, self._recurring_errors = redis, recurring_errors
         self._cluster = cluster
-        self._membership = membership
+        self._duty = duty
         self._publish = publish
         self._others: dict[tuple[str, str], tuple[str, float, bool]] = {}
         """By controller and installation: its beat, since when, and whether that has changed."""
@@ -111,11 +125,11 @@ class _Caller:
                 }
             )
             pause = _IN_COMPANY if self._others else _WHEN_ALONE
-        self._troubles.forget(self)
+        self._recurring_errors.forget(self)
 
     def _call(self) -> list[str]:
         """Returns the controllers that this installation is the first to serve."""
-        us, lease = self._membership.installation, self._read()
+        us, lease = self._duty.installation, self._read()
         annotations = lease["metadata"].setdefault("annotations", {})
         try:
             found = msgspec.json.decode(annotations.get(_ANNOTATION, "{}"), type=_Roll)
@@ -180,7 +194,7 @@ class _Caller:
             if each.installation != us and self._others[name, each.installation][2]
         ]
         if not rivals:
-            self._troubles.clear(self, cluster=self._cluster.name)
+            self._recurring_errors.clear(self, cluster=self._cluster.name)
             return
         names = list(dict.fromkeys(name for name, _ in rivals))
         is_first = all(roll[name][0].installation == us for name in names)
@@ -190,12 +204,14 @@ class _Caller:
             f"This one came {'first' if is_first else 'later'}. "
             "They overwrite each other's work, so stop one of them."
         )
-        self._troubles.report_in_status(self, KubeshardError(problem), cluster=self._cluster.name)
+        self._recurring_errors.report_in_status(
+            self, KubeshardError(problem), cluster=self._cluster.name
+        )
 
     def _go_without(self, refusal: ApiError) -> list[str]:
         """Roles from before there was a roll call must keep working, purchases included."""
         self._others = {}
-        self._troubles.forget(self)
+        self._recurring_errors.forget(self)
         if not self._has_warned:
             self._has_warned = True
             log.warning(
@@ -203,4 +219,4 @@ class _Caller:
                 "Apply the roles that `kubeshard rbac` prints.",
                 cluster=self._cluster.name,
             )
-        return self._controllers
+        return list(self._controllers)

@@ -5,22 +5,22 @@ that updated something again. Past a short streak, echoes no longer run the key:
 backoff does, or any other change. The streak ends with the first pass that updates nothing.
 """
 
-import math
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 import msgspec
 
-from kubeshard.applied import ANNOTATION
-from kubeshard.attempt import Attempt, Update
-from kubeshard.fingerprint import fingerprint
-from kubeshard.json_paths import differs_elsewhere, leaf_paths, value_at
+from kubeshard.api.applied import ANNOTATION
+from kubeshard.api.fingerprint import fingerprint
+from kubeshard.api.json_paths import differs_elsewhere, leaf_paths, value_at
+from kubeshard.api.resource import decode_head
+from kubeshard.api.view import View
 from kubeshard.key import scoped
-from kubeshard.process.logs import log
-from kubeshard.resource import decode_head
-from kubeshard.store.queue import Streak
-from kubeshard.view import View
+from kubeshard.log import log
+from kubeshard.reconcile.current_pass import Pass
+from kubeshard.reconcile.update_log import Update
+from kubeshard.store.workqueue.messages import IgnoredEcho, Streak
 
 _SLOWED_FROM = 12
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 60
@@ -33,33 +33,36 @@ class _History(msgspec.Struct, array_like=True):
     """A fingerprint of each written field, to tell which of a manifest's keep changing."""
 
 
-def slow_if_self_waking(attempt: Attempt) -> Streak | bool:
-    """Call it after a pass. Returns the outcome's `streak`, and may set the pass's delay."""
-    claim = attempt.claim
-    if not (updates := [each for each in attempt.updates if each.views and each.reply]):
-        return bool(claim.streak) and not attempt.updates  # a refused update ends no streak
-    if not (claim.is_echo or claim.streak):
-        return False
-    before = msgspec.msgpack.decode(claim.streak, type=_History) if claim.streak else _History()
+def slow_if_self_waking(current: Pass) -> Streak | None:
+    """Call it after a pass. Returns the key's new streak, if any, and may set its delay."""
+    claim, stored = current.claim, current.claim.streak_history
+    if not (claim.is_echo or stored):
+        return None
+    if not (updates := [each for each in current.update_log.updates if each.views and each.reply]):
+        return None
+    before = msgspec.msgpack.decode(stored, type=_History) if stored else _History()
     history = _History(before.length + (claim.is_echo or before.length >= _SLOWED_FROM))
     if history.length < _SLOWED_FROM:
         history.values = _values(updates) if history.length == _SLOWED_FROM - 1 else {}
         return Streak(msgspec.msgpack.encode(history), [])
     if history.length == _SLOWED_FROM:
-        _warn(attempt, _values(updates), before.values)
-    if attempt.delay == math.inf:  # the echo may be how a long chain of steps goes on
+        _warn(current, _values(updates), before.values)
+    if not current.schedule.is_set:  # the echo may be how a long chain of steps goes on
         doublings = min(history.length - _SLOWED_FROM, 20)
-        attempt.again_after(min(_LONGEST_PAUSE, _FIRST_PAUSE * 2**doublings))
-    return Streak(msgspec.msgpack.encode(history), _ignored(attempt, updates))
+        current.schedule.again_after(min(_LONGEST_PAUSE, _FIRST_PAUSE * 2**doublings))
+    return Streak(msgspec.msgpack.encode(history), _ignored(current, updates))
 
 
-def _ignored(attempt: Attempt, updates: list[Update]) -> list[tuple[str, str, bytes]]:
-    """The updated objects as the cache will show them. None at all if that would hide news."""
+def _ignored(current: Pass, updates: list[Update]) -> list[IgnoredEcho]:
+    """The updated objects as the cache will show them.
+
+    If a reply also shows somebody else's edit, nothing is ignored, since that edit must run the key.
+    """
     by_object: dict[tuple[View, str], list[Update]] = {}
     for update in updates:
         for view in update.views:
             by_object.setdefault((view, update.name), []).append(update)
-    ignored, snapshot_of = [], cache(attempt.snapshot)
+    ignored, snapshot_of = [], cache(current.snapshot.by_name_if_read)
     for (view, name), alike in by_object.items():
         if (snapshot := snapshot_of(view)) is None:
             return []
@@ -70,7 +73,9 @@ def _ignored(attempt: Attempt, updates: list[Update]) -> list[tuple[str, str, by
         written = [path for each in alike for path in leaf_paths(_as_sent(each))]
         if entry.problem or differs_elsewhere(read, view.from_json(reply), written):
             return []
-        ignored.append((scoped(attempt.claim.key.cluster, view.name), name, entry.digest))
+        ignored.append(
+            IgnoredEcho(scoped(current.claim.key.cluster, view.name), name, entry.digest)
+        )
     return ignored
 
 
@@ -94,9 +99,9 @@ def _as_sent(update: Update) -> Any:
     return msgspec.json.decode(msgspec.json.encode(update.body))
 
 
-def _warn(attempt: Attempt, values: dict[str, str], earlier: dict[str, str]) -> None:
+def _warn(current: Pass, values: dict[str, str], earlier: dict[str, str]) -> None:
     changing = [field for field, value in values.items() if earlier.get(field) != value]
-    cluster, controller, name = attempt.claim.key
+    cluster, controller, name = current.claim.key
     log.warning(
         f"the key keeps waking itself by writing {', '.join((changing or [*values])[:_MOST_NAMED])}"
         ", so those writes no longer wake it. Its `again_after` still holds. If this is a long "

@@ -1,26 +1,40 @@
-"""The worker process: RQ jobs and bells name shards, the dispatcher claims, the pool reconciles."""
+"""The worker process. It builds its parts, and gives each a thread.
+
+A signal names a shard with due keys, the dispatcher claims those, and the pool runs their passes.
+"""
 
 import contextlib
+from functools import partial
 
+from kubeshard.api.fingerprint import fingerprint
 from kubeshard.errors import RedisUnavailable, SetupError
-from kubeshard.fingerprint import fingerprint
 from kubeshard.key import scoped
 from kubeshard.kube.cluster import Cluster
 from kubeshard.owners.reply_cache import ReplyCache
-from kubeshard.process.service import Service
-from kubeshard.recorder import Recorder
+from kubeshard.reconcile.backend import RedisBackend
+from kubeshard.reconcile.current_pass import Dependencies
+from kubeshard.reconcile.events import Recorder
+from kubeshard.runtime.service import Service
 from kubeshard.settings import Settings
-from kubeshard.store.limit import Limit
-from kubeshard.store.queue import KeyQueue, Reach
+from kubeshard.store.fleet.limit import Limit
+from kubeshard.store.fleet.reports import Coverage
+from kubeshard.store.owners.cache import OwnerCache
+from kubeshard.store.rq_adapter.jobs import DRAIN, RETRY
+from kubeshard.store.rq_adapter.worker import Functions, run_jobs
+from kubeshard.store.workqueue.queue import Reach, WorkQueue
+from kubeshard_workers import jobs
+from kubeshard_workers.crashes import Trials
 from kubeshard_workers.dispatcher import Dispatcher
 from kubeshard_workers.event_sender import EventSender
+from kubeshard_workers.failures import Failures
 from kubeshard_workers.identity_check import IdentityCheck
+from kubeshard_workers.parking import Parking
 from kubeshard_workers.passes import Passes
+from kubeshard_workers.pool import Pool
 from kubeshard_workers.roll_call import RollCall
-from kubeshard_workers.rq_worker import supervise
 
 _OWNER_PAUSE = 7
-_BELL_TIMEOUT = 2  # under the connection's own timeout
+_WAKE_UP_TIMEOUT = 2  # under the connection's own timeout
 _STUCK_AFTER_TIMEOUTS = 5
 
 
@@ -38,44 +52,73 @@ class Worker(Service):
             raise SetupError(
                 "owners would expire unrefreshed: raise --owner-lifetime above --owner-refresh"
             )
-        self._identities = IdentityCheck(self, self._set_reach)
+        store, errors, controllers = self.store, self.recurring_errors, self.controllers
+        self._identities = IdentityCheck(store, self.clusters, controllers, errors, self._set_reach)
         self.clusters.prepare_each(self._prepare)
-        self._queue = KeyQueue(
-            self.store,
-            (),  # until their identities are known
-            {each.name: [view.name for view in each.views.values()] for each in self.controllers},
-            self._shards,
-            fleet=fingerprint(settings.clusters_dir or repr(sorted(self.clusters))),
-            per_key=[each.name for each in self.controllers if not each.runs_per_object],
+        self._owner_cache = OwnerCache(store, settings)
+        self._events = EventSender(self.clusters, store, errors)
+        self._queue = WorkQueue(
+            store,
+            (),  # no cluster is served until its identity has been read
+            {each.name: [view.name for view in each.views.values()] for each in controllers},
+            per_key=[each.name for each in controllers if not each.runs_per_object],
         )
-        self._events = EventSender(self.clusters, self.store, self.troubles)
-        passes = Passes(self, self._queue, recorder or self._events)
-        self._dispatcher = Dispatcher(self, self._queue, self._shards, passes.run)
+        self._pool = Pool(
+            settings.concurrency,
+            self._passes(recorder or self._events).run,
+            share_clusters=len(self.clusters) > 1 or bool(self.clusters.folder),
+            share_controllers=len(controllers) > 1,
+        )
+        parking = Parking(self.clusters, controllers, self._pool, errors, self.stopping)
+        fleet = fingerprint(settings.clusters_dir or repr(sorted(self.clusters)))
+        coverage = Coverage(fleet, self._shards, [each.name for each in controllers], unserved=())
+        self._dispatcher = Dispatcher(
+            self._queue, self._pool, parking, coverage, settings.pass_timeout, self.pulse
+        )
 
     def stop(self) -> None:
         super().stop()
         self._dispatcher.nudge()
 
     def work(self) -> None:
-        self.start_thread("identities", self._identities.run)
-        self.start_thread("roll call", RollCall(self, self._identities.confirmed).run)
-        rq = self.start_thread(
-            "rq",
-            lambda: supervise(self, self._queue.worker, self._shards, self._dispatcher),
-        )
-        self.start_thread("bell", self._listen)
+        names = [each.name for each in self.controllers]
+        roll_call = RollCall(self.store, names, self._identities.confirmed, self.recurring_errors)
+        self.start_thread("identities", partial(self._identities.run, self.stopping))
+        self.start_thread("roll call", partial(roll_call.run, self.stopping))
+        rq = self.start_thread("rq", self._run_jobs)
+        self.start_thread("wake-up", self._listen)
         self.start_thread("owners", self._refresh_owners)
         self._events.start(self.start_thread)
-        self._dispatcher.run()
+        self._dispatcher.run(self.stopping)
         self._events.flush()
         rq.join(timeout=2)
 
     def unhealthy(self) -> str | None:
         # A thread cannot be killed, so only a restart frees its key.
         limit = _STUCK_AFTER_TIMEOUTS * self.settings.pass_timeout
-        if stuck := self._dispatcher.pool.running_for(limit):
+        if stuck := self._pool.running_for(limit):
             return f"the reconcile of {stuck[0].key} has hung for over {limit:g} s"
         return super().unhealthy()
+
+    def _passes(self, recorder: Recorder) -> Passes:
+        dependencies = Dependencies(
+            self.clusters,
+            {each.name: each for each in self.controllers},
+            RedisBackend(self.store, self._owner_cache),
+            recorder,
+            self.settings.pass_timeout,
+        )
+        failures = Failures(self.store, self.recurring_errors)
+        log_each = self.settings.log_level.lower() == "debug"
+        return Passes(dependencies, failures, Trials(self.store, failures), log_each=log_each)
+
+    def _run_jobs(self) -> None:
+        signal, is_saturated = self._dispatcher.signal, self._dispatcher.drains_every_shard
+        functions: Functions = {
+            DRAIN: partial(jobs.drain, self._shards, signal, is_saturated),
+            RETRY: partial(jobs.retry, self.store),
+        }
+        run_jobs(self.store, self._queue.worker, self._shards, functions, self.stopping)
 
     def _set_reach(self, reach: Reach) -> None:
         self._queue.reach = reach
@@ -91,7 +134,7 @@ class Worker(Service):
             ).take
 
     def _refresh_owners(self) -> None:
-        cache = ReplyCache(self.store, self.settings)
+        cache = ReplyCache(self._owner_cache)
         while not self.stopping.wait(min(_OWNER_PAUSE, self.settings.owner_refresh)):
             with contextlib.suppress(RedisUnavailable):  # the dispatcher reports it
                 for cluster in self._identities.confirmed().values():
@@ -100,7 +143,7 @@ class Worker(Service):
     def _listen(self) -> None:
         while not self.stopping.is_set():
             try:
-                shard = self._queue.wait_for_bell(self._shards, _BELL_TIMEOUT)
+                shard = self._queue.wait_for_work(self._shards, _WAKE_UP_TIMEOUT)
             except RedisUnavailable:  # the dispatcher reports it
                 self.stopping.wait(0.5)
             else:

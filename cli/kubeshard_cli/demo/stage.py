@@ -3,7 +3,7 @@
 from importlib.resources import files
 from typing import Any
 
-from kubeshard.loading import crds_of
+from kubeshard.runtime.loading import crds_of
 from kubeshard_cli.demo import label_nodes
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_until_listening

@@ -10,15 +10,17 @@ from uuid import uuid4
 
 import msgspec
 
+from kubeshard.api.resource import decode_head
 from kubeshard.errors import KubeshardError
 from kubeshard.key import SEPARATOR, scoped
 from kubeshard.kube.cluster import Page, metadata_only
-from kubeshard.permissions import ROLL_CALL_PATH
-from kubeshard.resource import decode_head
+from kubeshard.manifests.permissions import ROLL_CALL_PATH
 from kubeshard.settings import Settings
-from kubeshard.store.inspection import FOLLOWING, WatchState, overview
-from kubeshard.store.queue import backlog
-from kubeshard.store.scripts import PREFIX, Store
+from kubeshard.store import keys
+from kubeshard.store.connection import Store
+from kubeshard.store.fleet.reports import FOLLOWING, WatchState
+from kubeshard.store.inspection.overview import overview
+from kubeshard.store.workqueue.backlog import backlog
 from kubeshard_cli.children import Child, stop_all
 from kubeshard_cli.sandbox.api_server import LIMITED, ApiServer
 from kubeshard_cli.sandbox.sandbox import Sandbox
@@ -105,8 +107,8 @@ class Installation(Sandbox):
 
         def is_busy() -> bool:
             return bool(
-                self.client.exists(f"{PREFIX}leases", f"{PREFIX}rousing")
-                or self.client.keys(f"{PREFIX}expected:*")
+                self.client.exists(keys.LEASES.name(), keys.FANOUTS.name())
+                or self.client.keys(keys.EXPECTED.name("*"))
                 or self._is_requeuing()
             )
 
@@ -114,10 +116,10 @@ class Installation(Sandbox):
 
     def _is_requeuing(self) -> bool:
         """Of a controller that no worker runs any more, the requeue waits for ever."""
-        lanes = self.store.command("HKEYS", f"{PREFIX}requeues")
-        workers = overview(self.store).workers if lanes else []
+        subqueues = self.store.command("HKEYS", keys.REQUEUES.name())
+        workers = overview(self.store).workers if subqueues else []
         running = {name for worker in workers for name in worker.controllers}
-        return any(lane.decode().partition(SEPARATOR)[2] in running for lane in lanes)
+        return any(subqueue.decode().partition(SEPARATOR)[2] in running for subqueue in subqueues)
 
     def settle(self, timeout: float = 30) -> None:
         """Returns once every change so far, and all that followed from it, has been reconciled.
@@ -141,12 +143,12 @@ class Installation(Sandbox):
                 raise AssertionError(f"{key.controller} fails on {key.name}: {key.error}")
         pages = [http(each.port, "/watches")[1] for each in self._producers if each.running]
         watches = [w for page in pages for w in msgspec.json.decode(page, type=list[WatchState])]
-        if not watches or self.store.command("HLEN", f"{PREFIX}feeders") != len(watches):
+        if not watches or self.store.command("HLEN", keys.WATCH_HOLDERS.name()) != len(watches):
             return "some watches have not started"
         for watch in watches:
             if watch.state != FOLLOWING or not self._has_caught_up(watch):
-                return f"the watch {watch.watch} is behind. {watch.trouble}"
-        if whole.failing or self.client.keys(f"{PREFIX}waiting:*") or not self.is_idle():
+                return f"the watch {watch.watch} is behind. {watch.error}"
+        if whole.failing or self.client.keys(keys.WAITING.name("*")) or not self.is_idle():
             return "keys are still being reconciled"
         return ""
 
@@ -155,11 +157,11 @@ class Installation(Sandbox):
         live = [
             decode_head(item).metadata for item in msgspec.json.decode(body, type=Page).items or ()
         ]
-        views: Any = self.client.smembers(f"{PREFIX}views:{scoped(watch.cluster, watch.watch)}")
+        views: Any = self.client.smembers(keys.VIEWS.name(scoped(watch.cluster, watch.watch)))
         cached = {
             name
             for view in views
-            for name in self.store.command("HKEYS", f"{PREFIX}records:".encode() + view)
+            for name in self.store.command("HKEYS", keys.ENTRIES.name(view.decode()))
         }
         newest = max((int(each.resource_version) for each in live), default=0)
         return newest <= int(watch.version) and cached <= {each.full_name.encode() for each in live}

@@ -60,8 +60,8 @@ class Playground(Installation):
             self.server.kubectl(
                 "apply", "-n", namespace, "--filename=-", stdin=json.dumps(each, default=str)
             )
-            served = self.server.cluster.discovery.find(each["apiVersion"], each["kind"])
-            self._applied.add(served.item(f"{namespace}/{each['metadata']['name']}"))
+            api_resource = self.server.cluster.discovery.find(each["apiVersion"], each["kind"])
+            self._applied.add(api_resource.item(f"{namespace}/{each['metadata']['name']}"))
 
     def get(self, kind: str, name: str) -> Manifest | None:
         try:
@@ -105,9 +105,9 @@ class Playground(Installation):
             binding = {"roleRef": reference, "subjects": [{"kind": "User", "name": LIMITED}]}
             head = {"apiVersion": role["apiVersion"], "kind": f"{role['kind']}Binding"}
             documents.append(head | {"metadata": role["metadata"]} | binding)
-            served = self.server.cluster.discovery.find(head["apiVersion"], head["kind"])
+            api_resource = self.server.cluster.discovery.find(head["apiVersion"], head["kind"])
             self._applied.add(
-                served.item(f"{role['metadata'].get('namespace', '')}/{reference['name']}")
+                api_resource.item(f"{role['metadata'].get('namespace', '')}/{reference['name']}")
             )
         if documents:
             self.server.kubectl(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from kubeshard.settings import Settings
-from kubeshard.store.scripts import Store
+from kubeshard.store.connection import Store
 from kubeshard_cli.children import KUBESHARD, Child, environment
 from kubeshard_cli.sandbox.api_server import ApiServer
 from kubeshard_cli.sandbox.etcd import Etcd

@@ -16,14 +16,14 @@ from urllib.parse import urlencode
 import msgspec
 from prometheus_client import Counter
 
+from kubeshard.api.resource import Head, decode_head
 from kubeshard.errors import ApiError, ClusterUnavailable, SetupError, WrongCluster
+from kubeshard.kube.api_errors import Misrouted, api_error
 from kubeshard.kube.discovery import Discovery
 from kubeshard.kube.endpoint import Endpoint
 from kubeshard.kube.paths import parse_path
-from kubeshard.kube.refusals import Misrouted, refusal
 from kubeshard.kube.traffic import Traffic
 from kubeshard.kube.transport import AnswerTooLarge, Connection
-from kubeshard.resource import Head, decode_head
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -309,7 +309,7 @@ class Cluster:
                 raise self._bad_redirect(method, path, cause)
             if status not in _REDIRECTS or b"location" not in replied:
                 retry_after = replied.get(b"retry-after", b"")
-                raise refusal(self.name, method, path, answer, status, retry_after)
+                raise api_error(self.name, method, path, answer, status, retry_after)
             try:
                 _check_redirect(method, status, redirects := redirects + 1)
                 endpoint, target = endpoint.redirect(target, replied[b"location"])

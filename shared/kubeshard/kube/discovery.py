@@ -12,8 +12,8 @@ from urllib.parse import quote
 import msgspec
 
 from kubeshard.errors import ApiError
+from kubeshard.kube.api_errors import Misrouted
 from kubeshard.kube.paths import ResourcePath
-from kubeshard.kube.refusals import Misrouted
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ _REFRESH_AT_MOST_EVERY = 0.5
 _REFRESH_AT_LEAST_EVERY = 300
 
 
-class Served(NamedTuple):
+class APIResource(NamedTuple):
     api: str
     kind: str
     root: str
@@ -50,7 +50,7 @@ class Served(NamedTuple):
         return f"{self.collection(namespace)}/{quote(name, safe='')}"
 
 
-class _ApiResource(msgspec.Struct, rename="camel"):
+class _Listed(msgspec.Struct, rename="camel"):
     name: str
     kind: str
     namespaced: bool
@@ -59,8 +59,8 @@ class _ApiResource(msgspec.Struct, rename="camel"):
     verbs: tuple[str, ...] | None = None
 
 
-class _ApiResources(msgspec.Struct):
-    resources: list[_ApiResource] | None = None
+class _ResourceList(msgspec.Struct):
+    resources: list[_Listed] | None = None
 
 
 class _Version(msgspec.Struct, rename="camel"):
@@ -90,32 +90,32 @@ class Discovery:
         self._known: dict[tuple[str, str], tuple[float, Any]] = {}
         self._locks: dict[tuple[str, str], threading.Lock] = {}
 
-    def find(self, api: str, kind: str) -> Served:
+    def find(self, api: str, kind: str) -> APIResource:
         for age in (_REFRESH_AT_LEAST_EVERY, _REFRESH_AT_MOST_EVERY):
-            if served := self._kinds(api, age).get(kind):
-                return served
+            if api_resource := self._kinds(api, age).get(kind):
+                return api_resource
         remedy = "Install its CRD; `kubeshard crds` prints the bundled ones."
         raise self._not_served(f"{kind} in {api}. {remedy}")
 
-    def find_in_group(self, group: str, kind: str) -> Served:
+    def find_in_group(self, group: str, kind: str) -> APIResource:
         """In the most preferred version that has it."""
         for age in (_REFRESH_AT_LEAST_EVERY, _REFRESH_AT_MOST_EVERY):
             for api in self._versions(group, age):
-                if served := self._kinds(api, age).get(kind):
-                    return served
+                if api_resource := self._kinds(api, age).get(kind):
+                    return api_resource
         raise self._not_served(f'{kind} in the API group "{group}".')
 
-    def find_plural(self, group: str, plural: str, version: str = "") -> Served:
+    def find_plural(self, group: str, plural: str, version: str = "") -> APIResource:
         """In that version, or in the most preferred one that has it."""
         for age in (_REFRESH_AT_LEAST_EVERY, _REFRESH_AT_MOST_EVERY):
             for api in self._versions(group, age):
                 if version in ("", api.rpartition("/")[2]):
-                    for served in self._kinds(api, age).values():
-                        if served.plural == plural:
-                            return served
+                    for api_resource in self._kinds(api, age).values():
+                        if api_resource.plural == plural:
+                            return api_resource
         raise self._not_served(f"{'.'.join(filter(None, (plural, version, group)))}.")
 
-    def find_as_typed(self, text: str) -> Served:
+    def find_as_typed(self, text: str) -> APIResource:
         """As in kubectl: `Deployment`, `deploy`, `deployments.apps`, `deployments.v1.apps`."""
         name, _, place = text.lower().partition(".")
         groups, unanswered = self._read_index("/apis", _Groups).groups, None
@@ -136,22 +136,26 @@ class Discovery:
                 except Misrouted as error:
                     unanswered = error
                     continue
-                for served in kinds.values():
-                    if name in (served.kind.lower(), served.plural, *served.other_names):
-                        return served
+                for api_resource in kinds.values():
+                    if name in (
+                        api_resource.kind.lower(),
+                        api_resource.plural,
+                        *api_resource.other_names,
+                    ):
+                        return api_resource
         raise unanswered or self._not_served(
             f"a kind called {text!r}. See `kubectl api-resources`."
         )
 
     def serves(self, target: ResourcePath, age: float = _REFRESH_AT_MOST_EVERY) -> bool:
         """Whether the API server knows that path, by an answer at most `age` seconds old."""
-        for served in self._kinds(target.api, age).values():
-            if served.plural == target.plural:
+        for api_resource in self._kinds(target.api, age).values():
+            if api_resource.plural == target.plural:
                 # Only a collection of a namespaced kind can be asked for without a namespace.
-                in_scope = served.namespaced == bool(target.namespace) or not (
+                in_scope = api_resource.namespaced == bool(target.namespace) or not (
                     target.name or target.namespace
                 )
-                subresources = {"status": served.has_status, "scale": served.has_scale}
+                subresources = {"status": api_resource.has_status, "scale": api_resource.has_scale}
                 return in_scope and subresources.get(target.subresource, True)
         return False
 
@@ -172,7 +176,7 @@ class Discovery:
             f"cluster {self._cluster} does not serve {what}", 404, "NotServed", 0, self._cluster
         )
 
-    def _kinds(self, api: str, age: float) -> dict[str, Served]:
+    def _kinds(self, api: str, age: float) -> dict[str, APIResource]:
         return self._remembered("kinds", api, age, self._read_kinds)
 
     def _versions(self, group: str, age: float) -> list[str]:
@@ -192,12 +196,12 @@ class Discovery:
     def _read_versions(self, group: str) -> list[str]:
         return _by_preference(self._read(f"/apis/{quote(group, safe='')}", _Group, group))
 
-    def _read_kinds(self, api: str) -> dict[str, Served]:
+    def _read_kinds(self, api: str) -> dict[str, APIResource]:
         root = quote(f"/apis/{api}" if "/" in api else f"/api/{api}")
-        resources = self._read(root, _ApiResources, api).resources or []
+        resources = self._read(root, _ResourceList, api).resources or []
         names = {resource.name for resource in resources}
         return {
-            each.kind: Served(
+            each.kind: APIResource(
                 api=api,
                 kind=each.kind,
                 root=root,

@@ -16,7 +16,7 @@ from kubeshard.kube.kubeconfig import (
     find_clusters,
     own_cluster,
 )
-from kubeshard.process.logs import Troubles, log
+from kubeshard.log import RecurringErrors, log
 from kubeshard.settings import Settings
 
 _COMPANIONS = (".crt", ".key", ".pem", ".token", ".md", ".bak", ".orig", ".tmp", ".swp", "~", "#")
@@ -26,8 +26,8 @@ _LARGEST_FILE = 1 << 20
 class Fleet(Mapping[str, Cluster]):
     """Reads files only. Iterating is safe beside `rescan`."""
 
-    def __init__(self, settings: Settings, troubles: Troubles | None = None) -> None:
-        self._troubles = troubles or Troubles()
+    def __init__(self, settings: Settings, recurring_errors: RecurringErrors | None = None) -> None:
+        self._recurring_errors = recurring_errors or RecurringErrors()
         self._allowed = settings.clusters_allow
         self._loaded_from: dict[str, tuple[Path, bytes]] = {}
         self._clusters: dict[str, Cluster] = {}
@@ -71,9 +71,9 @@ class Fleet(Mapping[str, Cluster]):
             try:
                 files = _files_by_stem(self.folder)
             except SetupError as error:
-                self._troubles.report(self.folder, error)
+                self._recurring_errors.report(self.folder, error)
             else:
-                self._troubles.clear(self.folder, folder=str(self.folder))
+                self._recurring_errors.clear(self.folder, folder=str(self.folder))
                 self._adopt(files, announce=True)
 
     def _adopt(self, files: dict[str, list[Path]], *, announce: bool) -> None:
@@ -81,14 +81,14 @@ class Fleet(Mapping[str, Cluster]):
         for name, paths in files.items():
             try:
                 clusters[name] = self._load(name, paths)
-                self._troubles.clear(("file", name), cluster=name)
+                self._recurring_errors.clear(("file", name), cluster=name)
             except SetupError as error:
-                self._troubles.report(("file", name), error, cluster=name)
+                self._recurring_errors.report(("file", name), error, cluster=name)
                 if name in before:  # its last good credentials stay in use
                     clusters[name] = before[name]
         for name in self.named - files.keys():
             self._loaded_from.pop(name, None)
-            self._troubles.forget(("file", name))
+            self._recurring_errors.forget(("file", name))
         named = {*files, *self._fixed}
         if (clusters, named) == (before, self.named):
             return

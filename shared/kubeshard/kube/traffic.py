@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from kubeshard.errors import ApiError
+from kubeshard.kube.api_errors import CACHE_NOT_READY
 from kubeshard.kube.paths import parse_path
-from kubeshard.kube.refusals import CACHE_NOT_READY
 
 _LONGEST_HOLD = 60
 

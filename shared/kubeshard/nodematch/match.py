@@ -4,9 +4,9 @@ import re
 
 from msgspec.structs import force_setattr
 
+from kubeshard.api.resource import Fields
+from kubeshard.api.selector import LONGEST_SELECTOR, Selector
 from kubeshard.nodematch.views import Taint
-from kubeshard.resource import Fields
-from kubeshard.selector import LONGEST_SELECTOR, Selector
 
 _MOST_TOLERATIONS = 256  # each is compared with each taint of each node, in every pass
 

@@ -5,17 +5,17 @@ from typing import Protocol
 
 import msgspec
 
-from kubeshard.context import Context
-from kubeshard.controller import Controller
+from kubeshard.api.controller import Controller
+from kubeshard.api.mapping import by_cluster
+from kubeshard.api.permit import Permit
+from kubeshard.api.resource import Resource
 from kubeshard.errors import SetupError
 from kubeshard.key import Key
-from kubeshard.mapping import by_cluster
+from kubeshard.log import log
 from kubeshard.nodematch.match import Match, match_problem
 from kubeshard.nodematch.verdict import survey
 from kubeshard.nodematch.views import RESERVED_IP, Node, Pod
-from kubeshard.permissions import Permit
-from kubeshard.process.logs import log
-from kubeshard.resource import Resource
+from kubeshard.reconcile.context import Context
 
 _RESYNC = 270  # with its jitter, within five minutes
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kubeshard.context import Context
+from kubeshard.api.permit import Permit
 from kubeshard.nodematch.match import Match
 from kubeshard.nodematch.views import Condition, Node, Pod
-from kubeshard.permissions import Permit
+from kubeshard.reconcile.context import Context
 
 PERMITS = (Permit(Node, "list"), Permit(Pod, "list"))
 

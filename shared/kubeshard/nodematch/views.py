@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from kubeshard.resource import Fields, Metadata, Resource
+from kubeshard.api.resource import Fields, Metadata, Resource
 
 RESERVED_IP = "flipop.digitalocean.com/ipv4-reserved-ip"
 """The annotation that names a node's floating IP."""

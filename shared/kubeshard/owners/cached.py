@@ -5,18 +5,18 @@ from typing import Literal
 
 import msgspec
 
-from kubeshard.context import Context
-from kubeshard.key import scoped
+from kubeshard.api.mapping import by_name
+from kubeshard.api.permit import Permit
+from kubeshard.api.resource import Resource
+from kubeshard.api.view import SHARED, View
 from kubeshard.kube.cluster import Cluster
-from kubeshard.mapping import by_name
 from kubeshard.owners.keys import OwnedMetadata, OwnerKey
 from kubeshard.owners.reader import WELL_KNOWN, Reader, Reply
 from kubeshard.owners.reply_cache import ReplyCache
 from kubeshard.owners.walk import MOST_HOPS, Owners
-from kubeshard.permissions import Permit
-from kubeshard.resource import Resource
-from kubeshard.store.scripts import Store
-from kubeshard.view import SHARED, View
+from kubeshard.reconcile.context import Context
+from kubeshard.store.owners.cache import OwnerCache
+from kubeshard.store.owners.messages import SharedView
 
 
 class _Controller(Resource):
@@ -36,50 +36,45 @@ CACHE = tuple(
 PERMITS = (*(Permit(view.resource, "get") for view in CACHE), Permit("*.*/scale", "get"))
 """To see above a custom kind, add `get` on it by name: `*` would include Secrets."""
 
-_VIEWS = msgspec.msgpack.encode({view.source.kind: (view.name, str(view.source)) for view in CACHE})
+_VIEWS = msgspec.msgpack.encode(
+    {view.source.kind: SharedView(view.name, str(view.source)) for view in CACHE}
+)
 _decode = msgspec.msgpack.Decoder(_Controller).decode
 
 
 def owners_for(ctx: Context, mode: Literal["full", "vpa"] = "full") -> Owners:
     """The lookup for the cluster of this pass."""
-    attempt = ctx._attempt
-    store = attempt.queue.store
-    replies = ReplyCache(store, attempt.settings)
-    return Owners(CachedReader(attempt.cluster, store, replies, ctx.key.stored), mode)
+    cluster, cache = ctx.owner_sources()
+    return Owners(CachedReader(cluster, cache, ctx.key.stored) if cache else Reader(cluster), mode)
 
 
 class CachedReader(Reader):
-    def __init__(self, cluster: Cluster, store: Store, replies: ReplyCache, follower: str) -> None:
-        """`follower` is the key to wake."""
+    def __init__(self, cluster: Cluster, cache: OwnerCache, subscriber: str) -> None:
+        """`subscriber` is the key that runs again when something that it has read changes."""
         super().__init__(cluster)
-        self._store = store
-        self._replies = replies
-        self._follower = follower
+        self._cache = cache
+        self._replies = ReplyCache(cache)
+        self._subscriber = subscriber
         self._above: dict[tuple[str, str], bytes] = {}
 
     def well_known(self, key: OwnerKey) -> Reply:
         place = key.kind, key.full_name
         if place not in self._above:
-            chain = self._store.run(
-                "read_owners",
-                prefix=scoped(self.cluster.name, ""),
-                views=_VIEWS,
-                kind=key.kind,
-                namespace=key.namespace,
-                name=key.name,
-                most=MOST_HOPS,
-                follower=self._follower,
+            start = key.kind, key.namespace, key.name
+            chain = self._cache.read_chain(
+                self.cluster.name, _VIEWS, start, MOST_HOPS, self._subscriber
             )
-            self._above = {(kind.decode(), name.decode()): body for kind, name, body in chain}
+            self._above = {(link.kind, link.full_name): link.body for link in chain}
         if body := self._above.pop(place):
             metadata = _decode(body).metadata
             if key.uid in ("", metadata.uid):
                 return Reply(200, metadata.uid, metadata.parent)
-        return super().well_known(key)  # unlisted or just created: absence from a cache is no proof
+        return super().well_known(key)  # it may be too new for the cache to have it
 
     def other(self, what: str, path: str, uid: str) -> Reply:
-        reply = self._replies.get(self.cluster, f"{what} {path}", self._follower)
+        reply = self._replies.get(self.cluster, f"{what} {path}", self._subscriber)
         if uid and reply.uid not in ("", uid):
-            # An entry of its own, so that all who doubt this one share a single new request.
-            return self._replies.get(self.cluster, f"{what} {path} {uid}", self._follower)
+            # The cached reply may be about a deleted object of the same name. All who expect this
+            # UID share one new request, through an entry of their own.
+            return self._replies.get(self.cluster, f"{what} {path} {uid}", self._subscriber)
         return reply

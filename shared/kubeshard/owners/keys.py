@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, Protocol
 
-from kubeshard.resource import Metadata, OwnerReference
+from kubeshard.api.resource import Metadata, OwnerReference
 
 
 class OwnerKey(NamedTuple):

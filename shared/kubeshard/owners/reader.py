@@ -59,8 +59,8 @@ class Reader:
         self.cluster = cluster
 
     def well_known(self, key: OwnerKey) -> Reply:
-        served = self.cluster.discovery.find(WELL_KNOWN[key.kind], key.kind)
-        return ask(self.cluster, METADATA, served.item(key.full_name))
+        api_resource = self.cluster.discovery.find(WELL_KNOWN[key.kind], key.kind)
+        return ask(self.cluster, METADATA, api_resource.item(key.full_name))
 
     def other(self, what: str, path: str, uid: str) -> Reply:
         """`uid` is the one expected, if any. A reply with another one must be a recent one."""

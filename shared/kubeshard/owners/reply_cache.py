@@ -1,8 +1,6 @@
 """Scale and metadata replies in Redis, so that one request serves the whole installation."""
 
-import random
 import time
-from typing import Any
 
 import msgspec
 from prometheus_client import Counter
@@ -10,11 +8,7 @@ from prometheus_client import Counter
 from kubeshard.errors import ApiError, ClusterUnavailable
 from kubeshard.kube.cluster import Cluster
 from kubeshard.owners.reader import TIMEOUT, Reply, ask
-from kubeshard.settings import Settings
-from kubeshard.store.scripts import Store
-
-_REFUSAL_LASTS = 60
-_RETRY_REFRESH = 30
+from kubeshard.store.owners.cache import OwnerCache
 
 _READS = Counter("kubeshard_owner_cache_reads", "Reads of scale and metadata replies.", ["result"])
 _HITS, _MISSES = _READS.labels("hit"), _READS.labels("miss")
@@ -24,65 +18,43 @@ _decode = msgspec.msgpack.Decoder(Reply).decode
 class ReplyCache:
     """An entry is named `<what> <path>`. Reads keep it alive, and refreshes keep it current."""
 
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._store = store
-        self._settings = settings
+    def __init__(self, cache: OwnerCache) -> None:
+        self._cache = cache
 
-    def get(self, cluster: Cluster, entry: str, follower: str = "") -> Reply:
-        # A waiter takes over if the asker fails, and gives up when it would have timed out itself.
+    def get(self, cluster: Cluster, entry: str, subscriber: str = "") -> Reply:
+        # While another worker asks for the same reply, this one waits. It takes over if that one
+        # fails, and gives up when its own request would have timed out too.
         pause, give_up_at = 0.002, time.monotonic() + 2 * TIMEOUT
-        while (found := self._run("get", cluster, entry, follower=follower)) == 0:
+        while not (found := self._cache.get(cluster.name, entry, subscriber, TIMEOUT + 1)).must_ask:
+            if found.value:
+                _HITS.inc()
+                return _decode(found.value)
             if time.monotonic() > give_up_at:
                 raise cluster.unavailable(TimeoutError("another worker's request is still out"))
             time.sleep(pause := min(0.1, 2 * pause))
-        if isinstance(found, bytes):
-            _HITS.inc()
-            return _decode(found)
         _MISSES.inc()
         try:
-            reply = _ask(cluster, entry)
+            value, is_error = _ask(cluster, entry)
         except BaseException:
-            self._run("abandon", cluster, entry)
+            self._cache.abandon(cluster.name, entry)
             raise
-        return _decode(self._keep("insert", cluster, entry, reply))
+        return _decode(self._cache.insert(cluster.name, entry, value, is_error=is_error))
 
     def refresh_due(self, cluster: Cluster) -> None:
-        """Each due entry goes to one caller. A passing failure keeps its value until a retry."""
-        while entry := self._run("claim", cluster, "", retry=_RETRY_REFRESH * 1000):
-            if isinstance(entry, bytes):
+        """If a refresh fails, the entry keeps its value until it is tried again."""
+        while due := self._cache.claim_due(cluster.name):
+            if due.needs_refresh:
                 try:
-                    self._keep("refresh", cluster, entry.decode(), _ask(cluster, entry.decode()))
+                    value, is_error = _ask(cluster, due.entry)
                 except (ApiError, msgspec.DecodeError):
                     continue
                 except ClusterUnavailable:
                     return
-
-    def _keep(self, action: str, cluster: Cluster, entry: str, reply: Reply) -> Any:
-        settings = self._settings
-        jitter = settings.owner_jitter if settings.owner_jitter > 0 else 1
-        refused = reply.code in (403, 404)
-        period = settings.owner_refresh * (1 + random.random() * jitter)
-        return self._run(
-            action,
-            cluster,
-            entry,
-            value=msgspec.msgpack.encode(reply),
-            refused=refused,
-            due_in=round(1000 * (_REFUSAL_LASTS if refused else period)),
-        )
-
-    def _run(self, action: str, cluster: Cluster, entry: str, **args: object) -> Any:
-        return self._store.run(
-            "reply_cache",
-            action=action,
-            cluster=cluster.name,
-            entry=entry,
-            lifetime=max(1, round(1000 * self._settings.owner_lifetime)),
-            patience=1000 * (TIMEOUT + 1),
-            **args,
-        )
+                self._cache.refresh(cluster.name, due.entry, value, is_error=is_error)
 
 
-def _ask(cluster: Cluster, entry: str) -> Reply:
+def _ask(cluster: Cluster, entry: str) -> tuple[bytes, bool]:
+    """The packed reply, and whether it is a 403 or 404."""
     what, path, *_ = entry.split(" ")
-    return ask(cluster, what, path)
+    reply = ask(cluster, what, path)
+    return msgspec.msgpack.encode(reply), reply.code in (403, 404)

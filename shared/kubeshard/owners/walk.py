@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from kubeshard.errors import ApiError, ClusterUnavailable
-from kubeshard.kube.discovery import Served
+from kubeshard.kube.discovery import APIResource
 from kubeshard.owners.errors import (
     NODE_IS_NO_OWNER,
     InvalidKey,
@@ -65,10 +65,10 @@ class Owners:
             raise InvalidKey(f"the apiVersion {key.api_version!r} of {key} has more than one /")
         if key.kind == "Node" and not (self._full and key.group):
             raise NodeInvalidOwner(_unhandled(key, NODE_IS_NO_OWNER))
-        served = self._reader.cluster.discovery.find_in_group(key.group, key.kind)
-        if self._full and not served.namespaced:
+        api_resource = self._reader.cluster.discovery.find_in_group(key.group, key.kind)
+        if self._full and not api_resource.namespaced:
             key = key._replace(namespace="")
-        return self._visit_other(key, served)
+        return self._visit_other(key, api_resource)
 
     def _is_well_known(self, key: OwnerKey) -> bool:
         if (api := WELL_KNOWN.get(key.kind)) is None:
@@ -81,25 +81,25 @@ class Owners:
     def _visit_well_known(self, key: OwnerKey) -> _Visit:
         reply = _as_expected(key, self._reader.well_known(key)) if key.namespace else Reply(404)
         if reply.code == 403:
-            served = self._reader.cluster.discovery.find(WELL_KNOWN[key.kind], key.kind)
-            raise _forbidden(key, served, served.plural)
+            api_resource = self._reader.cluster.discovery.find(WELL_KNOWN[key.kind], key.kind)
+            raise _forbidden(key, api_resource, api_resource.plural)
         if reply.code != 200:
             raise OwnerNotFound(f"{key} does not exist")
         return _Visit(Hop(OwnerKey(*key[:4]), reply.uid, "well-known"), reply.parent)
 
-    def _visit_other(self, key: OwnerKey, served: Served) -> _Visit:
-        path, plain = served.item(key.full_name), OwnerKey(*key[:4])
+    def _visit_other(self, key: OwnerKey, api_resource: APIResource) -> _Visit:
+        path, plain = api_resource.item(key.full_name), OwnerKey(*key[:4])
         scale = Reply(404)
-        if served.has_scale or not self._full:
+        if api_resource.has_scale or not self._full:
             scale = _as_expected(key, self._reader.other(SCALE, path, key.uid))
         if scale.code == 403:
-            raise _forbidden(key, served, f"{served.plural}/scale")
+            raise _forbidden(key, api_resource, f"{api_resource.plural}/scale")
         role: Role = "other" if scale.code == 404 else "scalable"
         if not self._full:
             if scale.code == UNSET_REPLICAS:
                 raise OwnerLookupFailed(_unhandled(key, "its spec replicas field does not exist"))
             # The original asks for a cluster-scoped owner in the child's namespace.
-            found = served.namespaced or not key.namespace
+            found = api_resource.namespaced or not key.namespace
             return _Visit(Hop(plain, scale.uid, role if found else "other"), scale.parent)
         if scale.parent:
             return _Visit(Hop(plain, scale.uid, role), scale.parent)
@@ -118,7 +118,7 @@ def _unhandled(key: OwnerKey | None, cause: object) -> str:
     return f"unhandled targetRef {target}, last error {cause}"
 
 
-def _forbidden(key: OwnerKey, served: Served, resource: str) -> OwnerLookupFailed:
+def _forbidden(key: OwnerKey, api_resource: APIResource, resource: str) -> OwnerLookupFailed:
     where = f' in the namespace "{key.namespace}"' if key.namespace else ""
-    cause = f'forbidden: grant get on "{resource}" in the API group "{served.group}"{where}'
+    cause = f'forbidden: grant get on "{resource}" in the API group "{api_resource.group}"{where}'
     return OwnerLookupFailed(_unhandled(key, cause))

@@ -7,9 +7,8 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Protocol, runtime_checkable
 
-from kubeshard.context import Context
 from kubeshard.providers.errors import Postponed
-from kubeshard.store.queue import OUTSIDE
+from kubeshard.reconcile.context import Context
 
 ENTRY_POINTS = "kubeshard.providers"
 
@@ -72,14 +71,14 @@ class Session:
     @contextmanager
     def request(self, account: str, per: Mapping[float, int]) -> Iterator[None]:
         """Goes around each request. Raises `Postponed` if all workers together have used `per`."""
-        attempt, limit = self._ctx._attempt, self._ctx.limit(account, per)
-        if attempt.deadline - time.monotonic() < attempt.settings.pass_timeout / 3:
+        ctx, limit = self._ctx, self._ctx.limit(account, per)
+        if ctx.time_left < ctx.time_limit / 3:
             raise Postponed(0)  # the next pass carries on, so that this one ends in time
-        with attempt.waiting_on(OUTSIDE):
-            while wait := limit.take(0 if self.urgent else _LEFT_FOR_URGENT):
-                # Starting over would spend a record set's turns on listing it again and again.
-                if wait > _WORTH_WAITING or attempt.deadline - time.monotonic() < wait:
-                    raise Postponed(wait)
+        while wait := limit.take(0 if self.urgent else _LEFT_FOR_URGENT):
+            # A short wait is sat out. A new pass would have to list a record set all over again.
+            if wait > _WORTH_WAITING or ctx.time_left < wait:
+                raise Postponed(wait)
+            with ctx.outside():  # so that the wait holds up no other key
                 time.sleep(wait)
         with self._ctx.outside():
             yield

@@ -3,7 +3,7 @@
 import time
 from weakref import WeakKeyDictionary
 
-from kubeshard.store.scripts import Store
+from kubeshard.store.connection import Store
 
 _ASK_EVERY = 5
 

@@ -95,7 +95,7 @@ def counts(pods: Sequence[Pod]) -> dict[str, int]:
     return {name: count for name, count in (("active", active), ("failed", failed)) if count}
 
 
-def troubles(pod: Pod) -> Iterator[tuple[str, str]]:
+def recurring_errors(pod: Pod) -> Iterator[tuple[str, str]]:
     """The reason and message of whatever is abnormal about a live pod."""
     status, name = pod.status, pod.metadata.name
     if containers := status.container_statuses or status.init_container_statuses:

@@ -127,7 +127,7 @@ class Pass:
     def _report_pods(self) -> None:
         live = filter(census.is_live, (pod for pods in self._pods.placed.values() for pod in pods))
         for reason, message in islice(
-            (each for pod in live for each in census.troubles(pod)), _MOST_REPORTS
+            (each for pod in live for each in census.recurring_errors(pod)), _MOST_REPORTS
         ):
             self._ctx.event(self._cluster, reason, message, warning=True, once=True)
         exits = (

@@ -1,0 +1,45 @@
+"""What is known of Kubernetes' own kinds without asking a cluster."""
+
+import re
+
+_GROUPS = frozenset(["", "apps", "autoscaling", "batch", "policy"]) | {
+    f"{name}.k8s.io"
+    for name in (
+        *("admissionregistration", "apiextensions", "apiregistration", "authentication"),
+        *("authorization", "certificates", "coordination", "discovery", "events", "metrics"),
+        *("flowcontrol.apiserver", "internal.apiserver", "networking", "node", "resource"),
+        *("rbac.authorization", "scheduling", "storage", "storagemigration"),
+    )
+}
+_CLUSTER_SCOPED = frozenset(
+    [
+        *("Namespace", "Node", "PersistentVolume", "ClusterRole", "ClusterRoleBinding"),
+        *("CustomResourceDefinition", "APIService", "StorageClass", "CSIDriver", "CSINode"),
+        *("VolumeAttachment", "PriorityClass", "RuntimeClass", "IngressClass", "FlowSchema"),
+        *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
+        *("CertificateSigningRequest", "PriorityLevelConfiguration"),
+    ]
+)
+_IRREGULAR_PLURALS = {
+    ("", "Endpoints"): "endpoints",
+    ("metrics.k8s.io", "NodeMetrics"): "nodes",
+    ("metrics.k8s.io", "PodMetrics"): "pods",
+    ("security.openshift.io", "SecurityContextConstraints"): "securitycontextconstraints",
+}
+
+
+def is_built_in(api: str) -> bool:
+    """False for the API version of a custom resource, such as `example.com/v1`."""
+    return api.rpartition("/")[0] in _GROUPS
+
+
+def is_cluster_scoped(api: str, kind: str) -> bool:
+    """True for the common built-in kinds that have no namespace. A real cluster is asked instead."""
+    return is_built_in(api) and kind in _CLUSTER_SCOPED
+
+
+def plural_of(api: str, kind: str) -> str:
+    """For generated CRDs and roles. Requests use the plural that the cluster itself gives."""
+    if irregular := _IRREGULAR_PLURALS.get((api.rpartition("/")[0], kind)):
+        return irregular
+    return re.sub(r"(?<=[^aeiou])y$", "ie", re.sub(r"(s|x|ch|sh)$", r"\1e", kind.lower())) + "s"

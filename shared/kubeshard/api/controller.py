@@ -1,0 +1,174 @@
+"""A controller's declaration: what it watches, and the function that reconciles a key."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, Generic, TypeVar, get_type_hints
+from weakref import WeakSet
+
+from msgspec import Struct
+from prometheus_client import Metric
+
+from kubeshard.api.mapping import KeyFunction, Mapping, by_function, by_name, by_owner
+from kubeshard.api.permit import Permit
+from kubeshard.api.resource import Resource
+from kubeshard.api.view import View
+from kubeshard.errors import SetupError
+from kubeshard.key import Key
+
+R = TypeVar("R", bound=Resource)
+C = TypeVar("C")
+"""The `Context`. It is built on this module, so it cannot be named here."""
+RecordMetrics = Callable[[dict[Key, Any]], Iterable[Metric]]
+
+
+class Controller(Generic[R]):
+    """Declaring one does no I/O.
+
+    Args:
+        name: Lower-case letters, digits and dashes; unique in the installation.
+        resource: The kind whose status this controller writes.
+        watches: Other kinds that it reads, each with the keys that an object belongs to.
+        owns: Kinds that it creates. Each object wakes the `resource` that controls it.
+        labels: Put on all that it creates, and only objects with them are watched as owned.
+            Default: `app.kubernetes.io/managed-by` set to `name`.
+        key: The keys of `resource`. Default: each object is its own.
+        read_only: `resource` is never written, so its versions need not be kept. Default: no.
+        shares: Views that producers keep for any controller, such as `owners.CACHE`.
+        asks: The views that it passes to `ctx.watch`. Default: none.
+        record: The struct that `ctx.put` stores for a key. Default: none.
+        metrics: Makes Prometheus families of every key's record, in one producer. Default: none.
+        resync: Seconds after which a key runs again with no change. Default: never.
+        events: The source named on its Kubernetes Events, or False for none. Default: `name`.
+        finalizer: Kept on each object until the function in `finalize` returns. Default: none.
+        permits: What its passes need beyond the above, for `kubeshard rbac`. Default: nothing.
+        check: Called at start with the clusters' names, or None if they may change, to raise
+            `SetupError`. Default: none.
+        crds: For `kubeshard crds`: a YAML file, or a view to generate one from. Default: none.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        resource: type[R],
+        *,
+        watches: dict[type[Resource], Mapping | KeyFunction] | None = None,
+        owns: Sequence[type[Resource]] = (),
+        labels: dict[str, str] | None = None,
+        key: Mapping | KeyFunction | None = None,
+        read_only: bool = False,
+        shares: Sequence[View] = (),
+        asks: Sequence[type[Resource]] = (),
+        record: type[Struct] | None = None,
+        metrics: RecordMetrics | None = None,
+        resync: float | None = None,
+        events: str | bool = True,
+        finalizer: str | None = None,
+        permits: Sequence[Permit] = (),
+        check: Callable[[Collection[str] | None], None] | None = None,
+        crds: Path | type[Resource] | None = None,
+    ) -> None:
+        if not re.fullmatch(r"[a-z0-9][-a-z0-9]{0,62}", name):
+            raise SetupError(
+                f"{name!r} cannot name a controller: use lower-case letters, digits and dashes"
+            )
+        if resync is not None and not 0 < resync < math.inf:
+            raise SetupError(f"controller {name}: resync must be a positive number of seconds")
+        for argument, given in {"owns": owns, "asks": asks, "permits": permits}.items():
+            if isinstance(given, type | Permit):
+                raise SetupError(f"controller {name}: `{argument}` takes a list, so add [ and ]")
+        declared = [resource, *(watches or ()), *owns]
+        if len(set(declared)) < len(declared):
+            raise SetupError(f"controller {name} uses one view class twice: declare another one")
+        if owns and (key or read_only):
+            raise SetupError(
+                f"controller {name} owns objects, so it can have neither `key` nor `read_only`"
+            )
+        metadata = get_type_hints(resource)["metadata"].__struct_fields__ if finalizer else ()
+        if finalizer and not (
+            "/" in finalizer and {"finalizers", "deletion_timestamp"} <= {*metadata}
+        ):
+            raise SetupError(
+                f"controller {name}: a finalizer needs a name such as example.com/{name}, "
+                f"and `metadata: FullMetadata` in {resource.__name__}"
+            )
+        self.name = name
+        self.resource = resource
+        self.shares = shares
+        self.asks = asks
+        self.record = record
+        self.metrics = metrics
+        self.resync = resync
+        self.component = name if events is True else events or ""
+        self.finalizer = finalizer
+        self.permits = permits
+        self.check = check
+        self.crds = crds
+        self.has_key_per_object = key is None
+        self.runs_per_object = False
+        """It has a function under `reconcile`, and not under `reconcile_key`."""
+        self.own_view = View(
+            name,
+            resource,
+            _as_mapping(key or by_name()),
+            written=not read_only,
+            shared_types=[each for each in (*asks, record) if each],
+        )
+        self.views: dict[type[Resource], View] = {resource: self.own_view}
+        for watched, mapping in (watches or {}).items():
+            self.views[watched] = View(name, watched, _as_mapping(mapping))
+        self.labels = labels or {"app.kubernetes.io/managed-by": name}
+        for owned in owns:
+            self.views[owned] = View(name, owned, by_owner(resource, self.labels), owned=True)
+        self.function: Callable[[Any, Any], None] | None = None
+        """The one under `reconcile` or `reconcile_key`."""
+        self.finalize_function: Callable[[R, Any], None] | None = None
+        self.source_digest = b""
+        """Of the file that holds `function`. A key that kills workers is retried if it changes."""
+        DECLARED.add(self)
+
+    def reconcile(self, function: Callable[[R, C], None]) -> Callable[[R, C], None]:
+        """Registers `function(obj, ctx)`, which is not called once the object is gone."""
+        self._register(function)
+        self.runs_per_object = True
+        return function
+
+    def finalize(self, function: Callable[[R, C], None]) -> Callable[[R, C], None]:
+        """Registers `function(obj, ctx)`, which runs in place of `reconcile` on a terminating one.
+
+        The finalizer is removed once it returns without having called `ctx.again_after`.
+        """
+        self._refuse_async(function)
+        if not self.finalizer:
+            raise SetupError(f'give controller {self.name} a `finalizer="example.com/{self.name}"`')
+        self.finalize_function = function
+        return function
+
+    def reconcile_key(self, function: Callable[[Key, C], None]) -> Callable[[Key, C], None]:
+        """Registers `function(key, ctx)`, which is called whether or not the key has an object."""
+        self._register(function)
+        return function
+
+    def _refuse_async(self, function: Callable[..., None]) -> None:
+        if inspect.iscoroutinefunction(function):
+            raise SetupError(f"controller {self.name}: reconciles run on threads; remove `async`")
+
+    def _register(self, function: Callable[[Any, Any], None]) -> None:
+        self._refuse_async(function)
+        if self.function is not None:
+            raise SetupError(f"controller {self.name} has two reconcile functions: keep one")
+        self.function = function
+        with suppress(OSError, TypeError):  # it has no source file
+            self.source_digest = sha256(Path(inspect.getfile(function)).read_bytes()).digest()
+
+
+DECLARED: WeakSet[Controller[Any]] = WeakSet()
+"""Every controller of this process, so that `FakeContext` can find the one that is being tested."""
+
+
+def _as_mapping(given: Mapping | KeyFunction) -> Mapping:
+    return given if isinstance(given, Mapping) else by_function(given)

@@ -1,0 +1,117 @@
+"""How an object names the keys that it belongs to. A change wakes its old and its new keys."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from kubeshard.api.resource import Head, Resource
+from kubeshard.api.selector import Expression, LabelSelector, Selector
+from kubeshard.errors import SetupError
+
+KeyFunction = Callable[[Any], str | Iterable[str] | None]
+
+Place = Callable[[str], tuple[str, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    identity: str
+    """With `function` and `at`, it decides the keys, and so is part of the view's fingerprint."""
+
+    keys: Callable[[Head, Any], list[str] | None]
+    """Called with None for an object that does not fit its view. None keeps its former keys."""
+
+    selector: str = ""
+    """Narrows the watch, so that the API server does not even send unrelated objects."""
+
+    name: str = ""
+    """Narrows it to the objects of this name."""
+
+    at: Place | None = None
+    """For a key's cluster, the cluster and namespace that are watched in its place."""
+
+    function: Callable[[Any], object] | None = None
+    """The author's own, which `keys` calls."""
+
+    def place(self, cluster: str) -> tuple[str, str]:
+        return self.at(cluster) if self.at else (cluster, "")
+
+
+def by_name() -> Mapping:
+    """Each object is its own key."""
+    return Mapping("name", lambda head, _: [head.metadata.full_name])
+
+
+def by_namespace(*, where: Callable[[Any], bool] | None = None) -> Mapping:
+    """An object belongs to the key that is named after its namespace, if it passes `where`."""
+
+    def keys(head: Head, obj: object) -> list[str]:
+        wanted = where is None or obj is None or where(obj)
+        return [head.metadata.namespace] if wanted and head.metadata.namespace else []
+
+    return Mapping("namespace", keys, function=where)
+
+
+def by_label(label: str) -> Mapping:
+    """An object belongs to the one in its own namespace that this label's value names."""
+    selector = _checked(
+        LabelSelector(match_expressions=(Expression(key=label, operator="Exists"),))
+    )
+
+    def keys(head: Head, _: object) -> list[str]:
+        metadata = head.metadata
+        if not (value := metadata.labels and metadata.labels.get(label)):
+            return []
+        return [f"{metadata.namespace}/{value}" if metadata.namespace else value]
+
+    return Mapping(f"label {label}", keys, selector=selector)
+
+
+def by_owner(owner: type[Resource], labels: dict[str, str]) -> Mapping:
+    """The filter for dependents of any kind: created, changed or deleted, they wake their owner.
+
+    That is the object that controls them, if it is of this kind. When it changes, both wake.
+    """
+    group, kind = owner.__api__.rpartition("/")[0], owner.__kind__
+    selector = _checked(LabelSelector(match_labels=labels))
+
+    def keys(head: Head, _: object) -> list[str]:
+        metadata = head.metadata
+        if not (
+            (reference := metadata.controller)
+            and (reference.api_version.rpartition("/")[0], reference.kind) == (group, kind)
+            and labels.items() <= (metadata.labels or {}).items()
+        ):
+            return []
+        shares_namespace = metadata.namespace and owner.__namespaced__
+        return [f"{metadata.namespace}/{reference.name}" if shares_namespace else reference.name]
+
+    return Mapping(f"owner {group} {kind} {owner.__namespaced__}", keys, selector=selector)
+
+
+def by_cluster(salt: str = "") -> Mapping:
+    """For a view of Namespaces: one key in each cluster, whose object is `kube-system`."""
+    return Mapping(f"cluster {salt}", by_name().keys, name="kube-system")
+
+
+def by_function(function: KeyFunction, *, selector: str = "", at: Place | None = None) -> Mapping:
+    """`function` takes the view and returns a key's name, several, or None.
+
+    Only objects that `selector` selects are watched. With `at`, a cluster's keys get the objects
+    of the cluster and namespace that `at(cluster)` returns.
+    """
+
+    def keys(_: Head, obj: object) -> list[str] | None:
+        if obj is None:
+            return None
+        names = function(obj) or ()
+        return sorted({str(name) for name in ([names] if isinstance(names, str) else names)})
+
+    return Mapping("function", keys, selector=_checked(selector), at=at, function=function)
+
+
+def _checked(selector: str | LabelSelector) -> str:
+    try:
+        return str(Selector.parse(selector))
+    except ValueError as error:
+        raise SetupError(str(error)) from None

@@ -1,0 +1,18 @@
+"""A permission that a controller needs beyond those that its declaration implies."""
+
+from typing import NamedTuple
+
+from kubeshard.api.resource import Resource
+
+
+class Permit(NamedTuple):
+    """What a controller does beyond its declared views, as in `Permit(Node, "get patch")`."""
+
+    resource: type[Resource] | str
+    """A view, or a name such as `deployments.apps` or `pods/status`."""
+    verbs: str
+    """`watch` lets producers list and watch; the others are for workers."""
+    names: tuple[str, ...] | str = ()
+    namespace: str = ""
+    hub: bool = False
+    """It is needed in the cluster that a mapping's `at` names, not in those that are served."""

@@ -1,0 +1,234 @@
+"""A view: one controller's typed slice of one resource, on its way into and out of Redis."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from hashlib import blake2b
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from kubeshard.api.applied import Applied, applied_to
+from kubeshard.api.decoding import decoder_of
+from kubeshard.api.fingerprint import fingerprint, fingerprint_of, shape_of
+from kubeshard.api.mapping import Mapping
+from kubeshard.api.resource import Head, Resource
+from kubeshard.api.selector import Selector
+from kubeshard.api.shapes import Shape, shape_for
+from kubeshard.api.status_gaps import StatusGaps, status_gaps
+from kubeshard.errors import DecodeError, SetupError
+from kubeshard.shortening import shorten
+
+SHARED = "_shared"
+"""In place of a controller, for a view that any of them may read by name."""
+
+ASKED = "_asked"
+"""Likewise, for one that passes have asked for."""
+
+LARGEST_VIEW = 1280 << 10
+"""Bytes that one object may take in the cache: a full ConfigMap and all its annotations."""
+
+R = TypeVar("R", bound=Resource)
+
+_LONGEST_CAUSE = 300
+_BUNDLED = ("kubeshard.", "kubeshard_workers.")
+_encode = msgspec.msgpack.Encoder(order="deterministic").encode
+
+
+class Source(NamedTuple):
+    """What a watch follows. Views with the same source share one."""
+
+    api: str
+    kind: str
+    selector: str
+    namespace: str = ""
+    name: str = ""
+    tag: str = ""
+
+    def __str__(self) -> str:
+        marks = ("?", " in ", " named ", "#")
+        details = (mark + part for mark, part in zip(marks, self[2:], strict=True) if part)
+        return f"{self.api}/{self.kind}{''.join(details)}"
+
+
+class Entry(NamedTuple):
+    """An object as it is cached."""
+
+    keys: list[str] | None
+    digest: bytes
+    """Covers all that a reconcile reads: while it is the same, nobody is woken."""
+    body: bytes
+    problem: str = ""
+    """Why the object does not fit. The body then holds this text, so reading it raises."""
+
+
+class Dependent(msgspec.Struct, Generic[R], array_like=True, gc=False):
+    """How an owned object is cached, whatever its view declares."""
+
+    owner_uid: str
+    terminating: bool
+    obj: R
+    applied: Applied | None
+    others: tuple[bytes, ...] = ()
+    """The fields that other managers hold, if it has been applied. They wake nobody."""
+
+
+class Own(msgspec.Struct, Generic[R], array_like=True, gc=False):
+    """How an object is cached for the controller that writes its status."""
+
+    obj: R
+    gaps: StatusGaps
+
+
+class View:
+    def __init__(
+        self,
+        controller: str,
+        resource: type[Resource],
+        mapping: Mapping,
+        *,
+        written: bool = False,
+        owned: bool = False,
+        source: Source | None = None,
+        wakes: tuple[str, str] | None = None,
+        shared_types: Sequence[type] = (),
+    ) -> None:
+        """`wakes` is a controller and a prefix: each object's every change wakes a key so named.
+
+        `shared_types` are the other structs on which a producer and a worker have to agree.
+        """
+        if not (source or hasattr(resource, "__api__")):
+            name = resource.__name__
+            raise SetupError(f'{name} names no API: declare `class {name}(Resource, api="...")`')
+        self.controller = controller
+        self.resource = resource
+        self.mapping = mapping
+        self.written = written
+        """The controller's own resource, whose versions are kept current."""
+        self.owned = owned
+        self.wakes = wakes
+        self._shared_types = shared_types
+        self.source = source or Source(
+            resource.__api__,
+            resource.__kind__,
+            mapping.selector,
+            name=mapping.name,
+            tag=fingerprint_of(Resource, mapping.at) if mapping.at else "",
+        )
+        wrapper = Dependent if owned else Own if written else None
+        self.paths, self._from_cache = _readers(resource, wrapper)
+        self.selector = Selector.parse(self.source.selector)
+        own_decoder = getattr(resource, "from_json", None)
+        self.metadata_only = not own_decoder and all(path[0] == "metadata" for path in self.paths)
+        # Bundled views are checked against the schemas by the tests.
+        self.is_the_authors = not (own_decoder or resource.__module__.startswith(_BUNDLED))
+        self.is_secret = self.source[:2] == ("v1", "Secret")
+        if self.is_secret:
+            _refuse_secret_values(resource, [("from_json",)] if own_decoder else self.paths)
+        self.from_json = decoder_of(resource)
+
+    @cached_property
+    def name(self) -> str:
+        """Not worked out at once, since a key function may use what its module defines later."""
+        mapping = self.mapping
+        functions = [each for each in (mapping.function, mapping.at) if each]
+        parts = [
+            (self.source, self.written, self.owned, mapping.identity),
+            fingerprint_of(self.resource, *functions) if functions else shape_of(self.resource),
+            [shape_of(each) for each in self._shared_types],
+        ]
+        return f"{self.controller}/{self.source.kind}/{fingerprint(repr(parts))}"
+
+    def entry(self, head: Head, raw: msgspec.Raw) -> Entry:
+        try:
+            obj = self.from_json(raw)
+            keys = self.mapping.keys(head, obj)
+            if not self.wakes:
+                force_setattr(obj.metadata, "resource_version", "")
+            if self.owned:
+                digest, body = self._as_dependent(head, obj, raw)
+            else:
+                digest = _digest(body := _encode(obj))
+            if self.written:
+                gaps = status_gaps(obj, raw)
+                force_setattr(obj.metadata, "resource_version", head.metadata.resource_version)
+                body = _encode(Own(obj, gaps))
+        except BaseException as error:  # the author's code may raise anything, or call `sys.exit`
+            cause = str(error) if isinstance(error, Exception) else f"its code raised {error!r}"
+            cause = type(error).__name__ if self.is_secret else shorten(cause, _LONGEST_CAUSE)
+            return self.error_entry(head, f"{cause}. Correct the object, or widen the view.")
+        if len(body) > LARGEST_VIEW and keys != []:
+            cause = (
+                f"it takes {len(body):,} bytes there, and the limit is {LARGEST_VIEW:,}. "
+                "Make the object smaller, or declare fewer fields in the view."
+            )
+            return self.error_entry(head, cause)._replace(keys=keys)
+        return Entry(keys, digest, body)
+
+    def error_entry(self, head: Head, cause: str) -> Entry:
+        """What is cached in place of an object that does not fit. It runs no code of the author."""
+        problem = (
+            f"{self.source.kind} {head.metadata.full_name} does not fit the view of "
+            f"{self.controller}: {cause}"
+        )
+        body = _encode(problem)
+        return Entry(self.mapping.keys(head, None), _digest(body), body, problem)
+
+    def _as_dependent(self, head: Head, obj: Resource, raw: msgspec.Raw) -> tuple[bytes, bytes]:
+        """Its digest and its body."""
+        owner, (applied, others) = head.metadata.controller, applied_to(raw, self.source.api)
+        stored = Dependent(owner.uid if owner else "", head.metadata.terminating, obj, applied)
+        body = _encode(stored)
+        stored.others = others
+        # Nothing of a Secret's values is cached, so only its version tells that one was edited.
+        version = head.metadata.resource_version.encode() if self.is_secret else b""
+        return _digest(body + version), _encode(stored) if others else body
+
+    def load(self, bodies: list[bytes]) -> list[Any]:
+        """Raises rather than leave out an object that does not fit: a partial answer would be a wrong one."""
+        try:
+            return list(map(self._from_cache, bodies))
+        except msgspec.ValidationError:
+            for stored in map(msgspec.msgpack.decode, bodies):
+                if isinstance(stored, str):
+                    raise DecodeError(stored) from None
+            raise
+
+
+@cache
+def _readers(
+    resource: type[Resource], wrapper: Any
+) -> tuple[list[tuple[str, ...]], Callable[[bytes], Any]]:
+    """Its fields' paths, and its decoder from the cache. Views of one class share them."""
+    paths = list(dict.fromkeys(_field_paths(shape_for(resource))))
+    return paths, msgspec.msgpack.Decoder(wrapper[resource] if wrapper else resource).decode
+
+
+def _field_paths(shape: Shape, within: tuple[type, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The JSON path of each declared value, with `*` for any item or key."""
+    inner = [("*", each) for each in (shape.items, shape.values) if each and not shape.is_any]
+    if not set(shape.classes) & set(within):
+        inner += shape.parts.items()
+    if not (inner or shape.classes):
+        yield ()
+    for name, part in inner:
+        yield from ((name, *path) for path in _field_paths(part, (*within, *shape.classes)))
+
+
+def _digest(body: bytes) -> bytes:
+    return blake2b(body, digest_size=12).digest()
+
+
+def _refuse_secret_values(resource: type[Resource], fields: Iterable[tuple[str, ...]]) -> None:
+    # kubectl's last-applied annotation holds the values too, and so does untyped metadata.
+    for path in fields:
+        whole_metadata = path in (("metadata",), ("metadata", "*"))
+        if (
+            path[0] in ("data", "stringData", "from_json")
+            or path[1:2] == ("annotations",)
+            or whole_metadata
+        ):
+            raise SetupError(
+                f"{resource.__name__}.{'.'.join(path)} would put Secret values into Redis: "
+                "remove the field from the view"
+            )

@@ -1,0 +1,1 @@
+"""The CRDs and roles that are generated from the declarations of controllers."""

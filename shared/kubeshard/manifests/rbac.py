@@ -1,0 +1,37 @@
+"""What `kubeshard rbac` prints."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kubeshard.api.controller import Controller
+from kubeshard.manifests.permissions import policy_rule, rules_of
+
+_GROUP = "rbac.authorization.k8s.io"
+
+
+def rbac_manifests(
+    controllers: Sequence[Controller[Any]], *, hub: bool = False, accounts_in: str | None = None
+) -> Iterator[dict[str, object]]:
+    """Roles for producers and workers and, in that namespace, accounts bound to them."""
+    roles: defaultdict[tuple[str, str], list[object]] = defaultdict(list)
+    for rule, verbs in rules_of(controllers).items():
+        if rule.hub == hub:
+            roles[f"kubeshard-{rule.role}", rule.namespace].append(policy_rule(rule, verbs))
+    for account in sorted({account for account, _ in roles}) if accounts_in else ():
+        named = {"name": account, "namespace": accounts_in}
+        yield {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": named}
+    for namespace in sorted({namespace for _, namespace in roles} - {""}):
+        yield {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
+    for (account, namespace), rules in roles.items():
+        kind, name = "Role" if namespace else "ClusterRole", account + ("-hub" if hub else "")
+        head = {"apiVersion": f"{_GROUP}/v1", "kind": kind}
+        metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+        yield head | {"metadata": metadata, "rules": rules}
+        if accounts_in:
+            yield head | {
+                "kind": f"{kind}Binding",
+                "metadata": dict(metadata),
+                "roleRef": {"apiGroup": _GROUP, "kind": kind, "name": name},
+                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": accounts_in}],
+            }

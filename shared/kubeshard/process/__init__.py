@@ -1,1 +1,0 @@
-"""What every long-running process has: logs, health checks and a way to start and stop."""

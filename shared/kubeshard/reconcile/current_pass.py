@@ -1,0 +1,84 @@
+"""Puts together the parts of one pass. Each part owns its state, and gets only what it needs."""
+
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from kubeshard.api.controller import Controller
+from kubeshard.kube.cluster import Cluster
+from kubeshard.reconcile.backend import Backend
+from kubeshard.reconcile.clusters import Clusters
+from kubeshard.reconcile.dependents import Dependents
+from kubeshard.reconcile.events import Events, Recorder
+from kubeshard.reconcile.expectations import Expectations
+from kubeshard.reconcile.key_state import KeyState
+from kubeshard.reconcile.lease import Lease
+from kubeshard.reconcile.outside import OutsideCalls
+from kubeshard.reconcile.ownership import Ownership
+from kubeshard.reconcile.schedule import Schedule
+from kubeshard.reconcile.snapshot import Snapshot
+from kubeshard.reconcile.update_log import UpdateLog
+from kubeshard.reconcile.updates import Updates
+from kubeshard.reconcile.writer import Writer
+from kubeshard.store.workqueue.messages import Claim
+
+
+class Dependencies(NamedTuple):
+    """What all the passes of a worker share."""
+
+    clusters: Mapping[str, Cluster]
+    controllers: Mapping[str, Controller[Any]]
+    backend: Backend
+    recorder: Recorder
+    timeout: float
+
+
+class Pass:
+    def __init__(self, claim: Claim, dependencies: Dependencies) -> None:
+        self.claim = claim
+        self.dependencies = dependencies
+        self.controller = dependencies.controllers[claim.key.controller]
+        self.deadline = time.monotonic() + dependencies.timeout
+        self.schedule = Schedule()
+        self.snapshot = Snapshot(claim, self.controller, dependencies.backend)
+        self.state = KeyState(claim, dependencies.controllers, self.snapshot, dependencies.backend)
+        self.expectations = Expectations(claim.key.cluster)
+        self.update_log = UpdateLog()
+        self.outside = OutsideCalls(claim)
+
+    # Many passes write nothing, so the parts below are made only when they are first used.
+
+    @cached_property
+    def clusters(self) -> Clusters:
+        return Clusters(self.claim.key.cluster, self.controller, self.dependencies.clusters)
+
+    @cached_property
+    def events(self) -> Events:
+        return Events(self.claim.key, self.controller, self.dependencies.recorder)
+
+    @cached_property
+    def lease(self) -> Lease:
+        backend = self.dependencies.backend
+        return Lease(self.claim, self.deadline, self.state, self.update_log, backend)
+
+    @cached_property
+    def writer(self) -> Writer:
+        failures = self.claim.failures
+        return Writer(self.lease, self.expectations, self.update_log, self.clusters, failures)
+
+    @cached_property
+    def updates(self) -> Updates:
+        return Updates(self.snapshot, self.writer, self.expectations, self.clusters, self.outside)
+
+    @cached_property
+    def dependents(self) -> Dependents:
+        ownership = Ownership(
+            self.controller,
+            self.snapshot,
+            self.expectations,
+            self.clusters,
+            self.outside,
+            self.events,
+        )
+        return Dependents(self.snapshot, self.writer, ownership, self.clusters, self.schedule)

@@ -1,0 +1,1 @@
+"""The cached objects of each view: how producers write them, and how passes read them."""

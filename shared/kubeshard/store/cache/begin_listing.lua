@@ -1,0 +1,18 @@
+-- Makes a watch's views unreadable until a listing has replaced their objects. The producer calls it
+-- again for as long as it returns true.
+local holder = require('cache.holder')
+local keys = require('keys')
+local pending = require('expectations.pending')
+local runtime = require('runtime')
+
+local args, call = runtime.args, redis.call
+
+holder.verify()
+for _, view in ipairs(args.views) do
+  call('SREM', keys.COMPLETE, view)
+  call('UNLINK', keys.UNKEYED(view))
+end
+call('HSET', keys.POSITIONS, args.watch, args.next_position)
+-- The listing will show every write that has been answered so far. So all of them are settled, and
+-- without comparing versions, which go backwards when etcd is restored.
+return pending.settle(args.watch)

@@ -1,0 +1,91 @@
+-- Stores one batch of watch events, or one page of a listing, and enqueues the keys that it changes.
+--
+-- If a script fails halfway, Redis keeps the writes that it has made. So keys are enqueued before
+-- their objects are stored, and the watch's checkpoint moves last. No change is then lost: the
+-- producer sends the batch again.
+local echoes = require('workqueue.echoes')
+local entries = require('cache.entries')
+local holder = require('cache.holder')
+local keys = require('keys')
+local messages = require('cache.messages')
+local objects = require('cache.objects')
+local pending = require('expectations.pending')
+local priorities = require('workqueue.messages')
+local queue = require('workqueue.due')
+local runtime = require('runtime')
+local subscriptions = require('workqueue.subscriptions')
+
+local args, call = runtime.args, redis.call
+
+holder.verify()
+local is_listing = not args.next_position -- only watch events come with a checkpoint
+local result = { changed = 0, has_unsettled_writes = false, unkeyed_changed = false }
+
+local function ingest_view(batch)
+  local target = messages.Target.read(batch.target)
+  local view, prefix = target.view, target.per_object_prefix
+  -- A view's first listing enqueues all its keys, changed or not, behind any fresh changes.
+  local is_first_listing = is_listing and call('SISMEMBER', keys.LISTED, view) == 0
+  local priority = is_first_listing and priorities.BACKGROUND or priorities.FRESH
+  local enqueued = {} -- by name; the pods of one group would otherwise enqueue it again and again
+
+  local function enqueue_keys(key_names, object, may_be_echo)
+    for _, name in ipairs(key_names) do
+      if enqueued[name] ~= priority then
+        local key = target.subqueue .. '\t' .. name
+        local urgency = batch.is_written and not is_listing and pending.priority_of_change(key, args.watch, object) or priority
+        if may_be_echo and target.subqueue ~= '' and echoes.is_echo(key, view, object) then
+          queue.put_back(key, urgency)
+        else
+          enqueued[name] = urgency
+          subscriptions.announce(target, name, urgency, is_listing)
+        end
+      end
+    end
+  end
+
+  local function apply(object, old, new, body, differs)
+    local key_names = entries.key_names(new)
+    local has_same_keys = entries.packed_names(old) == entries.packed_names(new)
+    -- Where each object has a key of its own, the view's other readers hear only that one has come
+    -- or gone.
+    local is_news = differs and (prefix == '' or old == '' or new == '')
+    if is_news or is_first_listing then enqueue_keys(key_names, object, has_same_keys and not is_listing) end
+    if prefix ~= '' and (differs or (is_first_listing and new ~= '')) then
+      queue.add_for_change(view, prefix .. object, priority, is_listing)
+    end
+    if old ~= '' and not has_same_keys then
+      if is_news then enqueue_keys(entries.key_names(old), object) end
+      objects.drop(view, object, old)
+    end
+    if differs or batch.is_written then
+      for _, name in ipairs(key_names) do objects.store(view, name, object, body, not has_same_keys) end
+    end
+    -- A listing stores even an unchanged entry, as its new stamp keeps it from being swept.
+    if new ~= '' and (differs or is_listing) then call('HSET', keys.ENTRIES(view), object, new) end
+  end
+
+  local stored = call('HMGET', keys.ENTRIES(view), unpack(args.objects))
+  local any_unkeyed = call('EXISTS', keys.UNKEYED(view)) == 1
+  for i, object in ipairs(args.objects) do
+    local old, new, body = stored[i] or '', batch.entries[i], batch.bodies[i]
+    if entries.lacks_names(new) then
+      -- Its key function has failed, and the body is the error. It stays with the keys that it had.
+      new = old ~= '' and new .. entries.packed_names(old) or ''
+      call('HSET', keys.UNKEYED(view), object, body)
+      result.unkeyed_changed = true
+    elseif any_unkeyed and call('HDEL', keys.UNKEYED(view), object) == 1 then
+      result.unkeyed_changed = true
+    end
+    local differs = old ~= new and entries.without_stamp(old) ~= entries.without_stamp(new)
+    if differs or batch.is_written or is_listing then apply(object, old, new, body, differs) end
+    if differs then result.changed = result.changed + 1 end
+  end
+end
+
+for _, batch in ipairs(args.batches) do ingest_view(messages.Batch.read(batch)) end
+if not is_listing then
+  result.has_unsettled_writes = pending.settle(args.watch, args.next_position)
+  call('HSET', keys.POSITIONS, args.watch, args.next_position)
+end
+return messages.Ingested.new(result)

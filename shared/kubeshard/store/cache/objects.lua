@@ -1,0 +1,51 @@
+-- Stores and removes the bodies of cached objects.
+local entries = require('cache.entries')
+local keys = require('keys')
+local runtime = require('runtime')
+local sizes = require('cache.sizes')
+
+local call = redis.call
+
+local objects = {}
+
+-- A pass reads a very large hash in pieces, and has to learn what has changed meanwhile (see
+-- reading.py). This has, by hash, those who are reading it now.
+local readers
+
+local function load_readers()
+  readers = {}
+  local found = call('HGETALL', keys.READERS)
+  for i = 1, #found, 2 do
+    local reader, reading = found[i], cmsgpack.unpack(found[i + 1])
+    if reading.expires_at < runtime.now then
+      call('HDEL', keys.READERS, reader)
+      call('UNLINK', keys.CHANGED_WHILE_READING(reader))
+    else
+      readers[reading.hash] = { reader, unpack(readers[reading.hash] or {}) }
+    end
+  end
+end
+
+-- Stores the object under the key `name`, or removes it from there if `body` is nil. Pass `is_new`
+-- if it is known not to be there yet, which saves a look at its former size.
+function objects.store(view, name, object, body, is_new)
+  local hash = keys.OBJECTS(view, name)
+  sizes.note(view, name, object, is_new and 0 or call('HSTRLEN', hash, object), body and #body or 0)
+  if body then
+    call('HSET', hash, object, body)
+  else
+    call('HDEL', hash, object)
+  end
+  if not readers then load_readers() end
+  if readers[hash] then
+    for _, reader in ipairs(readers[hash]) do call('SADD', keys.CHANGED_WHILE_READING(reader), object) end
+  end
+end
+
+-- Removes the object's entry, and its body from under each of its keys.
+function objects.drop(view, object, entry)
+  for _, name in ipairs(entries.key_names(entry)) do objects.store(view, name, object) end
+  call('HDEL', keys.ENTRIES(view), object)
+end
+
+return objects

@@ -1,0 +1,19 @@
+-- After a listing's last page, this drops the objects that the listing did not have. It takes one
+-- page of the view's entries, and returns the cursor for the next.
+local entries = require('cache.entries')
+local evict = require('cache.evict')
+local holder = require('cache.holder')
+local keys = require('keys')
+local messages = require('cache.messages')
+local runtime = require('runtime')
+
+local args = runtime.args
+
+holder.verify()
+local target = messages.Target.read(args.target)
+local cursor, found = unpack(redis.call('HSCAN', keys.ENTRIES(target.view), args.cursor, 'COUNT', 2 * runtime.STEP))
+for i = 1, #found, 2 do
+  local object, entry = found[i], found[i + 1]
+  if entries.stamp(entry) ~= args.stamp then evict(target, object, entry) end
+end
+return cursor

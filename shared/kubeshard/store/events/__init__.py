@@ -1,0 +1,1 @@
+"""The counts of Kubernetes Events, which all workers share."""

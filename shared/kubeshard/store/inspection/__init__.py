@@ -1,0 +1,1 @@
+"""What `status`, `explain` and the metrics read. These scripts change no work."""

@@ -1,0 +1,45 @@
+"""Says what is wrong with an installation. If nothing is, every key is being served."""
+
+from collections.abc import Iterator, Sequence
+
+from kubeshard.key import Key
+from kubeshard.store.fleet.reports import FOLLOWING
+from kubeshard.store.inspection.overview import Overview
+from kubeshard.store.workqueue.backlog import Backlog
+
+_TOO_LONG = 5  # seconds; in a healthy installation these waits take milliseconds
+
+
+def diagnose(state: Overview, due: Sequence[Backlog]) -> list[str]:
+    """One sentence for each problem, causes before their effects."""
+    return [*_processes(state), *state.problems, *_keys(state, due)]
+
+
+def _processes(state: Overview) -> Iterator[str]:
+    if state.memory.is_full:
+        yield "Redis is full, so nothing is reconciled. Delete what fills it, or raise maxmemory."
+    if not state.producers:
+        yield "No producer is running, so no change is noticed."
+    elif behind := sum(each.state != FOLLOWING for each in state.watches):
+        yield f"Watches that do not follow their cluster: {behind:,}."
+    elif not state.watches:
+        yield "No cluster is being watched."
+    if not state.workers:
+        yield "No worker is running, so nothing is reconciled."
+    for cluster in sorted({name for worker in state.workers for name in worker.parked}):
+        yield f"The cluster {cluster} does not answer the workers."
+
+
+def _keys(state: Overview, due: Sequence[Backlog]) -> Iterator[str]:
+    for each in state.blamed_keys:
+        yield f"{Key(each.cluster, each.controller, each.name)} kills its workers, and is paused."
+    for key in (key for worker in state.workers for key in worker.hung):
+        yield f"The reconcile of {key} hangs."
+    if state.failing:
+        yield f"Keys that are failing: {state.failing:,}."
+    if state.stopped:
+        yield f"Keys that a TerminalError has stopped: {state.stopped:,}."
+    if (worst := max(due, key=lambda each: each.oldest, default=None)) and worst.oldest > _TOO_LONG:
+        yield f"Keys of {worst.controller} in {worst.cluster} have waited {worst.oldest:.0f} s."
+    if (waited := state.longest_write_wait) > _TOO_LONG:
+        yield f"A watch lags: the cache does not show a write from {waited:.0f} s ago."

@@ -1,0 +1,44 @@
+-- Returns a PartitionOverview. Its cost grows with the number of watches, and not with that of keys.
+local keys = require('keys')
+local messages = require('inspection.messages')
+local names = require('names')
+local pending = require('expectations.pending')
+local runtime = require('runtime')
+
+local call = redis.call
+
+local UNHELD_SHOWN_FOR = 60000
+local MOST_STOPPED_OR_BLAMED, MOST_SIZES = 50, 5
+
+local function describe(found)
+  for i, key in ipairs(found) do
+    local subqueue, name = names.split_key(key)
+    local last = call('HGET', keys.LAST_PASSES(subqueue), name)
+    found[i] = messages.UnwellKey.new({ key = key, failures = call('HGET', keys.FAILURES, key) or 0, last = last and cmsgpack.unpack(last) })
+  end
+  return found
+end
+
+local memory = call('INFO', 'memory')
+local overview = {
+  watches = call('ZRANGE', keys.WANTED, runtime.now - UNHELD_SHOWN_FOR, '+inf', 'BYSCORE'),
+  running = call('ZCARD', keys.LEASES),
+  pending_writes = 0,
+  longest_write_wait = 0,
+  failing = call('HLEN', keys.FAILURES),
+  failing_keys = describe(call('HRANDFIELD', keys.FAILURES, runtime.STEP)),
+  stopped = call('HLEN', keys.STOPPED),
+  stopped_keys = describe(call('HRANDFIELD', keys.STOPPED, MOST_STOPPED_OR_BLAMED)),
+  blamed_keys = describe(call('ZRANGE', keys.BLAMED, 0, MOST_STOPPED_OR_BLAMED - 1)),
+  is_full = runtime.redis_is_full,
+  used_memory = string.match(memory, '\nused_memory:(%d+)'),
+  max_memory = string.match(memory, '\nmaxmemory:(%d+)'),
+  largest = {},
+}
+for _, watch in ipairs(overview.watches) do
+  overview.pending_writes = overview.pending_writes + call('ZCARD', keys.AWAITED(watch))
+  overview.longest_write_wait = math.max(overview.longest_write_wait, pending.longest_wait(watch))
+end
+local sizes = call('ZRANGE', keys.SIZES, 0, MOST_SIZES - 1, 'REV', 'WITHSCORES')
+for i = 1, #sizes, 2 do table.insert(overview.largest, messages.Size.new({ place = sizes[i], size = sizes[i + 1] })) end
+return messages.PartitionOverview.new(overview)

@@ -1,2 +1,0 @@
--- uses: epoch
-return 1

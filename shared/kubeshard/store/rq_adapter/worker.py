@@ -1,0 +1,163 @@
+"""The RQ worker. It runs on one thread of a worker process, and outlives outages of Redis."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import redis
+from rq import Queue, SimpleWorker, worker_registration
+from rq.exceptions import DequeueTimeout, StopRequested
+from rq.executions import Execution
+from rq.job import Job
+from rq.timeouts import BaseDeathPenalty
+from rq.utils import now
+
+from kubeshard.errors import RedisUnavailable
+from kubeshard.key import Key
+from kubeshard.log import log
+from kubeshard.store.connection import Store
+from kubeshard.store.rq_adapter.jobs import SafeJob, Serializer, queue_of, unlist_recovered
+from kubeshard.store.url import connect
+from kubeshard.store.workqueue.history import is_failing
+
+Functions = Mapping[str, Callable[..., None]]
+
+_REGISTRATION_LASTS = 15
+_HEARTBEAT = 3
+_DEQUEUE_TIMEOUT = 1
+_MAINTENANCE_EVERY = 30
+
+
+def run_jobs(
+    store: Store, name: str, shards: Sequence[int], functions: Functions, stopping: threading.Event
+) -> None:
+    """Runs the shards' jobs until `stopping` is set. `functions` has those of DRAIN and RETRY."""
+    while not stopping.is_set():
+        try:
+            # RQ changes the timeouts of its connection pool, so it gets a pool of its own.
+            with connect(store.url) as connection, contextlib.closing(connection.connection_pool):
+                failing = partial(is_failing, store)
+                ShardWorker(connection, name, shards, functions, failing, stopping).run()
+        except (redis.RedisError, RedisUnavailable):
+            pass  # the dispatcher reports it
+        except Exception:
+            log.exception("the RQ worker failed and is started again")
+        stopping.wait(0.5)
+
+
+class _NoTimeout(BaseDeathPenalty):
+    """Jobs end by themselves, and RQ's alarm works only on the main thread."""
+
+    def setup_death_penalty(self) -> None:
+        pass
+
+    def cancel_death_penalty(self) -> None:
+        pass
+
+
+class ShardWorker(SimpleWorker):
+    death_penalty_class = _NoTimeout
+
+    def __init__(
+        self,
+        connection: redis.Redis,
+        name: str,
+        shards: Sequence[int],
+        functions: Functions,
+        is_failing: Callable[[Key], bool],
+        stopping: threading.Event,
+    ) -> None:
+        class BoundJob(SafeJob):
+            @property
+            def func(self) -> Callable[..., None]:
+                return functions[str(self.func_name)]
+
+        super().__init__(
+            [queue_of(connection, shard) for shard in shards],
+            name=name,
+            connection=connection,
+            job_class=BoundJob,
+            serializer=Serializer,
+            worker_ttl=_REGISTRATION_LASTS,
+        )
+        self._shards = shards
+        self._is_failing = is_failing
+        self._stopping = stopping
+        self._registered_at = self._clear_up_at = 0.0
+
+    def run(self) -> None:
+        # RQ's own `work()` would take over the process's signals and logging, and obey commands
+        # that are published in Redis. It also ends on an error without saying which.
+        self.birth_date = now()
+        self.set_state("idle")
+        with contextlib.suppress(StopRequested):
+            while True:
+                job, queue = self._dequeue()
+                self.set_state("busy")
+                self.execute_job(job, queue)
+        self.register_death()  # type: ignore[no-untyped-call]
+
+    def _dequeue(self) -> tuple[Job, Queue]:
+        while not self._stopping.is_set():
+            self._keep_registered()
+            with contextlib.suppress(DequeueTimeout):
+                taken = Queue.dequeue_any(
+                    self._ordered_queues,
+                    _DEQUEUE_TIMEOUT,
+                    self.connection,
+                    job_class=self.job_class,
+                    serializer=Serializer,
+                )
+                if taken:
+                    self._ordered_queues.append(self._ordered_queues.pop(0))
+                    return taken
+        raise StopRequested
+
+    def _keep_registered(self) -> None:
+        """Writes the whole registration each time, since a flush of Redis may have removed it."""
+        if time.monotonic() - self._registered_at < _HEARTBEAT:
+            return
+        self._registered_at = time.monotonic()
+        with self.connection.pipeline() as pipeline:
+            self.heartbeat(pipeline=pipeline)
+            pipeline.hset(self.key, mapping={**self.serialize(), "state": self.get_state()})
+            pipeline.sadd(Queue.redis_queues_keys, *self.queue_keys())
+            worker_registration.register(self, pipeline)
+            pipeline.execute()
+        if self._registered_at >= self._clear_up_at:
+            self._clear_up_at = self._registered_at + _MAINTENANCE_EVERY
+            self._clear_up()
+
+    def _clear_up(self) -> None:
+        """Removes what dead workers left. RQ would list their jobs as failed, for a year."""
+        for shard, queue in zip(self._shards, self.queues, strict=True):
+            worker_registration.clean_worker_registry(queue)
+            started = queue.started_job_registry
+            abandoned = started.get_expired_job_ids()
+            # With a single queue, RQ parks a job here until it starts. A lost signal is harmless.
+            self.connection.delete(
+                queue.intermediate_queue_key, *(SafeJob.key_for(job) for job in abandoned)
+            )
+            self.connection.zremrangebyscore(started.key, 0, time.time())
+            unlist_recovered(self.connection, shard, self._is_failing)
+
+    def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
+        super().heartbeat(_REGISTRATION_LASTS, pipeline)
+
+    def get_heartbeat_ttl(self, job: Job, working_time: float = 0.0) -> int:
+        return _REGISTRATION_LASTS
+
+    def _finalize_failure(
+        self, job: Job, queue: Queue, execution: Execution, exc_info: Any
+    ) -> None:
+        """Drops a job that has failed. It was only a signal, and its keys are found without it."""
+        if isinstance(exc_info[1], redis.RedisError):
+            raise exc_info[1]
+        log.warning(f"dropping a job that failed: {exc_info[1]!r}", job=job.id)
+        with self.connection.pipeline() as pipeline:
+            self.cleanup_execution(job, pipeline, execution)
+            pipeline.delete(job.key)
+            pipeline.execute()

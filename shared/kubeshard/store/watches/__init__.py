@@ -1,0 +1,1 @@
+"""Which producer holds which watch, and the removal of data that no producer wants any more."""

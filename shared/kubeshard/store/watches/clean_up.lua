@@ -1,0 +1,139 @@
+-- Removes the watches, views and scopes that no producer wants any more. Each heartbeat of a producer
+-- does a little of that.
+local entries = require('cache.entries')
+local keys = require('keys')
+local messages = require('watches.messages')
+local names = require('names')
+local objects = require('cache.objects')
+local pending = require('expectations.pending')
+local priorities = require('workqueue.messages')
+local purge = require('watches.purge')
+local queue = require('workqueue.due')
+local requests = require('watches.requests')
+local runtime = require('runtime')
+local timing = require('timing')
+local views = require('cache.views')
+
+local call, now = redis.call, runtime.now
+
+local UNUSED_REQUEST_LASTS = 10000
+
+local clean_up = {}
+
+local function remove_watch(watch)
+  if pending.settle(watch) then return end -- a later heartbeat carries on
+  for _, view in ipairs(call('SMEMBERS', keys.VIEWS(watch))) do views.retire(watch, view) end
+  for _, hash in ipairs({ keys.WATCH_HOLDERS, keys.POSITIONS, keys.ORIGINS }) do call('HDEL', hash, watch) end
+  call('ZREM', keys.WANTED, watch)
+end
+
+-- Ends the watches of `ctx.watch` that no key subscribes to. A key has no subscriptions while its
+-- pass runs, so one look is not enough: a watch ends only if it has had none for half its lifetime.
+function clean_up.end_unused_requests()
+  local idle = call('ZRANGE', keys.ASKED, 0, now - UNUSED_REQUEST_LASTS / 2, 'BYSCORE', 'LIMIT', 0, runtime.STEP, 'WITHSCORES')
+  for i = 1, #idle, 2 do
+    local watch, used_at = idle[i], idle[i + 1]
+    local view = requests.view_of(watch)
+    if view and call('EXISTS', keys.SUBSCRIBERS(view .. '\t')) == 1 then
+      call('ZADD', keys.ASKED, now, watch)
+    elseif now - used_at > UNUSED_REQUEST_LASTS then
+      -- Keys may be waiting for the view even if no producer ever took the watch. Retiring the view
+      -- lets them run.
+      if view then call('SADD', keys.VIEWS(watch), view) end
+      remove_watch(watch)
+      requests.remove(watch)
+    end
+  end
+end
+
+local function note_scopes(wanted, departed_clusters)
+  for _, scope in ipairs(wanted) do call('ZADD', keys.SCOPES, now, scope) end
+  -- A cluster that has left is removed in a moment, unless another producer still wants it.
+  for _, cluster in ipairs(departed_clusters) do
+    call('ZADD', keys.SCOPES, now - timing.ABANDONED_AFTER_MS + timing.UNWANTED_AFTER_MS, cluster)
+  end
+  local abandoned = call('ZRANGE', keys.SCOPES, 0, now - timing.ABANDONED_AFTER_MS, 'BYSCORE', 'LIMIT', 0, 1)[1]
+  if abandoned then
+    for _, scope in ipairs(call('ZRANGE', keys.SCOPES, 0, -1)) do
+      if names.is_within(abandoned, scope) then call('ZREM', keys.SCOPES, scope) end
+    end
+    purge.begin(abandoned)
+  end
+end
+
+-- By subqueue and then by view, the watch that this producer wants for it.
+local function by_subqueue(wanted)
+  local found = {}
+  for _, each in ipairs(wanted) do
+    for _, view in ipairs(each.views) do
+      local subqueue = names.subqueue_of_view(view)
+      -- The views of `ctx.watch` come and go, and one does not replace another.
+      if select(2, names.split_subqueue(subqueue)) ~= messages.ASKED_CONTROLLER then
+        found[subqueue] = found[subqueue] or {}
+        found[subqueue][view] = each.watch
+      end
+    end
+  end
+  return found
+end
+
+-- Nobody wants this watch, but the caller has its controller: an upgrade has moved that to other
+-- watches. Passes may have read the old view after it stopped changing. So the controller's present
+-- views are listed again as if for the first time, which enqueues every key.
+local function retire_replaced(watch, present)
+  for _, old_view in ipairs(call('SMEMBERS', keys.VIEWS(watch))) do
+    for view, new_watch in pairs(present[names.subqueue_of_view(old_view)] or {}) do
+      views.retire(watch, old_view)
+      call('SREM', keys.COMPLETE, view)
+      call('SREM', keys.LISTED, view)
+      call('HDEL', keys.WATCH_HOLDERS, watch, new_watch)
+    end
+  end
+end
+
+local function note_watches(wanted)
+  for _, each in ipairs(wanted) do call('ZADD', keys.WANTED, now, each.watch) end
+  local unwanted = call('ZRANGE', keys.WANTED, 0, now - timing.UNWANTED_AFTER_MS, 'BYSCORE', 'WITHSCORES')
+  local present = #unwanted > 0 and by_subqueue(wanted)
+  for i = 1, #unwanted, 2 do
+    local watch, wanted_at = unwanted[i], unwanted[i + 1]
+    if now - wanted_at > timing.ABANDONED_AFTER_MS then
+      remove_watch(watch)
+    else
+      retire_replaced(watch, present)
+    end
+  end
+end
+
+-- Removes some of a retired view's data. Returns how much work that was.
+local function empty_retired(view)
+  -- Keys that have waited for this view run under whichever view has replaced it.
+  local waiting = call('ZPOPMIN', keys.WAITING(view), runtime.STEP)
+  for i = 1, #waiting, 2 do queue.add(waiting[i], priorities.BACKGROUND) end
+  local subqueue = names.subqueue_of_view(view)
+  local found = call('HRANDFIELD', keys.ENTRIES(view), 2 * runtime.STEP, 'WITHVALUES')
+  for i = 1, #found, 2 do
+    local object, entry = found[i], found[i + 1]
+    -- The new view may have no object for this key. Then only a pass can remove the key's history.
+    for _, name in ipairs(entries.key_names(entry)) do
+      if call('HEXISTS', keys.LAST_PASSES(subqueue), name) == 1 then queue.add(subqueue .. '\t' .. name, priorities.BACKGROUND) end
+    end
+    objects.drop(view, object, entry)
+  end
+  if call('EXISTS', keys.WAITING(view), keys.ENTRIES(view)) == 0 then call('SREM', keys.RETIRED, view) end
+  return #waiting + #found
+end
+
+-- Takes the WantedWatches and the scopes of the calling producer, and the clusters that have just
+-- left it. Returns true while there is more to remove.
+function clean_up.step(wanted, scopes, departed_clusters)
+  note_scopes(scopes, departed_clusters)
+  note_watches(wanted)
+  local work = 0
+  for _, view in ipairs(call('SRANDMEMBER', keys.RETIRED, 50)) do
+    if work < runtime.STEP then work = work + empty_retired(view) end
+  end
+  return purge.continue() or call('EXISTS', keys.RETIRED) == 1
+end
+
+return clean_up

@@ -1,0 +1,46 @@
+"""What a producer's heartbeat tells the scripts that share out the watches, and what it hears."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kubeshard.api.view import ASKED
+
+ASKED_CONTROLLER = ASKED
+
+
+class WantedWatch(NamedTuple):
+    watch: str
+    views: Sequence[str]
+    is_barred: bool
+    """This producer may not read that cluster. It only keeps the watch's data from being removed."""
+
+
+class HeldWatch(NamedTuple):
+    watch: str
+    token: str
+
+
+class MissingView(NamedTuple):
+    """A view that this producer wants, of a watch whose holder has other controllers."""
+
+    watch: str
+    view: str
+    has_other_version: bool
+    """The holder has the view's controller, but with other views."""
+
+
+class Request(NamedTuple):
+    """A watch that `ctx.watch` has asked for."""
+
+    watch: str
+    view: str
+    scope: bytes
+
+
+class Share(NamedTuple):
+    requests_version: str
+    requests: list[Request] | None
+    """Given only if they have changed. No watch has then been shared out."""
+    held: list[HeldWatch]
+    missing_views: list[MissingView]
+    has_more_to_remove: bool

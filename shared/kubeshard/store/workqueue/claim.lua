@@ -1,0 +1,166 @@
+-- Leases due keys to the calling worker, as many as it has room for.
+--
+-- Turns are taken at three levels, so that no backlog keeps other work waiting: among the shards,
+-- among the subqueues of a shard, and among the namespaces of a subqueue.
+local echoes = require('workqueue.echoes')
+local eligibility = require('workqueue.eligibility')
+local isolation = require('workqueue.isolation')
+local keys = require('keys')
+local leases = require('workqueue.leases')
+local messages = require('workqueue.messages')
+local payload = require('workqueue.payload')
+local pending = require('expectations.pending')
+local runtime = require('runtime')
+local signals = require('workqueue.signals')
+local subscriptions = require('workqueue.subscriptions')
+local suspects = require('workqueue.suspects')
+
+local args, call, now = runtime.args, redis.call, runtime.now
+
+local LEAST_PER_SHARD = 8 -- keys from one shard in one turn
+local NEEDS_HELP_AFTER = 50 -- milliseconds that a key may wait before other workers are called
+
+local claim = { claims = {} }
+
+local room = args.room
+-- Keys that turn out to be held back take time and no room, so the number looked at is limited too.
+local looks_left = 2 * runtime.STEP
+
+-- What all the claims of one subqueue's turn have in common.
+local function start_turn(subqueue, priority, shard)
+  return {
+    subqueue = subqueue,
+    priority = priority,
+    shard = shard,
+    views = eligibility.views_of(subqueue),
+    state_shape = call('HGET', keys.STATE_SHAPES, subqueue),
+    prefixes = call('HGETALL', keys.PER_OBJECT_PREFIXES(subqueue)),
+    -- These hashes are nearly always empty, and then need no look for each key.
+    any_special = call('EXISTS', keys.AFTER_STALE_PASS, keys.STREAKS, keys.SUSPECTS) > 0,
+  }
+end
+
+local function lease(key, due_since, turn)
+  local unconfirmed_writes = pending.check(key)
+  if not unconfirmed_writes then return end
+  local streak = turn.any_special and call('HGET', keys.STREAKS, key)
+  streak = streak and messages.Streak.read(cmsgpack.unpack(streak))
+  if streak and echoes.can_skip(key, streak) then return end
+  subscriptions.clear(key)
+  local name = string.sub(key, #turn.subqueue + 2)
+  local fields = {
+    stored_key = key,
+    shard = turn.shard,
+    priority = turn.priority,
+    waited_ms = now - due_since,
+    failures = tonumber(call('HGET', keys.FAILURES, key)) or 0,
+    unconfirmed_writes = unconfirmed_writes,
+    state_shape = turn.state_shape,
+    state = turn.state_shape and call('HGET', keys.STATE(turn.subqueue), name),
+    after_stale_pass = turn.any_special and call('HEXISTS', keys.AFTER_STALE_PASS, key) or 0,
+    is_echo = call('DEL', keys.ECHOES(key)),
+    streak_history = streak and streak.history,
+    suspicion = turn.any_special and suspects.suspicion_of(key),
+  }
+  payload.add_objects(fields, turn.views, name)
+  payload.add_named_objects(fields, turn.prefixes, key)
+  if fields.after_stale_pass == 1 then call('HSET', keys.AFTER_STALE_PASS, key, args.token) end
+  leases.grant(key, args.token)
+  table.insert(claim.claims, messages.Claim.new(fields))
+  room = room - 1
+end
+
+-- The first namespaces in line, without those that the worker has asked to pass over.
+local function next_namespaces(line, subqueue, most)
+  local found = {}
+  for _, namespace in ipairs(call('ZRANGE', line, 0, most + args.busy_count - 1)) do
+    if #found < most and not args.busy[subqueue .. '\t' .. namespace] then found[#found + 1] = namespace end
+  end
+  return found
+end
+
+-- Takes up to `most` keys. Returns true if the subqueue has more.
+local function from_subqueue(subqueue, priority, shard, most)
+  local turn, line = start_turn(subqueue, priority, shard), keys.DUE_NAMESPACES(subqueue, priority, shard)
+  local namespaces = next_namespaces(line, subqueue, most)
+  for i, namespace in ipairs(namespaces) do
+    local due = keys.DUE(subqueue, priority, shard, namespace)
+    local share = math.ceil(most / (#namespaces - i + 1))
+    local popped = call('ZPOPMIN', due, share)
+    for j = 1, #popped, 2 do isolation.run(lease, popped[j], popped[j + 1], turn) end
+    local taken = #popped / 2
+    most, looks_left = most - taken, looks_left - math.max(1, taken)
+    if taken == share and call('EXISTS', due) == 1 then
+      call('ZADD', line, runtime.microseconds, namespace) -- to the back of the line
+    else
+      call('ZREM', line, namespace)
+    end
+  end
+  looks_left = looks_left - 1
+  if call('EXISTS', line) == 1 then
+    call('ZADD', keys.DUE_SUBQUEUES(priority, shard), runtime.microseconds, subqueue)
+    return true
+  end
+  call('ZREM', keys.DUE_SUBQUEUES(priority, shard), subqueue)
+end
+
+local function can_take_from(subqueue, priority, shard)
+  if eligibility.has_its_share(subqueue) or not eligibility.views_of(subqueue) then return false end
+  return args.busy_count == 0 or #next_namespaces(keys.DUE_NAMESPACES(subqueue, priority, shard), subqueue, 1) > 0
+end
+
+-- Takes up to `most` keys, first from the subqueue whose last turn is longest ago. Returns true if
+-- the shard may have more.
+local function from_shard(priority, shard, most)
+  local subqueues, room_for_other_shards = {}, room - most
+  for _, subqueue in ipairs(call('ZRANGE', keys.DUE_SUBQUEUES(priority, shard), 0, -1)) do
+    if can_take_from(subqueue, priority, shard) then subqueues[#subqueues + 1] = subqueue end
+    if #subqueues == most then break end
+  end
+  if #subqueues > 0 then signals.keep_warm(shard) end
+  local has_more = #subqueues == most
+  for i, subqueue in ipairs(subqueues) do
+    if room == room_for_other_shards or looks_left <= 0 then return true end
+    local share = math.ceil((room - room_for_other_shards) / (#subqueues - i + 1))
+    has_more = from_subqueue(subqueue, priority, shard, share) or has_more
+  end
+  return has_more
+end
+
+-- Each shard gets an equal share of the room, so that keys run in about the order in which they
+-- fell due. What a shard does not use goes to the others in the next round.
+function claim.take(priority, shards)
+  while #shards > 0 do
+    local most, unfinished = math.max(LEAST_PER_SHARD, math.ceil(room / #shards)), {}
+    for _, shard in ipairs(shards) do
+      if room == 0 or looks_left <= 0 then return end
+      if from_shard(priority, shard, math.min(most, room)) then unfinished[#unfinished + 1] = shard end
+    end
+    shards = unfinished
+  end
+end
+
+function claim.has_room_left() return room > 0 end
+
+-- True if the script has stopped only so as not to hold Redis any longer.
+function claim.was_cut_short() return looks_left <= 0 end
+
+-- Whether the shard still has keys that this worker could run. With `may_call_for_help`, keys that
+-- have been waiting draw other workers.
+function claim.has_work(shard, may_call_for_help)
+  for _, priority in ipairs({ messages.FRESH, messages.BACKGROUND }) do
+    for _, subqueue in ipairs(call('ZRANGE', keys.DUE_SUBQUEUES(priority, shard), 0, -1)) do
+      local namespace = eligibility.views_of(subqueue)
+        and call('ZRANGE', keys.DUE_NAMESPACES(subqueue, priority, shard), 0, 0)[1]
+      if namespace then
+        local since = may_call_for_help
+          and call('ZRANGE', keys.DUE(subqueue, priority, shard, namespace), 0, 0, 'WITHSCORES')[2]
+        if since and now - since >= NEEDS_HELP_AFTER then signals.ask_for_workers(subqueue, priority, shard, namespace) end
+        return true
+      end
+    end
+  end
+  return false
+end
+
+return claim

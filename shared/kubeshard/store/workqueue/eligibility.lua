@@ -1,0 +1,51 @@
+-- Says which subqueues the calling worker may take keys from.
+local keys = require('keys')
+local names = require('names')
+local runtime = require('runtime')
+
+local args, call = runtime.args, redis.call
+
+local eligibility = {
+  -- A view of this worker that no producer fills, if keys are left waiting for that reason.
+  view_without_producer = false,
+}
+
+-- The worker sends the UID of each of its clusters, or true if it has no way to read one.
+local function has_the_right_cluster(cluster)
+  local uid = args.clusters[cluster]
+  return uid == true or (uid and uid == (call('HGET', keys.CLUSTERS, cluster) or uid))
+end
+
+local function look_up_views(subqueue)
+  local cluster, controller = names.split_subqueue(subqueue)
+  if args.parked[subqueue] or args.parked[cluster .. '\t'] then return false end
+  if not (args.controllers[controller] and has_the_right_cluster(cluster)) then return false end
+  local views = {}
+  for i, name in ipairs(args.controllers[controller]) do
+    local view = cluster .. '\t' .. name
+    views[i] = call('SISMEMBER', keys.COMPLETE, view) == 1 and view
+    if not views[i] and call('SISMEMBER', keys.PRODUCED, view) == 0 then
+      eligibility.view_without_producer = view
+      return false
+    end
+  end
+  return views
+end
+
+local known = {}
+
+-- Returns the subqueue's views, with the controller's own first and false in place of one that is
+-- being listed. Returns false if the worker cannot serve the subqueue. That is also so in an upgrade
+-- while the producers fill other views than this worker reads: its keys are left to other workers.
+function eligibility.views_of(subqueue)
+  if known[subqueue] == nil then known[subqueue] = look_up_views(subqueue) end
+  return known[subqueue]
+end
+
+-- Whether the subqueue, its cluster or its controller already has its share of the worker's threads.
+function eligibility.has_its_share(subqueue)
+  local cluster, controller = names.split_subqueue(subqueue)
+  return args.full[subqueue] or args.full[cluster .. '\t'] or args.full['\t' .. controller]
+end
+
+return eligibility

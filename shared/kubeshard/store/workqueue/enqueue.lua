@@ -1,0 +1,9 @@
+-- Enqueues keys at a person's request, which also ends any backoff or pause.
+local requeues = require('workqueue.requeues')
+local runtime = require('runtime')
+local suspects = require('workqueue.suspects')
+
+for _, key in ipairs(runtime.args.keys) do
+  suspects.pardon(key)
+  requeues.start_over(key, runtime.args.priority)
+end

@@ -1,0 +1,100 @@
+-- Applies the Outcome of a pass: ends its lease, stores what it leaves behind, and sets its timers.
+local history = require('workqueue.history')
+local keys = require('keys')
+local leases = require('workqueue.leases')
+local messages = require('workqueue.messages')
+local names = require('names')
+local pending = require('expectations.pending')
+local queue = require('workqueue.due')
+local runtime = require('runtime')
+local state = require('workqueue.state')
+local suspects = require('workqueue.suspects')
+local timers = require('workqueue.timers')
+
+local call, now = redis.call, runtime.now
+
+local RETRY_WITHOUT_PRODUCER = 1000
+
+-- The pass had lost its lease, so its outcome does not count. But a call to another service cannot
+-- be taken back, and the next pass has to hear that there was one.
+local function finish_stale(key, outcome)
+  local was_voided = call('HGET', keys.VOIDED_HOLDERS, key) == outcome.token
+  if was_voided then
+    -- Redis lost the lease, and no other pass has run since. So this state is still the latest.
+    if outcome.went_outside then state.store(key, outcome.state) end
+    call('HDEL', keys.VOIDED_HOLDERS, key)
+    leases.release(key)
+  end
+  if outcome.went_outside then state.distrust(key) end
+  if outcome.went_outside or was_voided then queue.add(key, messages.FRESH) end
+end
+
+-- These hashes are nearly always empty, so one look in each script saves two calls for each key.
+local any_stopped, any_suspects
+
+local function note_result(key, outcome)
+  if any_stopped == nil then
+    any_stopped, any_suspects = call('EXISTS', keys.STOPPED) == 1, call('EXISTS', keys.SUSPECTS) == 1
+  end
+  history.note_pass(key, outcome.result, outcome.error)
+  if outcome.result == messages.TERMINAL then
+    call('HSET', keys.STOPPED, key, '')
+  elseif any_stopped then
+    call('HDEL', keys.STOPPED, key)
+  end
+  if any_suspects then suspects.acquit(key, outcome.token) end
+end
+
+local function forget(key)
+  local subqueue, name = names.split_key(key)
+  call('HDEL', keys.LAST_PASSES(subqueue), name)
+  timers.cancel(timers.RETRY, key)
+  timers.cancel(timers.RESYNC, key)
+  call('UNLINK', keys.EVENT_COUNTS(key), keys.ECHOES(key))
+end
+
+-- The pass could not read the view. The key runs again as soon as it can.
+local function await_view(key, view, priority)
+  if call('SISMEMBER', keys.COMPLETE, view) == 1 then
+    queue.add(key, priority)
+  elseif call('SISMEMBER', keys.PRODUCED, view) == 1 or call('EXISTS', keys.SUBSCRIBERS(view .. '\t')) == 1 then
+    queue.add_when_complete(view, key, priority)
+  else -- no producer has the view, and no pass has asked for it, so it may never be listed
+    timers.set_unless_sooner(timers.RETRY, key, now + RETRY_WITHOUT_PRODUCER)
+  end
+end
+
+local function schedule(key, outcome)
+  if outcome.delay_ms == 0 then
+    queue.add(key, outcome.priority)
+  elseif outcome.delay_ms then
+    timers.set_unless_sooner(timers.RETRY, key, now + outcome.delay_ms)
+  end
+  if outcome.resync_ms then timers.set(timers.RESYNC, key, now + outcome.resync_ms) end
+  for _, view in ipairs(outcome.awaited_views) do await_view(key, view, outcome.priority) end
+end
+
+return function(key, outcome)
+  if call('HGET', keys.LEASE_HOLDERS, key) ~= outcome.token then return finish_stale(key, outcome) end
+  if outcome.result ~= '' then note_result(key, outcome) end
+  if outcome.object_is_gone then forget(key) end
+  if outcome.ends_streak then
+    call('HDEL', keys.STREAKS, key)
+  elseif outcome.streak then
+    call('HSET', keys.STREAKS, key, cmsgpack.pack(outcome.streak))
+  end
+  for write, expectation in pairs(outcome.expectations) do pending.record(key, write, expectation, outcome.priority) end
+  state.store(key, outcome.state)
+  if outcome.rest_ms > 0 and outcome.delay_ms ~= 0 and call('ZSCORE', keys.DIRTY, key) then
+    leases.rest(key, outcome.rest_ms)
+  else
+    leases.release(key)
+  end
+  if outcome.verdict == messages.DONE then
+    history.clear_failures(key)
+    if call('HGET', keys.AFTER_STALE_PASS, key) == outcome.token then call('HDEL', keys.AFTER_STALE_PASS, key) end
+  elseif outcome.verdict == messages.FAILED then
+    history.count_failure(key)
+  end
+  schedule(key, outcome)
+end

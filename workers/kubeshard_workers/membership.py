@@ -1,0 +1,67 @@
+"""Keeps a worker among the live ones, and runs every key again after a deploy.
+
+Nothing tells new code from old for certain, since a library or a variable may be all that differs.
+But the last old worker of a rollout is also the oldest worker. So whenever the oldest worker of a
+subqueue leaves or dies, that subqueue's keys are requeued. The last such requeue meets only new
+code, and adding or removing a newer worker causes none.
+"""
+
+from collections.abc import Sequence
+
+from kubeshard.store.connection import Store
+from kubeshard.store.fleet import workers
+from kubeshard.store.fleet.messages import Heartbeat
+from kubeshard.store.fleet.reports import Coverage, WorkerDetails, decode_details
+from kubeshard.store.upgrade import format_1
+from kubeshard.store.workqueue.requeue import known_subqueues, requeue
+
+
+class Membership:
+    def __init__(self, store: Store, worker: str) -> None:
+        self._store = store
+        self._worker = worker
+        self._joined_at: int | None = None
+
+    def renew(self, details: WorkerDetails) -> bool:
+        """Returns False while the workers of an earlier release may still hold keys."""
+        heartbeat = self._beat(details, leaving=False)
+        # Without a producer of this release, the old workers are the only ones that get work.
+        take_over = heartbeat.has_producer or details.serving.running > 0
+        return format_1.may_claim(self._store, take_over=take_over)
+
+    def leave(self, details: WorkerDetails) -> None:
+        self._beat(details, leaving=True)
+
+    def _beat(self, details: WorkerDetails, *, leaving: bool) -> Heartbeat:
+        store = self._store
+        heartbeat = workers.heartbeat(
+            store, self._worker, self._joined_at, details, leaving=leaving
+        )
+        self._joined_at = heartbeat.joined_at
+        if heartbeat.departed:
+            self._requeue_after(heartbeat)
+            workers.forget(store, [each.worker for each in heartbeat.departed])
+        return heartbeat
+
+    def _requeue_after(self, heartbeat: Heartbeat) -> None:
+        subqueues = known_subqueues(self._store)
+        live = [(each.joined_at, decode_details(each.details).coverage) for each in heartbeat.live]
+        for departed in heartbeat.departed:
+            gone = decode_details(departed.details).coverage
+            elders = [
+                coverage
+                for joined_at, coverage in live
+                if joined_at < departed.joined_at and coverage.fleet == gone.fleet
+            ]
+            orphaned = [s for s in subqueues if gone.includes(s) and not _covers(elders, gone, s)]
+            # A worker that has died may have been killed by a paused key, which then stays paused.
+            requeue(self._store, orphaned, pardon=departed.has_left)
+
+
+def _covers(elders: Sequence[Coverage], gone: Coverage, subqueue: str) -> bool:
+    """Whether the older workers together serve all the shards of a subqueue that this one did."""
+    shards = set(gone.shards)
+    for elder in elders:
+        if shards and elder.includes(subqueue):
+            shards.difference_update(elder.shards)
+    return not shards
