@@ -1,8 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SLURM_PACKAGES := slurmctld slurmd slurm-client munge iproute2
+LUA := shared/kubeshard/store
+STYLUA_VERSION := 2.5.2
+STYLUA := $(BIN)/stylua-$(STYLUA_VERSION)
+# The one on PATH, or else Debian's. A system with neither has none.
+LUACHECK := $(shell command -v luacheck || { command -v apt-get >/dev/null && echo $(BIN)/luacheck; })
 
-.PHONY: install demo test test-slurm test-packaging lint bench chaos soak chart system-tools clean
+.PHONY: install demo test test-slurm test-packaging lint format bench chaos soak chart \
+  system-tools clean
 
 install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-dev
 
@@ -31,11 +37,17 @@ test-slurm: install
 test-packaging: install
 	$(BIN)/pytest --packaging tests/operations/packaging
 
-lint: install
+lint: install $(STYLUA) $(LUACHECK)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(STYLUA) --check $(LUA)
+	$(if $(LUACHECK),$(LUACHECK) --quiet $(LUA),@echo "Skipping luacheck: it is not on PATH, and there is no apt.")
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+format: .venv/.with-dev $(STYLUA)
+	$(BIN)/ruff format .
+	$(STYLUA) $(LUA)
 
 bench: .venv/.with-sandbox .venv/.with-bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
@@ -55,6 +67,14 @@ clean:
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# From conda-forge, in the same way as the sandbox's servers.
+$(STYLUA): | .venv/.with-sandbox
+	@folder=$$($(BIN)/python -c "from kubeshard_cli.sandbox.install import servers; \
+	  print(servers(('stylua=$(STYLUA_VERSION)',)))") && ln -sf "$$folder/stylua" $@
+
+$(BIN)/luacheck: | $(BIN)/pip
+	@.ci/unpack-luacheck
 
 # One stamp per extra, so that the demo does not wait for the linters to install.
 .venv/.with-%: pyproject.toml constraints.txt | $(BIN)/pip

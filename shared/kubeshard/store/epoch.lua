@@ -35,10 +35,21 @@ end
 
 if stored_run_id ~= run_id then
   epoch.claims_from = end_of_lost_leases()
-  for _, subqueue in ipairs(call('HKEYS', keys.STATE_SHAPES)) do call('UNLINK', keys.STATE(subqueue)) end
+  for _, subqueue in ipairs(call('HKEYS', keys.STATE_SHAPES)) do
+    call('UNLINK', keys.STATE(subqueue))
+  end
   call('UNLINK', keys.STATE_SHAPES, keys.LEASE_HOLDERS, keys.VOIDED_HOLDERS, keys.READERS)
   call('UNLINK', keys.WATCH_HOLDERS, keys.POSITIONS, keys.COMPLETE, keys.LISTED)
-  call('HSET', keys.META, 'run_id', run_id, 'shards', runtime.shard_count, 'claims_from', epoch.claims_from)
+  call(
+    'HSET',
+    keys.META,
+    'run_id',
+    run_id,
+    'shards',
+    runtime.shard_count,
+    'claims_from',
+    epoch.claims_from
+  )
 end
 
 return epoch

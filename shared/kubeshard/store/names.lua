@@ -19,6 +19,8 @@ end
 function names.subqueue_of_view(view) return string.match(view, '^[^\t]*\t[^/]*') end
 
 -- Whether a key, view, watch or subqueue belongs to the scope, which is a cluster or a subqueue.
-function names.is_within(scope, name) return string.sub(name .. '\t', 1, #scope + 1) == scope .. '\t' end
+function names.is_within(scope, name)
+  return string.sub(name .. '\t', 1, #scope + 1) == scope .. '\t'
+end
 
 return names

@@ -24,7 +24,9 @@ function runtime.at_end(step) final_steps[#final_steps + 1] = step end
 function runtime.refuse(message) error(redis.error_reply(message)) end
 
 function runtime.finish(result)
-  for _, step in ipairs(final_steps) do step() end
+  for _, step in ipairs(final_steps) do
+    step()
+  end
   return { result or false, notices }
 end
 

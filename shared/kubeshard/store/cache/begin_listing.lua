@@ -1,5 +1,5 @@
--- Makes a watch's views unreadable until a listing has replaced their objects. The producer calls it
--- again for as long as it returns true.
+-- Makes a watch's views unreadable until a listing has replaced their objects. The producer calls
+-- it again for as long as it returns true.
 local holder = require('cache.holder')
 local keys = require('keys')
 local pending = require('expectations.pending')

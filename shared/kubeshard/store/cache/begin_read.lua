@@ -21,5 +21,10 @@ if call('SISMEMBER', keys.COMPLETE, args.view) == 0 then return messages.INCOMPL
 local hash = keys.OBJECTS(args.view, args.name)
 if not args.reader or call('HLEN', hash) <= args.piece then return messages.WHOLE end
 -- From now on, objects.lua notes each change of this hash for the reader.
-call('HSET', keys.READERS, args.reader, cmsgpack.pack({ hash = hash, expires_at = runtime.now + 2 * timing.LEASE_MS }))
+call(
+  'HSET',
+  keys.READERS,
+  args.reader,
+  cmsgpack.pack({ hash = hash, expires_at = runtime.now + 2 * timing.LEASE_MS })
+)
 return messages.IN_PIECES

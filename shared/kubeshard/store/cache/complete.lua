@@ -1,6 +1,6 @@
--- Declares a watch's views complete at a checkpoint, and enqueues the keys that have waited for that.
--- The producer calls it again for as long as it returns true. So does one that takes the watch over,
--- in case its predecessor died in between.
+-- Declares a watch's views complete at a checkpoint, and enqueues the keys that have waited for
+-- that. The producer calls it again for as long as it returns true. So does one that takes the
+-- watch over, in case its predecessor died in between.
 local holder = require('cache.holder')
 local keys = require('keys')
 local pending = require('expectations.pending')

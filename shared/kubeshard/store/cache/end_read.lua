@@ -8,8 +8,15 @@ local args, call = runtime.args, redis.call
 
 local changed = call('SMEMBERS', keys.CHANGED_WHILE_READING(args.reader))
 call('UNLINK', keys.CHANGED_WHILE_READING(args.reader))
-if call('HDEL', keys.READERS, args.reader) == 0 or call('SISMEMBER', keys.COMPLETE, args.view) == 0 then return false end
+if
+  call('HDEL', keys.READERS, args.reader) == 0 or call('SISMEMBER', keys.COMPLETE, args.view) == 0
+then
+  return false
+end
 for i, object in ipairs(changed) do
-  changed[i] = messages.ChangedObject.new({ full_name = object, body = call('HGET', keys.OBJECTS(args.view, args.name), object) or '' })
+  changed[i] = messages.ChangedObject.new({
+    full_name = object,
+    body = call('HGET', keys.OBJECTS(args.view, args.name), object) or '',
+  })
 end
 return changed

@@ -15,7 +15,11 @@ return function(target, object, entry)
   for _, name in ipairs(entries.key_names(entry)) do
     subscriptions.announce(target, name, messages.FRESH, true)
     -- No pass runs while Redis is full, so no pass could drop a key state that helps to fill it.
-    if runtime.redis_is_full and target.subqueue ~= '' and call('HSTRLEN', keys.STATE(target.subqueue), name) > LARGE_STATE then
+    if
+      runtime.redis_is_full
+      and target.subqueue ~= ''
+      and call('HSTRLEN', keys.STATE(target.subqueue), name) > LARGE_STATE
+    then
       call('HDEL', keys.STATE(target.subqueue), name)
     end
   end

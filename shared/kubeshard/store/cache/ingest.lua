@@ -1,4 +1,5 @@
--- Stores one batch of watch events, or one page of a listing, and enqueues the keys that it changes.
+-- Stores one batch of watch events, or one page of a listing, and enqueues the keys that it
+-- changes.
 --
 -- If a script fails halfway, Redis keeps the writes that it has made. So keys are enqueued before
 -- their objects are stored, and the watch's checkpoint moves last. No change is then lost: the
@@ -33,7 +34,10 @@ local function ingest_view(batch)
     for _, name in ipairs(key_names) do
       if enqueued[name] ~= priority then
         local key = target.subqueue .. '\t' .. name
-        local urgency = batch.is_written and not is_listing and pending.priority_of_change(key, args.watch, object) or priority
+        local urgency = batch.is_written
+            and not is_listing
+            and pending.priority_of_change(key, args.watch, object)
+          or priority
         if may_be_echo and target.subqueue ~= '' and echoes.is_echo(key, view, object) then
           queue.put_back(key, urgency)
         else
@@ -50,7 +54,9 @@ local function ingest_view(batch)
     -- Where each object has a key of its own, the view's other readers hear only that one has come
     -- or gone.
     local is_news = differs and (prefix == '' or old == '' or new == '')
-    if is_news or is_first_listing then enqueue_keys(key_names, object, has_same_keys and not is_listing) end
+    if is_news or is_first_listing then
+      enqueue_keys(key_names, object, has_same_keys and not is_listing)
+    end
     if prefix ~= '' and (differs or (is_first_listing and new ~= '')) then
       queue.add_for_change(view, prefix .. object, priority, is_listing)
     end
@@ -59,7 +65,9 @@ local function ingest_view(batch)
       objects.drop(view, object, old)
     end
     if differs or batch.is_written then
-      for _, name in ipairs(key_names) do objects.store(view, name, object, body, not has_same_keys) end
+      for _, name in ipairs(key_names) do
+        objects.store(view, name, object, body, not has_same_keys)
+      end
     end
     -- A listing stores even an unchanged entry, as its new stamp keeps it from being swept.
     if new ~= '' and (differs or is_listing) then call('HSET', keys.ENTRIES(view), object, new) end
@@ -83,7 +91,9 @@ local function ingest_view(batch)
   end
 end
 
-for _, batch in ipairs(args.batches) do ingest_view(messages.Batch.read(batch)) end
+for _, batch in ipairs(args.batches) do
+  ingest_view(messages.Batch.read(batch))
+end
 if not is_listing then
   result.has_unsettled_writes = pending.settle(args.watch, args.next_position)
   call('HSET', keys.POSITIONS, args.watch, args.next_position)

@@ -38,13 +38,17 @@ function objects.store(view, name, object, body, is_new)
   end
   if not readers then load_readers() end
   if readers[hash] then
-    for _, reader in ipairs(readers[hash]) do call('SADD', keys.CHANGED_WHILE_READING(reader), object) end
+    for _, reader in ipairs(readers[hash]) do
+      call('SADD', keys.CHANGED_WHILE_READING(reader), object)
+    end
   end
 end
 
 -- Removes the object's entry, and its body from under each of its keys.
 function objects.drop(view, object, entry)
-  for _, name in ipairs(entries.key_names(entry)) do objects.store(view, name, object) end
+  for _, name in ipairs(entries.key_names(entry)) do
+    objects.store(view, name, object)
+  end
   call('HDEL', keys.ENTRIES(view), object)
 end
 

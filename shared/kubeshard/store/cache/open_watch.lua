@@ -13,7 +13,8 @@ local args, call = runtime.args, redis.call
 holder.verify()
 if purge.is_under_way(args.cluster) then runtime.refuse('FENCED purge') end
 
--- A watch can read a hub on behalf of its cluster, and its UID then says nothing about that cluster.
+-- A watch can read a hub on behalf of its cluster, and its UID then says nothing about that
+-- cluster.
 if not args.reads_elsewhere then
   local cached_uid = call('HGET', keys.CLUSTERS, args.cluster)
   if cached_uid and cached_uid ~= args.uid then
@@ -44,4 +45,7 @@ call('HSET', keys.ORIGINS, args.watch, args.uid)
 for _, view in ipairs(call('SMEMBERS', keys.VIEWS(args.watch))) do
   if not wanted[view] then views.retire(args.watch, view) end
 end
-return messages.Opened.new({ can_resume = can_resume, position = call('HGET', keys.POSITIONS, args.watch) or '' })
+return messages.Opened.new({
+  can_resume = can_resume,
+  position = call('HGET', keys.POSITIONS, args.watch) or '',
+})

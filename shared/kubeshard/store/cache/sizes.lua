@@ -33,13 +33,17 @@ function sizes.note(view, name, object, before, after)
   local change = if_large(after) - if_large(before)
   if change ~= 0 then
     has_large[view] = true
-    if call('HINCRBY', keys.LARGE_BYTES(view), name, change) <= 0 then call('HDEL', keys.LARGE_BYTES(view), name) end
+    if call('HINCRBY', keys.LARGE_BYTES(view), name, change) <= 0 then
+      call('HDEL', keys.LARGE_BYTES(view), name)
+    end
   end
 end
 
 runtime.at_end(function()
   for place, bytes in pairs(growth) do
-    if bytes ~= 0 and tonumber(call('ZINCRBY', keys.SIZES, bytes, place)) <= 0 then call('ZREM', keys.SIZES, place) end
+    if bytes ~= 0 and tonumber(call('ZINCRBY', keys.SIZES, bytes, place)) <= 0 then
+      call('ZREM', keys.SIZES, place)
+    end
   end
 end)
 

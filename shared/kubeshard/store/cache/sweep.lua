@@ -11,7 +11,8 @@ local args = runtime.args
 
 holder.verify()
 local target = messages.Target.read(args.target)
-local cursor, found = unpack(redis.call('HSCAN', keys.ENTRIES(target.view), args.cursor, 'COUNT', 2 * runtime.STEP))
+local cursor, found =
+  unpack(redis.call('HSCAN', keys.ENTRIES(target.view), args.cursor, 'COUNT', 2 * runtime.STEP))
 for i = 1, #found, 2 do
   local object, entry = found[i], found[i + 1]
   if entries.stamp(entry) ~= args.stamp then evict(target, object, entry) end

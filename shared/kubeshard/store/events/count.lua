@@ -1,5 +1,6 @@
--- Counts an occurrence of a Kubernetes Event. Returns its count so far, or 0 if it is not to be sent.
--- As in client-go, an object gets a burst of 25 Events for each reason, and then one every five minutes.
+-- Counts an occurrence of a Kubernetes Event. Returns its count so far, or 0 if it is not to be
+-- sent. As in client-go, an object gets a burst of 25 Events for each reason, and then one every
+-- five minutes.
 local keys = require('keys')
 local runtime = require('runtime')
 
@@ -8,8 +9,8 @@ local args, call, now = runtime.args, redis.call, runtime.now
 local BURST, REFILL, REMEMBERED = 25, 300000, 3600000
 
 local counts = keys.EVENT_COUNTS(args.key)
--- A key can outlive any number of objects. If the hash starts over, the sender takes each count from
--- the stored Event.
+-- A key can outlive any number of objects. If the hash starts over, the sender takes each count
+-- from the stored Event.
 if call('HLEN', counts) > 2 * runtime.STEP then call('DEL', counts) end
 local refilled_at, count = unpack(call('HMGET', counts, args.source, args.event))
 if args.once and count then return 0 end

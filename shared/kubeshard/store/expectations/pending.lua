@@ -23,7 +23,7 @@ local function sortable(version)
   return UNORDERED .. version
 end
 
-local function is_ordered(sortable_version) return string.sub(sortable_version, 1, 1) ~= UNORDERED end
+local function is_ordered(sortable) return string.sub(sortable, 1, 1) ~= UNORDERED end
 
 local function has_reached(position, version)
   local have, want = sortable(position), sortable(version)
@@ -31,10 +31,15 @@ local function has_reached(position, version)
 end
 
 -- The members of AWAITED all have the score 0, so Redis sorts them as text, by version.
-local function awaited_member(version, write, key) return sortable(version) .. '\n' .. write .. '\n' .. key end
+local function awaited_member(version, write, key)
+  return sortable(version) .. '\n' .. write .. '\n' .. key
+end
 
 -- Returns the write and the key.
-local function split_member(member) return string.match(member, '^[^\n]*\n([^\n]*\n[^\n]*)\n(.*)') end
+local function split_member(member)
+  local write, key = string.match(member, '^[^\n]*\n([^\n]*\n[^\n]*)\n(.*)')
+  return write, key
+end
 
 local function watch_of(write) return string.match(write, '^[^\n]*') end
 

@@ -16,12 +16,20 @@ if args.leaving then return remove(args.producer) end
 call('ZADD', keys.PRODUCERS, now + timing.LEASE_MS, args.producer)
 call('HSET', keys.PRODUCER_GROUPS, args.producer, args.group)
 if args.report then
-  call('HSET', keys.PRODUCER_REPORTS, args.producer, cmsgpack.pack(messages.Report.new({ made_at = now, watches = args.report })))
+  call(
+    'HSET',
+    keys.PRODUCER_REPORTS,
+    args.producer,
+    cmsgpack.pack(messages.Report.new({ made_at = now, watches = args.report }))
+  )
 end
-for _, dead in ipairs(call('ZRANGE', keys.PRODUCERS, 0, now, 'BYSCORE')) do remove(dead) end
+for _, dead in ipairs(call('ZRANGE', keys.PRODUCERS, 0, now, 'BYSCORE')) do
+  remove(dead)
+end
 
 local live = call('ZRANGE', keys.PRODUCERS, 0, -1)
 for i, name in ipairs(live) do
-  live[i] = messages.LiveProducer.new({ name = name, group = call('HGET', keys.PRODUCER_GROUPS, name) })
+  live[i] =
+    messages.LiveProducer.new({ name = name, group = call('HGET', keys.PRODUCER_GROUPS, name) })
 end
 return live

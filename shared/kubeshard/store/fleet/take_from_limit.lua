@@ -1,12 +1,13 @@
--- Takes a place in each Window of a rate limit and returns 0, or else returns the milliseconds to wait.
--- With `pause_ms`, it instead closes the limit for that long.
+-- Takes a place in each Window of a rate limit and returns 0, or else returns the milliseconds to
+-- wait. With `pause_ms`, it instead closes the limit for that long.
 local keys = require('keys')
 local messages = require('fleet.messages')
 local runtime = require('runtime')
 
 local args, call, now = runtime.args, redis.call, runtime.now
 
-local times, paused = keys.LIMIT(args.name), keys.LIMIT_PAUSED(args.name) -- the newest time comes first
+-- In the list of times, the newest comes first.
+local times, paused = keys.LIMIT(args.name), keys.LIMIT_PAUSED(args.name)
 local wait, longest_span = math.max(0, call('PTTL', paused)), 0
 
 if args.pause_ms then

@@ -15,6 +15,9 @@ function tenures.load(cluster)
   return stored and cmsgpack.unpack(stored)
 end
 
-function tenures.save(cluster, tenure) call('HSET', keys.TENURES, cluster, cmsgpack.pack(tenure)) end
+function tenures.save(cluster, tenure)
+  local packed = cmsgpack.pack(tenure)
+  call('HSET', keys.TENURES, cluster, packed)
+end
 
 return tenures

@@ -24,7 +24,9 @@ for i = 1, #reported, 2 do
   if problems.expires_at < now then
     call('HDEL', keys.PROBLEMS, process)
   else
-    for _, text in ipairs(problems.texts) do table.insert(overview.problems, text) end
+    for _, text in ipairs(problems.texts) do
+      table.insert(overview.problems, text)
+    end
   end
 end
 return messages.FleetOverview.new(overview)

@@ -16,20 +16,23 @@ local MOST_WRITES = 5
 local watch_of, own_views = {}, {}
 local cluster = names.split_subqueue(subqueue)
 for _, watch in ipairs(call('ZRANGE', keys.WANTED, 0, -1)) do
-  for _, view in ipairs(names.is_within(cluster, watch) and call('SMEMBERS', keys.VIEWS(watch)) or {}) do
+  for _, view in
+    ipairs(names.is_within(cluster, watch) and call('SMEMBERS', keys.VIEWS(watch)) or {})
+  do
     watch_of[view] = watch
     if names.subqueue_of_view(view) == subqueue then own_views[#own_views + 1] = view end
   end
 end
 if #own_views == 0 then return false end
 
--- Returns the key's name, and whether it has cached objects. The name that was asked for may also be
--- that of a watched object, such as a pod, whose key is called something else.
+-- Returns the key's name, and whether it has cached objects. The name that was asked for may also
+-- be that of a watched object, such as a pod, whose key is called something else.
 local function resolve(name)
   for _, view in ipairs(own_views) do
     if call('EXISTS', keys.OBJECTS(view, name)) == 1 then return name, true end
   end
-  for _, view in ipairs(call('HEXISTS', keys.LAST_PASSES(subqueue), name) == 0 and own_views or {}) do
+  local has_never_run = call('HEXISTS', keys.LAST_PASSES(subqueue), name) == 0
+  for _, view in ipairs(has_never_run and own_views or {}) do
     local key_name = entries.key_names(call('HGET', keys.ENTRIES(view), name))[1]
     if key_name then return key_name, true end
   end
@@ -41,12 +44,20 @@ local key = subqueue .. '\t' .. name
 
 local function views_of_key()
   local is_read, found = {}, {}
-  for _, view in ipairs(own_views) do is_read[view] = true end
-  for _, topic in ipairs(call('SMEMBERS', keys.SUBSCRIPTIONS(key))) do is_read[string.match(topic, '^[^\t]*\t[^\t]*')] = true end
+  for _, view in ipairs(own_views) do
+    is_read[view] = true
+  end
+  for _, topic in ipairs(call('SMEMBERS', keys.SUBSCRIPTIONS(key))) do
+    is_read[string.match(topic, '^[^\t]*\t[^\t]*')] = true
+  end
   for view, watch in pairs(watch_of) do
     local is_awaited = call('ZSCORE', keys.WAITING(view), key) ~= false
     if is_read[view] or is_awaited then
-      found[#found + 1] = messages.ReadView.new({ watch = watch, is_complete = call('SISMEMBER', keys.COMPLETE, view), is_awaited = is_awaited })
+      found[#found + 1] = messages.ReadView.new({
+        watch = watch,
+        is_complete = call('SISMEMBER', keys.COMPLETE, view),
+        is_awaited = is_awaited,
+      })
     end
   end
   return found
@@ -55,7 +66,8 @@ end
 local function some_writes()
   local found, sample = {}, call('HRANDFIELD', keys.EXPECTED(key), MOST_WRITES, 'WITHVALUES')
   for i = 1, #sample, 2 do
-    found[#found + 1] = messages.PendingWrite.new({ write = sample[i], expectation = cmsgpack.unpack(sample[i + 1]) })
+    found[#found + 1] =
+      messages.PendingWrite.new({ write = sample[i], expectation = cmsgpack.unpack(sample[i + 1]) })
   end
   return found
 end

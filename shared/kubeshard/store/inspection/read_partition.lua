@@ -1,4 +1,5 @@
--- Returns a PartitionOverview. Its cost grows with the number of watches, and not with that of keys.
+-- Returns a PartitionOverview. Its cost grows with the number of watches, and not with that of
+-- keys.
 local keys = require('keys')
 local messages = require('inspection.messages')
 local names = require('names')
@@ -14,7 +15,11 @@ local function describe(found)
   for i, key in ipairs(found) do
     local subqueue, name = names.split_key(key)
     local last = call('HGET', keys.LAST_PASSES(subqueue), name)
-    found[i] = messages.UnwellKey.new({ key = key, failures = call('HGET', keys.FAILURES, key) or 0, last = last and cmsgpack.unpack(last) })
+    found[i] = messages.UnwellKey.new({
+      key = key,
+      failures = call('HGET', keys.FAILURES, key) or 0,
+      last = last and cmsgpack.unpack(last),
+    })
   end
   return found
 end
@@ -40,5 +45,7 @@ for _, watch in ipairs(overview.watches) do
   overview.longest_write_wait = math.max(overview.longest_write_wait, pending.longest_wait(watch))
 end
 local sizes = call('ZRANGE', keys.SIZES, 0, MOST_SIZES - 1, 'REV', 'WITHSCORES')
-for i = 1, #sizes, 2 do table.insert(overview.largest, messages.Size.new({ place = sizes[i], size = sizes[i + 1] })) end
+for i = 1, #sizes, 2 do
+  table.insert(overview.largest, messages.Size.new({ place = sizes[i], size = sizes[i + 1] }))
+end
 return messages.PartitionOverview.new(overview)

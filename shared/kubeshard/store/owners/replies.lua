@@ -27,7 +27,10 @@ end
 if args.action == messages.GET then
   subscriptions.add(args.subscriber, topic)
   if is_success then call('PEXPIRE', reply, args.lifetime_ms) end
-  return messages.Lookup.new({ value = value, must_ask = not value and call('SET', lock, 1, 'NX', 'PX', args.lock_ms) ~= false })
+  return messages.Lookup.new({
+    value = value,
+    must_ask = not value and call('SET', lock, 1, 'NX', 'PX', args.lock_ms) ~= false,
+  })
 elseif args.action == messages.INSERT then
   if not value then
     store()

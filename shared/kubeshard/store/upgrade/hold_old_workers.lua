@@ -14,7 +14,8 @@ if not runtime.args.take_over then return false end
 call('HSET', keys.OLD_META, 'claims_from', math.max(claims_from, now + 2 * timing.LEASE_MS))
 
 -- An old worker that wakes up from a pause must not get its expired leases back.
-for _, key in ipairs(call('ZRANGE', keys.OLD_LEASES, 0, now, 'BYSCORE', 'LIMIT', 0, runtime.STEP)) do
+local expired = call('ZRANGE', keys.OLD_LEASES, 0, now, 'BYSCORE', 'LIMIT', 0, runtime.STEP)
+for _, key in ipairs(expired) do
   call('HDEL', keys.OLD_LEASE_HOLDERS, key)
   call('ZREM', keys.OLD_LEASES, key)
 end

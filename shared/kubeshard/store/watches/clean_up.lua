@@ -1,5 +1,5 @@
--- Removes the watches, views and scopes that no producer wants any more. Each heartbeat of a producer
--- does a little of that.
+-- Removes the watches, views and scopes that no producer wants any more. Each heartbeat of a
+-- producer does a little of that.
 local entries = require('cache.entries')
 local keys = require('keys')
 local messages = require('watches.messages')
@@ -22,15 +22,29 @@ local clean_up = {}
 
 local function remove_watch(watch)
   if pending.settle(watch) then return end -- a later heartbeat carries on
-  for _, view in ipairs(call('SMEMBERS', keys.VIEWS(watch))) do views.retire(watch, view) end
-  for _, hash in ipairs({ keys.WATCH_HOLDERS, keys.POSITIONS, keys.ORIGINS }) do call('HDEL', hash, watch) end
+  for _, view in ipairs(call('SMEMBERS', keys.VIEWS(watch))) do
+    views.retire(watch, view)
+  end
+  for _, hash in ipairs({ keys.WATCH_HOLDERS, keys.POSITIONS, keys.ORIGINS }) do
+    call('HDEL', hash, watch)
+  end
   call('ZREM', keys.WANTED, watch)
 end
 
 -- Ends the watches of `ctx.watch` that no key subscribes to. A key has no subscriptions while its
 -- pass runs, so one look is not enough: a watch ends only if it has had none for half its lifetime.
 function clean_up.end_unused_requests()
-  local idle = call('ZRANGE', keys.ASKED, 0, now - UNUSED_REQUEST_LASTS / 2, 'BYSCORE', 'LIMIT', 0, runtime.STEP, 'WITHSCORES')
+  local idle = call(
+    'ZRANGE',
+    keys.ASKED,
+    0,
+    now - UNUSED_REQUEST_LASTS / 2,
+    'BYSCORE',
+    'LIMIT',
+    0,
+    runtime.STEP,
+    'WITHSCORES'
+  )
   for i = 1, #idle, 2 do
     local watch, used_at = idle[i], idle[i + 1]
     local view = requests.view_of(watch)
@@ -47,12 +61,15 @@ function clean_up.end_unused_requests()
 end
 
 local function note_scopes(wanted, departed_clusters)
-  for _, scope in ipairs(wanted) do call('ZADD', keys.SCOPES, now, scope) end
+  for _, scope in ipairs(wanted) do
+    call('ZADD', keys.SCOPES, now, scope)
+  end
   -- A cluster that has left is removed in a moment, unless another producer still wants it.
   for _, cluster in ipairs(departed_clusters) do
     call('ZADD', keys.SCOPES, now - timing.ABANDONED_AFTER_MS + timing.UNWANTED_AFTER_MS, cluster)
   end
-  local abandoned = call('ZRANGE', keys.SCOPES, 0, now - timing.ABANDONED_AFTER_MS, 'BYSCORE', 'LIMIT', 0, 1)[1]
+  local abandoned =
+    call('ZRANGE', keys.SCOPES, 0, now - timing.ABANDONED_AFTER_MS, 'BYSCORE', 'LIMIT', 0, 1)[1]
   if abandoned then
     for _, scope in ipairs(call('ZRANGE', keys.SCOPES, 0, -1)) do
       if names.is_within(abandoned, scope) then call('ZREM', keys.SCOPES, scope) end
@@ -92,8 +109,11 @@ local function retire_replaced(watch, present)
 end
 
 local function note_watches(wanted)
-  for _, each in ipairs(wanted) do call('ZADD', keys.WANTED, now, each.watch) end
-  local unwanted = call('ZRANGE', keys.WANTED, 0, now - timing.UNWANTED_AFTER_MS, 'BYSCORE', 'WITHSCORES')
+  for _, each in ipairs(wanted) do
+    call('ZADD', keys.WANTED, now, each.watch)
+  end
+  local unwanted =
+    call('ZRANGE', keys.WANTED, 0, now - timing.UNWANTED_AFTER_MS, 'BYSCORE', 'WITHSCORES')
   local present = #unwanted > 0 and by_subqueue(wanted)
   for i = 1, #unwanted, 2 do
     local watch, wanted_at = unwanted[i], unwanted[i + 1]
@@ -109,18 +129,24 @@ end
 local function empty_retired(view)
   -- Keys that have waited for this view run under whichever view has replaced it.
   local waiting = call('ZPOPMIN', keys.WAITING(view), runtime.STEP)
-  for i = 1, #waiting, 2 do queue.add(waiting[i], priorities.BACKGROUND) end
+  for i = 1, #waiting, 2 do
+    queue.add(waiting[i], priorities.BACKGROUND)
+  end
   local subqueue = names.subqueue_of_view(view)
   local found = call('HRANDFIELD', keys.ENTRIES(view), 2 * runtime.STEP, 'WITHVALUES')
   for i = 1, #found, 2 do
     local object, entry = found[i], found[i + 1]
     -- The new view may have no object for this key. Then only a pass can remove the key's history.
     for _, name in ipairs(entries.key_names(entry)) do
-      if call('HEXISTS', keys.LAST_PASSES(subqueue), name) == 1 then queue.add(subqueue .. '\t' .. name, priorities.BACKGROUND) end
+      if call('HEXISTS', keys.LAST_PASSES(subqueue), name) == 1 then
+        queue.add(subqueue .. '\t' .. name, priorities.BACKGROUND)
+      end
     end
     objects.drop(view, object, entry)
   end
-  if call('EXISTS', keys.WAITING(view), keys.ENTRIES(view)) == 0 then call('SREM', keys.RETIRED, view) end
+  if call('EXISTS', keys.WAITING(view), keys.ENTRIES(view)) == 0 then
+    call('SREM', keys.RETIRED, view)
+  end
   return #waiting + #found
 end
 

@@ -1,5 +1,6 @@
--- Removes all that belongs to a scope: a cluster that has left or been rebuilt, or a controller that
--- no producer has any more. That takes many scripts, and meanwhile none of its watches can be opened.
+-- Removes all that belongs to a scope: a cluster that has left or been rebuilt, or a controller
+-- that no producer has any more. That takes many scripts, and meanwhile none of its watches can be
+-- opened.
 local history = require('workqueue.history')
 local keys = require('keys')
 local messages = require('workqueue.messages')
@@ -29,7 +30,16 @@ function purge.begin(scope)
   for _, set in ipairs({ keys.COMPLETE, keys.PRODUCED, keys.LISTED, keys.RETIRED }) do
     remove_from(scope, set, call('SMEMBERS', set), 'SREM')
   end
-  for _, hash in ipairs({ keys.WATCH_HOLDERS, keys.POSITIONS, keys.ORIGINS, keys.STATE_SHAPES, keys.REQUESTS, keys.CLUSTERS, keys.FANOUTS, keys.REQUEUES }) do
+  for _, hash in ipairs({
+    keys.WATCH_HOLDERS,
+    keys.POSITIONS,
+    keys.ORIGINS,
+    keys.STATE_SHAPES,
+    keys.REQUESTS,
+    keys.CLUSTERS,
+    keys.FANOUTS,
+    keys.REQUEUES,
+  }) do
     remove_from(scope, hash, call('HKEYS', hash), 'HDEL')
   end
   requests.bump_version()
@@ -67,7 +77,8 @@ end
 -- then something with a tab in it that begins with the cluster.
 local function own_keys_stage(scope, cursor)
   local prefix = KEYS[1]
-  local next_cursor, found = unpack(call('SCAN', cursor, 'MATCH', prefix .. '*', 'COUNT', 4 * runtime.STEP))
+  local next_cursor, found =
+    unpack(call('SCAN', cursor, 'MATCH', prefix .. '*', 'COUNT', 4 * runtime.STEP))
   for _, name in ipairs(found) do
     local rest = string.match(name, '^[%a_]+:(.*\t.*)', #prefix + 1)
     if rest and names.is_within(scope, rest) then

@@ -12,11 +12,14 @@ local timing = require('timing')
 local args, call, now = runtime.args, redis.call, runtime.now
 
 -- If all workers have died, the next one must not mistake their silence for an outage of Redis.
-if now - (epoch.alive_at or 0) < timing.LEASE_MS / 2 then call('HSET', keys.META, 'alive_at', now) end
+if now - (epoch.alive_at or 0) < timing.LEASE_MS / 2 then
+  call('HSET', keys.META, 'alive_at', now)
+end
 
 local reply = { requests = false, held = {}, missing_views = {}, has_more_to_remove = false }
 
--- A producer with an old list of requests would want the wrong watches, so it gets the new one first.
+-- A producer with an old list of requests would want the wrong watches, so it gets the new one
+-- first.
 clean_up.end_unused_requests()
 reply.requests_version = requests.version()
 if reply.requests_version ~= args.requests_version then
@@ -25,7 +28,9 @@ if reply.requests_version ~= args.requests_version then
 end
 
 local wanted = {}
-for i, each in ipairs(args.watches) do wanted[i] = messages.WantedWatch.read(each) end
+for i, each in ipairs(args.watches) do
+  wanted[i] = messages.WantedWatch.read(each)
+end
 reply.has_more_to_remove = clean_up.step(wanted, args.scopes, args.departed_clusters)
 
 -- Returns the watch's holder and its token, which is the holder's name, a slash and a number.
@@ -34,18 +39,26 @@ local function holder_of(watch)
   return token and string.match(token, '^[^/]*'), token
 end
 
-local function hold(watch, token) table.insert(reply.held, messages.HeldWatch.new({ watch = watch, token = token })) end
+local function hold(watch, token)
+  table.insert(reply.held, messages.HeldWatch.new({ watch = watch, token = token }))
+end
 
 -- Returns a MissingView for each wanted view that the watch's holder does not fill, and whether the
 -- caller wants all the views that the holder does fill.
 local function compare_with_holder(each)
   local filled, has_controller, missing = {}, {}, {}
   local stored = call('SMEMBERS', keys.VIEWS(each.watch))
-  for _, view in ipairs(stored) do filled[view], has_controller[names.subqueue_of_view(view)] = true, true end
+  for _, view in ipairs(stored) do
+    filled[view], has_controller[names.subqueue_of_view(view)] = true, true
+  end
   for _, view in ipairs(#stored > 0 and each.views or {}) do
     if not filled[view] then
       local has_other_version = has_controller[names.subqueue_of_view(view)] or false
-      missing[#missing + 1] = messages.MissingView.new({ watch = each.watch, view = view, has_other_version = has_other_version })
+      missing[#missing + 1] = messages.MissingView.new({
+        watch = each.watch,
+        view = view,
+        has_other_version = has_other_version,
+      })
     end
   end
   return missing, #stored + #missing == #each.views
@@ -64,7 +77,9 @@ for _, each in ipairs(wanted) do
     local missing, covers_holder = compare_with_holder(each)
     -- A producer that would fill all that the holder does, and more, takes the watch from it.
     if #missing > 0 and covers_holder then table.insert(free, 1, each) end
-    for _, view in ipairs(covers_holder and {} or missing) do table.insert(reply.missing_views, view) end
+    for _, view in ipairs(covers_holder and {} or missing) do
+      table.insert(reply.missing_views, view)
+    end
   end
 end
 

@@ -11,6 +11,10 @@ local args = runtime.args
 
 leases.require_held(args.key, args.token)
 state.store(args.key, args.state)
-for write, expectation in pairs(args.writes) do pending.record(args.key, write, expectation, args.priority) end
+for write, expectation in pairs(args.writes) do
+  pending.record(args.key, write, expectation, args.priority)
+end
 echoes.expect(args.key, args.echoes)
-for _, key in ipairs(args.enqueue) do queue.add(key, args.enqueue_priority) end
+for _, key in ipairs(args.enqueue) do
+  queue.add(key, args.enqueue_priority)
+end

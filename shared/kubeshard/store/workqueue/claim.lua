@@ -74,20 +74,25 @@ end
 local function next_namespaces(line, subqueue, most)
   local found = {}
   for _, namespace in ipairs(call('ZRANGE', line, 0, most + args.busy_count - 1)) do
-    if #found < most and not args.busy[subqueue .. '\t' .. namespace] then found[#found + 1] = namespace end
+    if #found < most and not args.busy[subqueue .. '\t' .. namespace] then
+      found[#found + 1] = namespace
+    end
   end
   return found
 end
 
 -- Takes up to `most` keys. Returns true if the subqueue has more.
 local function from_subqueue(subqueue, priority, shard, most)
-  local turn, line = start_turn(subqueue, priority, shard), keys.DUE_NAMESPACES(subqueue, priority, shard)
+  local turn, line =
+    start_turn(subqueue, priority, shard), keys.DUE_NAMESPACES(subqueue, priority, shard)
   local namespaces = next_namespaces(line, subqueue, most)
   for i, namespace in ipairs(namespaces) do
     local due = keys.DUE(subqueue, priority, shard, namespace)
     local share = math.ceil(most / (#namespaces - i + 1))
     local popped = call('ZPOPMIN', due, share)
-    for j = 1, #popped, 2 do isolation.run(lease, popped[j], popped[j + 1], turn) end
+    for j = 1, #popped, 2 do
+      isolation.run(lease, popped[j], popped[j + 1], turn)
+    end
     local taken = #popped / 2
     most, looks_left = most - taken, looks_left - math.max(1, taken)
     if taken == share and call('EXISTS', due) == 1 then
@@ -106,7 +111,8 @@ end
 
 local function can_take_from(subqueue, priority, shard)
   if eligibility.has_its_share(subqueue) or not eligibility.views_of(subqueue) then return false end
-  return args.busy_count == 0 or #next_namespaces(keys.DUE_NAMESPACES(subqueue, priority, shard), subqueue, 1) > 0
+  return args.busy_count == 0
+    or #next_namespaces(keys.DUE_NAMESPACES(subqueue, priority, shard), subqueue, 1) > 0
 end
 
 -- Takes up to `most` keys, first from the subqueue whose last turn is longest ago. Returns true if
@@ -134,7 +140,9 @@ function claim.take(priority, shards)
     local most, unfinished = math.max(LEAST_PER_SHARD, math.ceil(room / #shards)), {}
     for _, shard in ipairs(shards) do
       if room == 0 or looks_left <= 0 then return end
-      if from_shard(priority, shard, math.min(most, room)) then unfinished[#unfinished + 1] = shard end
+      if from_shard(priority, shard, math.min(most, room)) then
+        unfinished[#unfinished + 1] = shard
+      end
     end
     shards = unfinished
   end
@@ -155,7 +163,9 @@ function claim.has_work(shard, may_call_for_help)
       if namespace then
         local since = may_call_for_help
           and call('ZRANGE', keys.DUE(subqueue, priority, shard, namespace), 0, 0, 'WITHSCORES')[2]
-        if since and now - since >= NEEDS_HELP_AFTER then signals.ask_for_workers(subqueue, priority, shard, namespace) end
+        if since and now - since >= NEEDS_HELP_AFTER then
+          signals.ask_for_workers(subqueue, priority, shard, namespace)
+        end
         return true
       end
     end

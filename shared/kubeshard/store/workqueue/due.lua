@@ -1,5 +1,6 @@
 -- Enqueues keys. As in client-go's work queue, a key is either due or leased, never both, and it is
--- due at most once. One that is enqueued during its pass is dirty, and falls due when the pass ends.
+-- due at most once. One that is enqueued during its pass is dirty, and falls due when the pass
+-- ends.
 local keys = require('keys')
 local messages = require('workqueue.messages')
 local names = require('names')
@@ -34,7 +35,9 @@ function queue.put_back(key, priority)
     local is_first = call('ZADD', line, 'NX', runtime.microseconds, namespace) == 1
       and call('ZADD', keys.DUE_SUBQUEUES(priority, shard), 'NX', 0, subqueue) == 1
     -- A background key behind others needs no signal: the worker that takes those will find it.
-    if is_first or priority == FRESH then signals.note(line, subqueue, priority, shard, namespace) end
+    if is_first or priority == FRESH then
+      signals.note(line, subqueue, priority, shard, namespace)
+    end
   end
 end
 
@@ -46,7 +49,9 @@ function queue.add(key, priority)
 end
 
 -- Enqueues a key once the view's listing has ended.
-function queue.add_when_complete(view, key, priority) call('ZADD', keys.WAITING(view), 'LT', priority, key) end
+function queue.add_when_complete(view, key, priority)
+  call('ZADD', keys.WAITING(view), 'LT', priority, key)
+end
 
 -- Enqueues a key for a change in a view. During a listing its pass could not read the view yet.
 function queue.add_for_change(view, key, priority, is_listing)

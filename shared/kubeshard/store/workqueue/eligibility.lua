@@ -35,14 +35,16 @@ end
 local known = {}
 
 -- Returns the subqueue's views, with the controller's own first and false in place of one that is
--- being listed. Returns false if the worker cannot serve the subqueue. That is also so in an upgrade
--- while the producers fill other views than this worker reads: its keys are left to other workers.
+-- being listed. Returns false if the worker cannot serve the subqueue. That is also so in an
+-- upgrade while the producers fill other views than this worker reads: its keys are left to other
+-- workers.
 function eligibility.views_of(subqueue)
   if known[subqueue] == nil then known[subqueue] = look_up_views(subqueue) end
   return known[subqueue]
 end
 
--- Whether the subqueue, its cluster or its controller already has its share of the worker's threads.
+-- Whether the subqueue, its cluster or its controller already has its share of the worker's
+-- threads.
 function eligibility.has_its_share(subqueue)
   local cluster, controller = names.split_subqueue(subqueue)
   return args.full[subqueue] or args.full[cluster .. '\t'] or args.full['\t' .. controller]

@@ -1,5 +1,6 @@
 -- A worker's one round trip to the queue. It hands in the outcomes of finished passes, renews the
--- leases of running ones, and claims new keys. It also does the queue's chores, such as firing timers.
+-- leases of running ones, and claims new keys. It also does the queue's chores, such as firing
+-- timers.
 local claim = require('workqueue.claim')
 local eligibility = require('workqueue.eligibility')
 local epoch = require('epoch')
@@ -49,9 +50,15 @@ for key, copy in pairs(args.copies) do
   if not state.restore(key, copy) then replaced_copies[#replaced_copies + 1] = key end
 end
 
-for _, key in ipairs(overdue) do leases.reclaim(key, messages.FRESH) end
+for _, key in ipairs(overdue) do
+  leases.reclaim(key, messages.FRESH)
+end
 if not is_paused then
-  timers.fire(function(kind, key) queue.add(key, kind == timers.RESYNC and messages.BACKGROUND or messages.FRESH) end)
+  timers.fire(
+    function(kind, key)
+      queue.add(key, kind == timers.RESYNC and messages.BACKGROUND or messages.FRESH)
+    end
+  )
 end
 local has_fanouts = subscriptions.continue_fanouts()
 local has_requeues = args.room > 0 and requeues.continue(eligibility.views_of, args.requeued_views)

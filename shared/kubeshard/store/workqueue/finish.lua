@@ -34,7 +34,8 @@ local any_stopped, any_suspects
 
 local function note_result(key, outcome)
   if any_stopped == nil then
-    any_stopped, any_suspects = call('EXISTS', keys.STOPPED) == 1, call('EXISTS', keys.SUSPECTS) == 1
+    any_stopped, any_suspects =
+      call('EXISTS', keys.STOPPED) == 1, call('EXISTS', keys.SUSPECTS) == 1
   end
   history.note_pass(key, outcome.result, outcome.error)
   if outcome.result == messages.TERMINAL then
@@ -57,7 +58,10 @@ end
 local function await_view(key, view, priority)
   if call('SISMEMBER', keys.COMPLETE, view) == 1 then
     queue.add(key, priority)
-  elseif call('SISMEMBER', keys.PRODUCED, view) == 1 or call('EXISTS', keys.SUBSCRIBERS(view .. '\t')) == 1 then
+  elseif
+    call('SISMEMBER', keys.PRODUCED, view) == 1
+    or call('EXISTS', keys.SUBSCRIBERS(view .. '\t')) == 1
+  then
     queue.add_when_complete(view, key, priority)
   else -- no producer has the view, and no pass has asked for it, so it may never be listed
     timers.set_unless_sooner(timers.RETRY, key, now + RETRY_WITHOUT_PRODUCER)
@@ -71,11 +75,15 @@ local function schedule(key, outcome)
     timers.set_unless_sooner(timers.RETRY, key, now + outcome.delay_ms)
   end
   if outcome.resync_ms then timers.set(timers.RESYNC, key, now + outcome.resync_ms) end
-  for _, view in ipairs(outcome.awaited_views) do await_view(key, view, outcome.priority) end
+  for _, view in ipairs(outcome.awaited_views) do
+    await_view(key, view, outcome.priority)
+  end
 end
 
 return function(key, outcome)
-  if call('HGET', keys.LEASE_HOLDERS, key) ~= outcome.token then return finish_stale(key, outcome) end
+  if call('HGET', keys.LEASE_HOLDERS, key) ~= outcome.token then
+    return finish_stale(key, outcome)
+  end
   if outcome.result ~= '' then note_result(key, outcome) end
   if outcome.object_is_gone then forget(key) end
   if outcome.ends_streak then
@@ -83,7 +91,9 @@ return function(key, outcome)
   elseif outcome.streak then
     call('HSET', keys.STREAKS, key, cmsgpack.pack(outcome.streak))
   end
-  for write, expectation in pairs(outcome.expectations) do pending.record(key, write, expectation, outcome.priority) end
+  for write, expectation in pairs(outcome.expectations) do
+    pending.record(key, write, expectation, outcome.priority)
+  end
   state.store(key, outcome.state)
   if outcome.rest_ms > 0 and outcome.delay_ms ~= 0 and call('ZSCORE', keys.DIRTY, key) then
     leases.rest(key, outcome.rest_ms)
@@ -92,7 +102,9 @@ return function(key, outcome)
   end
   if outcome.verdict == messages.DONE then
     history.clear_failures(key)
-    if call('HGET', keys.AFTER_STALE_PASS, key) == outcome.token then call('HDEL', keys.AFTER_STALE_PASS, key) end
+    if call('HGET', keys.AFTER_STALE_PASS, key) == outcome.token then
+      call('HDEL', keys.AFTER_STALE_PASS, key)
+    end
   elseif outcome.verdict == messages.FAILED then
     history.count_failure(key)
   end

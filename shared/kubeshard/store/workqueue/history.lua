@@ -12,7 +12,8 @@ local history = {}
 
 function history.note_pass(key, result, error_text)
   local subqueue, name = names.split_key(key)
-  local last = messages.LastPass.new({ ended_at = runtime.now, result = result, error = error_text })
+  local last =
+    messages.LastPass.new({ ended_at = runtime.now, result = result, error = error_text })
   call('HSET', keys.LAST_PASSES(subqueue), name, cmsgpack.pack(last))
 end
 
@@ -21,7 +22,12 @@ function history.count_failure(key) call('HINCRBY', keys.FAILURES, key, 1) end
 function history.clear_failures(key)
   if call('HDEL', keys.FAILURES, key) == 1 then
     timers.cancel(timers.RETRY, key)
-    runtime.notify(notices.Notice.new({ kind = notices.KEY_RECOVERED, shard = names.shard_of(key), due = 0, key = key }))
+    runtime.notify(notices.Notice.new({
+      kind = notices.KEY_RECOVERED,
+      shard = names.shard_of(key),
+      due = 0,
+      key = key,
+    }))
   end
 end
 

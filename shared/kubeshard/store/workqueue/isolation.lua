@@ -24,7 +24,12 @@ function isolation.run(work, key, ...)
   call('ZREM', keys.DIRTY, key)
   timers.set(timers.RETRY, key, runtime.now + RETRY_AFTER)
   pcall(history.count_failure, key)
-  pcall(history.note_pass, key, 'error', 'This is a bug in kubeshard: a Redis script failed (' .. problem .. ').')
+  pcall(
+    history.note_pass,
+    key,
+    'error',
+    'This is a bug in kubeshard: a Redis script failed (' .. problem .. ').'
+  )
 end
 
 return isolation

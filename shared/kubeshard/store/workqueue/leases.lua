@@ -17,7 +17,10 @@ end
 
 -- Ends the script with FENCED unless this token holds a lease that has not run out.
 function leases.require_held(key, token)
-  if call('HGET', keys.LEASE_HOLDERS, key) ~= token or tonumber(call('ZSCORE', keys.LEASES, key)) <= now then
+  if
+    call('HGET', keys.LEASE_HOLDERS, key) ~= token
+    or tonumber(call('ZSCORE', keys.LEASES, key)) <= now
+  then
     runtime.refuse('FENCED key')
   end
 end
@@ -53,7 +56,9 @@ function leases.rest(key, milliseconds)
 end
 
 -- The keys whose leases have run out.
-function leases.overdue() return call('ZRANGE', keys.LEASES, 0, now, 'BYSCORE', 'LIMIT', 0, runtime.STEP) end
+function leases.overdue()
+  return call('ZRANGE', keys.LEASES, 0, now, 'BYSCORE', 'LIMIT', 0, runtime.STEP)
+end
 
 -- Makes a key due again if its lease has run out.
 function leases.reclaim(key, priority)

@@ -1,5 +1,6 @@
--- Gathers the cached objects that are sent along with a claim, which saves most passes a round trip.
--- What does not fit into the limits below is left out, and the pass fetches it if it needs it.
+-- Gathers the cached objects that are sent along with a claim, which saves most passes a round
+-- trip. What does not fit into the limits below is left out, and the pass fetches it if it needs
+-- it.
 local keys = require('keys')
 local messages = require('workqueue.messages')
 local sizes = require('cache.sizes')
@@ -25,7 +26,9 @@ local function bodies_for(claim, view, name)
   elseif count <= MOST_OBJECTS_PER_VIEW and count <= objects_left and bytes_left > 0 then
     local bodies = call('HVALS', hash)
     objects_left = objects_left - count
-    for _, body in ipairs(bodies) do bytes_left = bytes_left - #body end
+    for _, body in ipairs(bodies) do
+      bytes_left = bytes_left - #body
+    end
     return bodies, count
   end
   return messages.NOT_SENT, count
@@ -46,20 +49,25 @@ function payload.add_objects(claim, views, name)
   end
 end
 
--- Fills in the claim's `named_objects`. `prefixes` is the subqueue's PER_OBJECT_PREFIXES, as a list.
+-- Fills in the claim's `named_objects`. `prefixes` is the subqueue's PER_OBJECT_PREFIXES, as a
+-- list.
 function payload.add_named_objects(claim, prefixes, key)
   claim.named_objects = {}
   for i = 1, #prefixes, 2 do
     local view, prefix = prefixes[i], prefixes[i + 1]
     if string.sub(key, 1, #prefix) == prefix and call('SISMEMBER', keys.COMPLETE, view) == 1 then
       local hash, object = keys.OBJECTS(view, ''), string.sub(key, #prefix + 1)
-      local size = sizes.large_bytes(view, '') > MOST_LARGE_BYTES and call('HSTRLEN', hash, object) or 0
+      local size = sizes.large_bytes(view, '') > MOST_LARGE_BYTES and call('HSTRLEN', hash, object)
+        or 0
       if size > MOST_LARGE_BYTES then
         claim.large_bytes = claim.large_bytes + size
       elseif bytes_left > 0 then
         local body = call('HGET', hash, object) or ''
         bytes_left = bytes_left - #body
-        table.insert(claim.named_objects, messages.NamedObject.new({ view = view, full_name = object, body = body }))
+        table.insert(
+          claim.named_objects,
+          messages.NamedObject.new({ view = view, full_name = object, body = body })
+        )
       end
     end
   end

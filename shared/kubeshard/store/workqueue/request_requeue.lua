@@ -13,7 +13,10 @@ for _, subqueue in ipairs(runtime.args.subqueues) do
   if call('ZSCORE', keys.SCOPES, subqueue) then
     requeues.request(subqueue)
     if runtime.args.pardon then suspects.pardon_subqueue(subqueue) end
-    found[#found + 1] = messages.Requeued.new({ subqueue = subqueue, keys = call('HLEN', keys.LAST_PASSES(subqueue)) })
+    found[#found + 1] = messages.Requeued.new({
+      subqueue = subqueue,
+      keys = call('HLEN', keys.LAST_PASSES(subqueue)),
+    })
   end
 end
 return found

@@ -1,5 +1,5 @@
--- Runs all the keys of a subqueue again, as after a deploy. The keys are taken from what Redis holds
--- already, a page in each script, so no kind has to be listed.
+-- Runs all the keys of a subqueue again, as after a deploy. The keys are taken from what Redis
+-- holds already, a page in each script, so no kind has to be listed.
 local entries = require('cache.entries')
 local keys = require('keys')
 local messages = require('workqueue.messages')
@@ -36,11 +36,15 @@ local function take_page(subqueue, views)
   local cluster = names.split_subqueue(subqueue)
   local hashes = { keys.LAST_PASSES(subqueue), keys.STATE(subqueue) }
   local hashes_by_name = #hashes
-  for _, view in ipairs(views) do hashes[#hashes + 1] = keys.ENTRIES(cluster .. '\t' .. view) end
+  for _, view in ipairs(views) do
+    hashes[#hashes + 1] = keys.ENTRIES(cluster .. '\t' .. view)
+  end
   local stage = math.min(progress.stage, #hashes)
   local cursor, found = unpack(call('HSCAN', hashes[stage], progress.cursor, 'COUNT', runtime.STEP))
   for i = 1, #found, 2 do
-    for _, name in ipairs(stage <= hashes_by_name and { found[i] } or entries.key_names(found[i + 1])) do
+    for _, name in
+      ipairs(stage <= hashes_by_name and { found[i] } or entries.key_names(found[i + 1]))
+    do
       if stage == 1 or call('HEXISTS', hashes[1], name) == 0 then
         requeues.start_over(subqueue .. '\t' .. name, messages.BACKGROUND)
       end

@@ -18,8 +18,11 @@ local signals = {}
 -- Counting all namespaces would be slow, so this counts one, and one key for each of the others.
 function signals.ask_for_workers(subqueue, priority, shard, namespace)
   local due = call('ZCARD', keys.DUE(subqueue, priority, shard, namespace))
-    + call('ZCARD', keys.DUE_NAMESPACES(subqueue, priority, shard)) - 1
-  runtime.notify(messages.Notice.new({ kind = messages.SHARD_NEEDS_WORKERS, shard = shard, due = due, key = '' }))
+    + call('ZCARD', keys.DUE_NAMESPACES(subqueue, priority, shard))
+    - 1
+  runtime.notify(
+    messages.Notice.new({ kind = messages.SHARD_NEEDS_WORKERS, shard = shard, due = due, key = '' })
+  )
 end
 
 function signals.keep_warm(shard) call('HSET', keys.WARM_SHARDS, shard, runtime.now + WARM_FOR) end
@@ -29,7 +32,8 @@ local noted = {}
 -- Notes that a key has fallen due. `line` is its DUE_NAMESPACES. Signals are sent when the script
 -- ends, so that many keys share one, and none is sent for keys that the script itself has claimed.
 function signals.note(line, subqueue, priority, shard, namespace)
-  noted[line] = noted[line] or { subqueue = subqueue, priority = priority, shard = shard, namespace = namespace }
+  noted[line] = noted[line]
+    or { subqueue = subqueue, priority = priority, shard = shard, namespace = namespace }
 end
 
 runtime.at_end(function()

@@ -35,7 +35,9 @@ function state.distrust(key) call('HSET', keys.AFTER_STALE_PASS, key, '') end
 function state.restore(key, copy)
   local subqueue, name = names.split_key(key)
   local stored = call('HGET', keys.STATE(subqueue), name)
-  if stored or runtime.now >= epoch.claims_from then return stored == messages.StoredState.read(copy).value end
+  if stored or runtime.now >= epoch.claims_from then
+    return stored == messages.StoredState.read(copy).value
+  end
   state.store(key, copy)
   state.distrust(key) -- another worker may have replaced it just before the loss
   queue.add(key, messages.FRESH)

@@ -12,7 +12,9 @@ local UNUSED_REPLY_LASTS = 10000
 local subscriptions = {}
 
 function subscriptions.add(key, topic)
-  if key ~= '' and call('SADD', keys.SUBSCRIPTIONS(key), topic) == 1 then call('SADD', keys.SUBSCRIBERS(topic), key) end
+  if key ~= '' and call('SADD', keys.SUBSCRIPTIONS(key), topic) == 1 then
+    call('SADD', keys.SUBSCRIBERS(topic), key)
+  end
 end
 
 -- Called when a key is claimed. Its pass subscribes again to whatever it still reads.
@@ -35,10 +37,15 @@ local budget = 2 * runtime.STEP
 
 -- Enqueues one page of the topic's subscribers. Returns the cursor for the next, or '0' at the end.
 local function enqueue_page(topic, cursor, priority)
-  local next_cursor, subscribers = unpack(call('SSCAN', keys.SUBSCRIBERS(topic), cursor, 'COUNT', budget))
+  local next_cursor, subscribers =
+    unpack(call('SSCAN', keys.SUBSCRIBERS(topic), cursor, 'COUNT', budget))
   local view = #subscribers > 0 and string.match(topic, '^[^\t]*\t[^\t]*')
-  local is_listing = view and call('SISMEMBER', keys.COMPLETE, view) == 0 and call('SISMEMBER', keys.PRODUCED, view) == 1
-  for _, key in ipairs(subscribers) do queue.add_for_change(view, key, priority, is_listing) end
+  local is_listing = view
+    and call('SISMEMBER', keys.COMPLETE, view) == 0
+    and call('SISMEMBER', keys.PRODUCED, view) == 1
+  for _, key in ipairs(subscribers) do
+    queue.add_for_change(view, key, priority, is_listing)
+  end
   budget = budget - #subscribers
   return next_cursor
 end
@@ -62,8 +69,9 @@ function subscriptions.publish(topic, priority)
   end
 end
 
--- Enqueues whoever has to hear of a change among the objects that a view keeps under `name`. That is
--- the key of this name. A view that all controllers share has no keys of its own, only subscribers.
+-- Enqueues whoever has to hear of a change among the objects that a view keeps under `name`. That
+-- is the key of this name. A view that all controllers share has no keys of its own, only
+-- subscribers.
 function subscriptions.announce(target, name, priority, is_listing)
   if target.subqueue == '' then
     subscriptions.publish(target.view .. '\t' .. name, priority)

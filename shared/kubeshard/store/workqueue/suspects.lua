@@ -41,7 +41,8 @@ end
 
 function suspects.count_lost_lease(key, token)
   local suspect = suspects.load(key) or { losses = 0, trial = token, inputs = '' }
-  if suspect.trial ~= token then return end -- its trial had not begun, or this loss is counted already
+  -- With another token, its trial had not begun, or this loss is counted already.
+  if suspect.trial ~= token then return end
   suspect.losses, suspect.trial = suspect.losses + 1, ''
   if suspect.alone then
     blame(key, suspect)
@@ -55,12 +56,13 @@ end
 -- The Suspicion for the key's claim, or false if the key is no suspect.
 function suspects.suspicion_of(key)
   local suspect, paused_until = suspects.load(key), call('ZSCORE', keys.BLAMED, key)
-  return suspect and messages.Suspicion.new({
-    must_be_alone = suspect.losses > 1 or paused_until ~= false,
-    wait_ms = math.max(0, (paused_until or now) - now),
-    inputs = suspect.inputs,
-    is_news = suspect.is_news or false,
-  })
+  return suspect
+    and messages.Suspicion.new({
+      must_be_alone = suspect.losses > 1 or paused_until ~= false,
+      wait_ms = math.max(0, (paused_until or now) - now),
+      inputs = suspect.inputs,
+      is_news = suspect.is_news or false,
+    })
 end
 
 -- Called when a pass has ended with its lease intact.

@@ -17,7 +17,9 @@ function timers.split(timer) return string.match(timer, '^([^\t]*)\t(.*)') end
 
 function timers.set(kind, key, time) call('ZADD', keys.TIMERS, time, member(kind, key)) end
 
-function timers.set_unless_sooner(kind, key, time) call('ZADD', keys.TIMERS, 'LT', time, member(kind, key)) end
+function timers.set_unless_sooner(kind, key, time)
+  call('ZADD', keys.TIMERS, 'LT', time, member(kind, key))
+end
 
 -- Returns whether there was such a timer.
 function timers.cancel(kind, key) return call('ZREM', keys.TIMERS, member(kind, key)) == 1 end
@@ -26,7 +28,9 @@ function timers.time_of(kind, key) return call('ZSCORE', keys.TIMERS, member(kin
 
 -- Calls `action(kind, key)` for timers whose time has come, and removes them.
 function timers.fire(action)
-  for _, timer in ipairs(call('ZRANGE', keys.TIMERS, 0, runtime.now, 'BYSCORE', 'LIMIT', 0, runtime.STEP)) do
+  for _, timer in
+    ipairs(call('ZRANGE', keys.TIMERS, 0, runtime.now, 'BYSCORE', 'LIMIT', 0, runtime.STEP))
+  do
     action(timers.split(timer))
     call('ZREM', keys.TIMERS, timer)
   end
