@@ -7,8 +7,8 @@ STYLUA := $(BIN)/stylua-$(STYLUA_VERSION)
 # The one on PATH, or else Debian's. A system with neither has none.
 LUACHECK := $(shell command -v luacheck || { command -v apt-get >/dev/null && echo $(BIN)/luacheck; })
 
-.PHONY: install demo test test-slurm test-packaging lint format bench chaos soak chart \
-  system-tools clean
+.PHONY: install demo test test-unit test-slurm test-packaging lint format bench chaos soak \
+  chart system-tools clean
 
 install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-dev
 
@@ -17,6 +17,10 @@ demo: .venv/.with-sandbox .venv/.with-dashboard
 
 test: lint system-tools
 	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+
+# The tests that need no server.
+test-unit: .venv/.with-unit
+	$(BIN)/pytest tests/unit $(PYTEST_ARGS)
 
 # conda-forge has neither. Where apt cannot give one, its test is skipped. promtool is only
 # unpacked, since its package would also start a Prometheus service.

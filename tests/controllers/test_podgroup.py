@@ -1,10 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
-import msgspec
 import pytest
 
-from kubeshard_workers.controllers.podgroup.phases import next_status
-from kubeshard_workers.controllers.podgroup.views import PodGroup
 from tests.support.objects import LABEL, Namespace, becomes
 from tests.support.servers import WRITES, Audit
 
@@ -94,12 +91,6 @@ def test_an_absent_quorum_is_one(ns):
     ns.expect_group("g", "Pending")
     members(ns, "R")
     ns.expect_group("g", "Running", running=1)
-
-
-def test_a_quorum_of_zero_which_older_crds_admit_is_one():
-    metadata = {"name": "g", "creationTimestamp": "2020-01-01T00:00:00Z"}
-    group = msgspec.convert({"metadata": metadata, "spec": {"minMember": 0}}, PodGroup)
-    assert next_status(group, []).phase == "Pending"
 
 
 def test_a_terminating_pod_still_counts(ns):

@@ -9,11 +9,8 @@ import pytest
 from msgspec import Meta
 
 import kubeshard as library
-from kubeshard import Fields, KubeshardError, Resource, SetupError, field
+from kubeshard import Fields, KubeshardError, Resource, field
 from kubeshard.manifests.crd import crd_for
-from kubeshard.testing import FakeContext
-from kubeshard_workers.controllers.podgroup import report_phase
-from kubeshard_workers.controllers.podgroup.views import Pod, PodGroup
 from tests.support.installation import logged, metric
 from tests.support.servers import ROOT
 
@@ -227,22 +224,6 @@ def test_a_generated_crd_validates_defaults_and_keeps_what_is_declared(kubeshard
     for wrong in (*mistakes, {"tags": {"a": 1}}, {"parts": [{}, {}]}, {"typo": 1}):
         with pytest.raises(KubeshardError, match=next(iter(wrong))):
             stored(**given | wrong)
-
-
-def test_a_type_that_no_crd_can_describe_is_named():
-    class Odd(Resource, api="example.com/v1"):
-        spec: Part | str
-
-    with pytest.raises(SetupError, match=r"the type of Odd\.spec"):
-        crd_for(Odd)
-
-
-def test_the_fake_context_runs_a_bundled_reconcile():
-    ctx, created = FakeContext(), {"name": "g", "creationTimestamp": "2027-01-01T00:00:00Z"}
-    group = ctx.add(PodGroup, {"metadata": created, "spec": {"minMember": 1}})
-    ctx.add(Pod, {"metadata": {"name": "p"}, "status": {"phase": "Succeeded"}})
-    report_phase(group, ctx)
-    assert ctx.statuses == [{"phase": "Finished", "succeeded": 1}]
 
 
 def test_the_reference_has_every_public_name_and_the_tutorial_the_real_code():

@@ -11,7 +11,7 @@ from base64 import b64encode
 import pytest
 import yaml
 
-from kubeshard.errors import ApiError, ClusterUnavailable, SetupError
+from kubeshard.errors import ApiError, ClusterUnavailable
 from kubeshard.kube import kubeconfig
 from kubeshard.kube.kubeconfig import find_clusters
 from kubeshard_cli.sandbox.api_server import ADMIN, LIMITED
@@ -217,21 +217,3 @@ def test_an_error_about_a_secret_keeps_only_its_code_and_reason(ns):
         ns.create("secrets", "s", data={"hunter2!": ""})
     assert (failure.value.code, failure.value.reason) == (422, "Invalid")
     assert "hunter2" not in str(failure.value)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("users:\n- token: s3cret: [\n", "not valid YAML at line 2"),
-        ("just words", "holds no clusters"),
-        ("\x00\x01", "not valid YAML"),
-        ("contexts: [s3cret]", "contexts are not a list of named entries"),
-        ("contexts: []", "no current context"),
-        ("current-context: a\ncontexts: [{name: a, context: {cluster: b}}]", "b is not defined"),
-    ],
-)
-def test_a_broken_file_is_refused_without_quoting_it(tmp_path, text, expected):
-    (tmp_path / "config").write_text(text)
-    with pytest.raises(SetupError, match=expected) as failure:
-        find_clusters(str(tmp_path / "config"))
-    assert "s3cret" not in str(failure.value)

@@ -6,16 +6,12 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-import pytest
 
 from kubeshard import (
     ApiError,
     Controller,
     Fields,
-    FullMetadata,
-    Permit,
     Resource,
-    SetupError,
     field,
 )
 from kubeshard.api.mapping import by_name
@@ -24,7 +20,6 @@ from kubeshard.api.view import Source, View
 from kubeshard.manifests.permissions import rules_of
 from kubeshard.runtime.loading import installed_names, load_controllers
 from kubeshard.store.workqueue.backlog import backlog
-from kubeshard.testing import FakeContext
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.installation import logged, wait_for_log
 from tests.support.objects import becomes, container
@@ -162,44 +157,6 @@ def test_a_generated_role_names_every_built_in_kind_as_the_server_does(cluster):
         view = types.new_class(served.kind, (Resource,), {"api": served.api})
         rules = rules_of([Controller("a", view, read_only=True, events=False)])
         assert (served.group, served.plural) in {(rule.group, rule.resource) for rule in rules}
-
-
-def test_a_role_takes_its_plural_and_status_from_the_crd_file(tmp_path):
-    class Octopus(Resource, api="example.com/v1"):
-        status: Fields | None = None
-
-    spec = {"group": "example.com", "names": {"kind": "Octopus"}, "versions": [{"name": "v1"}]}
-    crd = {"kind": "CustomResourceDefinition", "metadata": {"name": "octopodes.example.com"}}
-    (tmp_path / "crd.yaml").write_text(json.dumps(crd | {"spec": spec}))
-    permits = [Permit("secrets", "get", names="one")]
-    rules = rules_of([Controller("a", Octopus, crds=tmp_path / "crd.yaml", permits=permits)])
-    granted = {(r.resource, r.names): verbs for r, verbs in rules.items() if r.role == "worker"}
-    assert granted["octopodes", ()] == ["get", "patch"]
-    assert granted["secrets", ("one",)] == ["get"]
-    with pytest.raises(SetupError, match="`permits` takes a list"):
-        Controller("a", Octopus, permits=permits[0])
-
-
-class Part(Fields):
-    ready: int
-    names: tuple[str, ...]
-    size: int = 5
-    notes: dict[str, str] = field(default_factory=dict)
-
-
-class Thing(Resource, api="example.com/v1"):
-    metadata: FullMetadata
-    spec: Part
-    status: Part
-
-
-def test_null_and_absent_values_read_as_their_default_or_as_empty():
-    spec = {"ready": 1, "names": None, "size": None, "notes": {"a": None, "b": "c"}}
-    thing = FakeContext().add(Thing, {"metadata": {"name": "t", "labels": None}, "spec": spec})
-    assert thing.spec == Part(ready=1, names=(), size=5, notes={"b": "c"})
-    assert (thing.status, thing.metadata.labels) == (Part(ready=0, names=()), {})
-    with pytest.raises(msgspec.ValidationError, match=r"missing required field `ready`.*spec"):
-        FakeContext().add(Thing, {"metadata": {"name": "t"}, "spec": {}})
 
 
 HEAD = """

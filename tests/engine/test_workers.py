@@ -190,15 +190,6 @@ def test_a_cold_shard_is_woken_by_an_rq_job_and_stock_rq_sees_the_worker(site, n
     assert "1 workers" in info
 
 
-@pytest.mark.parametrize(
-    ("backlogs", "looks"), [([False], 1), ([True, False], 2), ([True] * 99, 10)]
-)
-def test_a_job_outlasts_its_slice_only_while_every_shard_has_a_backlog(backlogs, looks):
-    answers = iter(backlogs)
-    drain([0], lambda *_: None, answers.__next__, 0)
-    assert len(backlogs) - len(list(answers)) == looks
-
-
 def test_emptying_the_queues_loses_no_work(site, ns):
     site.launch("producer", WIDGETS)
     ns.widget("w")

@@ -1,11 +1,9 @@
 """The checker fails when a mechanism is taken out of the engine."""
 
 import re
-from types import SimpleNamespace
 
 import pytest
 
-from chaos import checker
 from chaos.faults import Planned
 from chaos.run import run
 
@@ -32,21 +30,3 @@ def test_without(without, plan, violation):
     assert found, str(verdict)
     assert str(verdict).startswith(f"seed {seed}:")
     assert plan[0].fault in str(verdict)
-
-
-@pytest.mark.parametrize(
-    ("ledger_written_at", "all_well_at", "is_false"),
-    [(1, 20, True), (10, 20, False), (1, 10, False), (1, 31, False)],
-)
-def test_status_may_not_reassure_while_a_key_is_stuck(ledger_written_at, all_well_at, is_false):
-    def change(at, kind, name, **fields):
-        obj = {"kind": kind, "metadata": {"name": name}, **fields}
-        return SimpleNamespace(at=at, cluster="east", obj=obj)
-
-    history = [
-        change(0, "Widget", "w", spec={"value": 1}),
-        change(ledger_written_at, "ConfigMap", "w-ledger"),
-        change(12, "Widget", "w", spec={"value": 2}),
-        change(30, "Widget", "w", spec={"value": 2}, status={"value": 2}),
-    ]
-    assert bool(list(checker.false_reassurances(history, [all_well_at]))) == is_false

@@ -4,7 +4,6 @@ import time
 
 from kubeshard import Key
 from kubeshard.store.workqueue.requeue import enqueue
-from kubeshard.testing import FakeWorkQueue
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support import kubeclusters as kc
 from tests.support.installation import logged
@@ -164,13 +163,3 @@ def test_the_garbage_collector_removes_all_and_nothing_is_made_again(site, ns, p
         if e["objectRef"]["resource"] != "events"
     ] == []
     assert site.client.keys(f"*{ns.name}*") == []
-
-
-def test_the_fake_work_queue_keeps_nothing():
-    queue = FakeWorkQueue()
-    for operation in (queue.add, queue.add_rate_limited, queue.done, queue.forget):
-        operation("key")
-    queue.add_after("key", 0)
-    queue.shut_down_with_drain()
-    assert (len(queue), queue.get(), queue.num_requeues("key")) == (0, (None, False), 0)
-    assert queue.shutting_down

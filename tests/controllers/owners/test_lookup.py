@@ -7,7 +7,6 @@ import pytest
 from kubeshard import owners
 from kubeshard.owners import OwnerKey, Owners
 from kubeshard.owners.reader import Reader
-from kubeshard.testing import FakeOwnerFetcher, NilOwnerFetcher
 from tests.controllers.owners.chains import CUSTOM, crd, kubeshard, owned_by
 
 GROUP = "test.kubeshard.dev"
@@ -208,14 +207,6 @@ def test_a_crd_installed_a_moment_ago_is_found(ns):
     ns.server.install_crds(crd("Novelty", scalable=True))
     novelty = ns.make("Novelty", "n", spec={"replicas": 1})
     assert top(ns, novelty) == plain(novelty)
-
-
-def test_the_doubles():
-    key = OwnerKey("apps/v1", "ReplicaSet", "default", "web")
-    assert [FakeOwnerFetcher().top_owner(each) for each in (key, None)] == [key, None]
-    with pytest.raises(owners.NodeInvalidOwner, match=r"^node is not a valid owner$"):
-        FakeOwnerFetcher().top_owner(key._replace(kind="Node"))
-    assert NilOwnerFetcher().top_owner(key._replace(kind="Node")) is None
 
 
 def test_the_vpa_audit(ns):

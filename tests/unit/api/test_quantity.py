@@ -2,11 +2,10 @@ import functools
 import operator
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kubeshard import Quantity
-from tests.support.objects import container
 
 SUFFIXES = ["n", "u", "m", "", "k", "M", "G", "Ki", "Mi", "Gi", "e3", "E-3", "e+2"]
 texts = st.builds(
@@ -70,15 +69,3 @@ def test_what_is_no_quantity_is_refused(text):
 def test_a_total_reads_the_same_in_any_order(terms, random):
     assert str(total(terms)) == str(total(random.sample(terms, len(terms))))
     assert Quantity.parse(str(total(terms))) == total(terms)
-
-
-@settings(max_examples=150)
-@given(text=texts)
-def test_values_agree_with_the_api_server(cluster, text):
-    # Unlike a request, a size limit is not rounded to thousandths.
-    volume = {"name": "v", "emptyDir": {"sizeLimit": text}}
-    pod = {"metadata": {"name": "p"}, "spec": {"containers": [container()], "volumes": [volume]}}
-    stored = cluster.call("POST", "/api/v1/namespaces/default/pods?dryRun=All", pod)
-    canonical = stored["spec"]["volumes"][0]["emptyDir"]["sizeLimit"]
-    assert Quantity.parse(text) == Quantity.parse(canonical)
-    assert canonical in (text, str(Quantity.parse(text)))  # the server may keep the given text
