@@ -23,7 +23,7 @@ local function sortable(version)
   return UNORDERED .. version
 end
 
-local function is_ordered(sortable) return string.sub(sortable, 1, 1) ~= UNORDERED end
+local function is_ordered(sort_key) return string.sub(sort_key, 1, 1) ~= UNORDERED end
 
 local function has_reached(position, version)
   local have, want = sortable(position), sortable(version)
