@@ -59,8 +59,8 @@ def _cold_start(world, report, work, groups, controllers="podgroup", **settings)
 
 
 def _has_settled(store):
-    fed, complete, leases = (f"{PREFIX}{name}" for name in ("produced", "complete", "leases"))
-    listed = store.client.exists(fed) and not store.client.sdiff(fed, complete)
+    produced, complete, leases = (f"{PREFIX}{name}" for name in ("produced", "complete", "leases"))
+    listed = store.client.exists(produced) and not store.client.sdiff(produced, complete)
     return listed and not (backlog(store).total() or store.client.exists(leases))
 
 

@@ -100,7 +100,7 @@ def no_op(world, report, groups):
         wait_for(lambda: store.client.exists(f"{PREFIX}complete"), "the listing", 120)
         for _ in range(ROUNDS):
             running.wait_until_idle()
-            worker.send_signal(signal.SIGSTOP)  # so that no key is run while the rest are marked
+            worker.send_signal(signal.SIGSTOP)  # so that no key is run while the rest are enqueued
             for start in range(0, len(keys), 500):
                 enqueue(store, keys[start : start + 500])
             started = time.perf_counter()

@@ -57,7 +57,7 @@ async def pod_event(event, memo, **_):
         return
     else:
         members[key][metadata["name"]] = phase
-    mark(key, event, memo)
+    enqueue(key, event, memo)
 
 
 @kopf.on.event("scheduling.x-k8s.io", "v1alpha1", "podgroups")
@@ -68,10 +68,10 @@ async def group_event(event, memo, **_):
         groups.pop(key, None)
     else:
         groups[key] = group["spec"]["minMember"], group.get("status", {})
-        mark(key, event, memo)
+        enqueue(key, event, memo)
 
 
-def mark(key, event, memo):
+def enqueue(key, event, memo):
     global last_listed
     if event["type"] is None:
         last_listed = time.monotonic()

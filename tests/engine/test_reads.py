@@ -1,4 +1,4 @@
-"""What a reconcile reads: decoded objects, watches that it asks for, and its own record."""
+"""What a reconcile reads: decoded objects, watches that it asks for, and its key state."""
 
 import json
 import types

@@ -258,7 +258,7 @@ def test_an_upgrade_that_changes_a_view_lists_again_and_frees_the_old_one(site, 
     upgraded = tmp_path / "upgraded.py"
     upgraded.write_text(source.replace("value=spec.value)", "value=spec.extra)"))
 
-    # The new worker's view is not fed yet, so it must not take the old data for its own.
+    # The new worker's view has no producer yet, so it must not take the old data for its own.
     old[1].process.terminate()
     old[1].process.wait()
     producer, _ = site.start_all(upgraded)

@@ -40,7 +40,7 @@ def failed_jobs(site):
     return [q.fetch_job(job) for q in queues for job in q.failed_job_registry.get_job_ids()]
 
 
-def test_a_slow_pass_keeps_its_lease_and_marks_meanwhile_cause_one_more(site, ns, gate):
+def test_a_slow_pass_keeps_its_lease_and_enqueues_meanwhile_cause_one_more(site, ns, gate):
     _, *workers = site.start_all(WIDGETS, workers=2)
     ns.widget("w", blockedBy=str(gate))
     wait_for(lambda: passes(*workers), "the first pass")

@@ -111,7 +111,7 @@ def test_every_controller_runs_on_exactly_the_permissions_that_it_gets(release, 
         bare.install_crds(SCALABLE)
         bare.kubectl("wait", "--for=condition=Established", "crd", "--all")
         audit = Audit(bare)
-        proxy.lose_first_answers()  # some permissions serve only to settle such doubts
+        proxy.lose_first_answers()  # some permissions serve only to check unconfirmed writes
         release.start("valkey")
         children = [release.start("producer"), release.start("worker", proxy.port)]
         dashboard = release.start("dashboard")

@@ -24,7 +24,7 @@ def start_behind(site, proxy, workers=1):
 
 
 def keep_waking(site, ns, seconds):
-    """Marks the key again and again, so that only an expectation can keep it from running."""
+    """Enqueues the key again and again, so that only an expectation can keep it from running."""
     until = time.monotonic() + seconds
     wait_for(
         lambda: (
