@@ -1,4 +1,4 @@
-"""The queue's scripts against a model: nothing that is enqueued is lost, and no key has two holders."""
+"""The queue's scripts against a model: no enqueued key is lost, and no key has two holders."""
 
 from hypothesis import settings
 from hypothesis import strategies as st

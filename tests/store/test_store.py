@@ -110,7 +110,7 @@ class Rig:
         return sorted(claim.key.name for claim in claims)
 
     def write(self, version):
-        """Key `a` writes and is told `version`, or nothing if that is None. It is enqueued again."""
+        """Key `a` writes and is told `version`, or nothing if that is None. It runs again."""
         enqueue(self.store, [Key("c", "things", "a")])
         [claim] = self.claim()
         write = f"{self.watches[0]}\na"

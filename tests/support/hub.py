@@ -39,12 +39,12 @@ class Publication:
     def edit(self, **fields):
         self.server.call("PATCH", self.path, fields)
 
-    def recurring_errors(self):
+    def failed_conditions(self):
         conditions = self.get().get("status", {}).get("conditions", [])
         return {each["type"]: each["reason"] for each in conditions if each["status"] == "False"}
 
-    def expect(self, **recurring_errors):
-        becomes(self.recurring_errors, recurring_errors)
+    def expect(self, **failed_conditions):
+        becomes(self.failed_conditions, failed_conditions)
 
     def expect_ready(self, local, cache=None):
         def state():

@@ -21,6 +21,7 @@ from kubeshard.store.fleet.reports import Coverage
 from kubeshard.store.owners.cache import OwnerCache
 from kubeshard.store.rq_adapter.jobs import DRAIN, RETRY
 from kubeshard.store.rq_adapter.worker import Functions, run_jobs
+from kubeshard.store.workqueue.history import is_failing
 from kubeshard.store.workqueue.queue import Reach, WorkQueue
 from kubeshard_workers import jobs
 from kubeshard_workers.crashes import Trials
@@ -118,7 +119,10 @@ class Worker(Service):
             DRAIN: partial(jobs.drain, self._shards, signal, is_saturated),
             RETRY: partial(jobs.retry, self.store),
         }
-        run_jobs(self.store, self._queue.worker, self._shards, functions, self.stopping)
+        failing = partial(is_failing, self.store)
+        run_jobs(
+            self.store.url, self._queue.worker, self._shards, functions, failing, self.stopping
+        )
 
     def _set_reach(self, reach: Reach) -> None:
         self._queue.reach = reach

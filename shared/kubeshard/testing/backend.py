@@ -1,4 +1,4 @@
-"""Stands in for Redis. It makes each view from a cluster in memory, with the producer's own code."""
+"""Stands in for Redis. It makes each view from a cluster in memory, as a producer would."""
 
 import time
 from collections import defaultdict

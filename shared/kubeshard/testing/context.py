@@ -244,7 +244,7 @@ class FakeContext(Context):
 
 
 def _stand_in(used: list[type]) -> Controller[Any]:
-    """For a test whose views no controller declares. The first is its own, and it watches the rest."""
+    """For a test whose views no controller declares. It owns nothing, and writes the first."""
     views = [each for each in used if issubclass(each, Resource) and hasattr(each, "__api__")]
     own, *others = views or [_Unknown]
     record: Any = next((each for each in used if not issubclass(each, Resource)), None)

@@ -111,11 +111,11 @@ def test_with_volcano_pods_wait_for_its_crd_and_then_for_its_phase(site, ns):
         site.server.kubectl("delete", "--filename=-", stdin=VOLCANO_CRD)
 
 
-def test_a_worker_whose_settings_need_a_view_that_nobody_feeds_says_so(site, ns):
+def test_a_worker_whose_settings_need_a_view_that_nobody_fills_says_so(site, ns):
     site.launch("producer", "kubecluster")
     worker = site.launch("worker", "kubecluster", gang_scheduler_name="gang")
     kc.create(ns, wait=False)
-    wait_for_log(worker, "no producer feeds the view kubecluster/PodGroup")
+    wait_for_log(worker, "no producer fills the view kubecluster/PodGroup")
 
 
 OVERRIDE = """\

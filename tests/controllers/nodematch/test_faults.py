@@ -96,8 +96,8 @@ def test_nothing_is_bought_while_the_spec_cannot_be_saved(site, start, nodes, cl
     with denied(site.server, "floatingippools"):
         start()
         nodes.pool(desiredIPs=2)
-        error = wait_for(lambda: nodes.pool_status().get("error"), "the error")
-        assert error.startswith("creating new ip with provider: cannot save a new address")
+        error = "creating new ip with provider: cannot save a new address"
+        becomes(lambda: nodes.pool_status().get("error", "")[: len(error)], error)
         assert cloud.writes() == []
     becomes(lambda: len(nodes.get("floatingippools", "pool")["spec"]["ips"]), 2)
     assert len(cloud.calls(BUY)) == 2

@@ -178,6 +178,26 @@ def test_every_spelling_of_a_name_gives_the_same_records(world, provider):
     assert len(world.cloud.zones[zone]) == len(spellings)
 
 
+def test_a_deletion_between_two_pages_hides_no_record_of_the_domain_itself(world, monkeypatch):
+    cloud, serve = world.cloud, world.cloud._serve
+    cloud.add_record(world.zone, "other", "192.0.2.1")
+    cloud.add_record(world.zone, "other", "192.0.2.2")
+    world.add("a", "b")
+    world.record_set(target={"recordName": "@"})
+    world.expect_published("a", "b", name="@")
+    records = cloud.zones[world.zone]
+
+    def deleting_before_page_two(method, target, *rest):
+        others = [number for number, record in records.items() if record["name"] == "other"]
+        if "?page=2" in target and len(others) == 2:
+            del records[others[0]]
+        return serve(method, target, *rest)
+
+    monkeypatch.setattr(cloud, "_serve", deleting_before_page_two)
+    world.edit("a", status=ready("False"))
+    world.expect_published("b", name="@")
+
+
 def test_a_full_name_in_another_domain_is_refused(world):
     world.add("a")
     world.record_set(target={"recordName": "www.example.org."})

@@ -256,7 +256,7 @@ def test_a_404_from_the_hubs_proxy_lets_no_finalizer_go(fleet):
         publication = publish_a_widget(fleet, proxy)
         fleet.east.call("DELETE", publication.path)
         becomes(lambda: (publication.get() or {}).get("status", {}).get("phase"), "Deleting", 10)
-        assert publication.recurring_errors()["Synced"] == "HubUnavailable"
+        assert publication.failed_conditions()["Synced"] == "HubUnavailable"
         assert list(copies(fleet.hub)) == ["east/w"]
         proxy.fail(None)
         becomes(publication.get, None)

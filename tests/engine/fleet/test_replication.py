@@ -395,7 +395,7 @@ def test_no_secret_value_enters_redis_or_a_log(fleet, mode):
 
             def refused():
                 east.create("secrets", f"t{len(east.items('secrets'))}", data={"password": encoded})
-                return publication.recurring_errors()
+                return publication.failed_conditions()
 
             wait_for(refused, "the refusal")
             wait_for(lambda: fleet.client.keys("rq:results:*"), "the failed job")

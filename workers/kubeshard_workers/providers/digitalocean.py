@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 _SCHEME = "digitalocean://"
 _ACTION_REMEMBERED = 3600
+_MOST_READS = 4
 _SHORTEST_TTL = 30
 
 
@@ -200,13 +201,23 @@ class DigitalOcean:
     def record_name_and_zone_to_fqdn(self, zone: str, record_name: str) -> str:
         return fqdn_of(zone, record_name)
 
-    def _records(self, domain: str, name: str) -> Iterator[ARecord]:
+    def _records(self, domain: str, name: str) -> list[ARecord]:
         # The filter wants a full name. How it takes the domain's own is not documented.
         narrowing = {"type": "A"} | ({} if name == "@" else {"name": f"{name}.{domain}"})
-        for page in self._pages(("domains", domain, "records"), _Records, narrowing):
-            for each in page.domain_records:
-                if (each.type, each.name.lower()) == ("A", name):
-                    yield ARecord(str(each.id), each.data or "", each.ttl or 0)
+        earlier = None
+        for _ in range(_MOST_READS):
+            pages = list(self._pages(("domains", domain, "records"), _Records, narrowing))
+            found = [each for page in pages for each in page.domain_records]
+            # Pages go by position. If another name's record is deleted between two of them, one of
+            # ours can slip through. So a whole zone is read until two reads agree.
+            if name != "@" or len(pages) == 1 or found == earlier:
+                return [
+                    ARecord(str(each.id), each.data or "", each.ttl or 0)
+                    for each in found
+                    if (each.type, each.name.lower()) == ("A", name)
+                ]
+            earlier = found
+        raise ProviderError("the zone's records keep changing while they are read", passing=True)
 
     def _pages(self, path: Sequence[str], shape: type[P], query: dict[str, str]) -> Iterator[P]:
         for number in itertools.count(1):

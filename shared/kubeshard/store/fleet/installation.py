@@ -28,7 +28,7 @@ class RollCallDuty:
     def renew(self, clusters: Iterable[str], first_until: Mapping[str, float]) -> list[str]:
         """Returns the clusters in which this worker is to answer.
 
-        `first_until` has, by subqueue, the monotonic time until which the installation is the first.
+        `first_until` says until which monotonic time the installation is first, by subqueue.
         """
         now = time.monotonic()
         reply = self._store.run(

@@ -50,7 +50,7 @@ class Bid(NamedTuple):
     is_fresh: bool
     """The cluster has answered just now. Only then can it take the name back from a later one."""
     outwaited: int
-    """The name is taken over if its `heard_at` is still this, as its holder has then gone silent."""
+    """The name is taken over if its `heard_at` is still this: its holder has gone silent."""
 
 
 class Standing(NamedTuple):

@@ -4,7 +4,6 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import redis
@@ -18,10 +17,8 @@ from rq.utils import now
 from kubeshard.errors import RedisUnavailable
 from kubeshard.key import Key
 from kubeshard.log import log
-from kubeshard.store.connection import Store
 from kubeshard.store.rq_adapter.jobs import SafeJob, Serializer, queue_of, unlist_recovered
 from kubeshard.store.url import connect
-from kubeshard.store.workqueue.history import is_failing
 
 Functions = Mapping[str, Callable[..., None]]
 
@@ -32,15 +29,19 @@ _MAINTENANCE_EVERY = 30
 
 
 def run_jobs(
-    store: Store, name: str, shards: Sequence[int], functions: Functions, stopping: threading.Event
+    url: str,
+    name: str,
+    shards: Sequence[int],
+    functions: Functions,
+    is_failing: Callable[[Key], bool],
+    stopping: threading.Event,
 ) -> None:
     """Runs the shards' jobs until `stopping` is set. `functions` has those of DRAIN and RETRY."""
     while not stopping.is_set():
         try:
             # RQ changes the timeouts of its connection pool, so it gets a pool of its own.
-            with connect(store.url) as connection, contextlib.closing(connection.connection_pool):
-                failing = partial(is_failing, store)
-                ShardWorker(connection, name, shards, functions, failing, stopping).run()
+            with connect(url) as connection, contextlib.closing(connection.connection_pool):
+                ShardWorker(connection, name, shards, functions, is_failing, stopping).run()
         except (redis.RedisError, RedisUnavailable):
             pass  # the dispatcher reports it
         except Exception:

@@ -12,7 +12,7 @@ class WantedWatch(NamedTuple):
     watch: str
     views: Sequence[str]
     is_barred: bool
-    """This producer may not read that cluster. It only keeps the watch's data from being removed."""
+    """This producer may not read that cluster. It only keeps the data from being removed."""
 
 
 class HeldWatch(NamedTuple):
