@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from kubeshard.settings import Settings
 from kubeshard_cli import options as given
-from kubeshard_cli.options import options, setting
+from kubeshard_cli.options import options, with_settings
 
 if TYPE_CHECKING:
     from kubeshard.kube.cluster import Cluster
     from kubeshard.runtime.service import Service
-    from kubeshard.settings import Settings
 
 _EXTRAS = {"rattler": "sandbox", "rq_dashboard": "dashboard", "flask": "dashboard"}
 
@@ -52,7 +52,7 @@ def main() -> None:
 
 
 @main.command(cls=given.WithControllerFlags)
-@options(*given.SERVICE, *given.PRODUCER)
+@with_settings
 def producer(**values: Any) -> None:
     """Watch the clusters, and mark keys due in Redis."""
     with _uncollected():
@@ -63,7 +63,7 @@ def producer(**values: Any) -> None:
 
 
 @main.command(cls=given.WithControllerFlags)
-@options(*given.SERVICE, *given.WORKER, given.SHARDS)
+@with_settings
 def worker(**values: Any) -> None:
     """Reconcile the keys that are due."""
     with _uncollected():
@@ -74,9 +74,8 @@ def worker(**values: Any) -> None:
 
 
 @main.command(cls=given.WithControllerFlags)
-@options(*given.SERVICE, *given.PRODUCER, *given.WORKER)
-@setting("--workers", "Worker processes. Default: 1.", type=click.IntRange(1, 256), default=1)
-def run(workers: int, **values: Any) -> None:
+@with_settings
+def run(**values: Any) -> None:
     """Run a producer and workers together.
 
     Without a Redis URL, this starts a private Redis. The producer takes the HTTP port, and the
@@ -84,26 +83,23 @@ def run(workers: int, **values: Any) -> None:
     """
     from kubeshard_cli.run import run_together
 
-    sys.exit(run_together(_settings(values), workers, private_redis=not values["redis_url"]))
+    sys.exit(run_together(_settings(values), private_redis=not values["redis_url"]))
 
 
 @main.command()
-@options(given.REDIS_URL)
-@setting("--dashboard-port", "Default: 9181.", type=given.PORT, default=9181)
-@setting("--dashboard-host", "Default: 127.0.0.1. Any other needs a password.", default="127.0.0.1")
-@setting("--dashboard-password", "For HTTP basic authentication, with any user name.", default="")
-def dashboard(
-    dashboard_port: int, dashboard_host: str, dashboard_password: str, **values: Any
-) -> None:
+@with_settings
+def dashboard(**values: Any) -> None:
     """Show the queues, workers and failing keys in a browser."""
     from kubeshard_cli.dashboard import serve_dashboard
 
-    url = _settings(values).redis_url
-    serve_dashboard(url, dashboard_host, dashboard_port, dashboard_password.strip())
+    settings = _settings(values)
+    host, port = settings.dashboard_host, settings.dashboard_port
+    serve_dashboard(settings.redis_url, host, port, settings.dashboard_password.strip())
 
 
 @main.command()
-@options(given.REDIS_URL, given.JSON)
+@with_settings
+@given.JSON
 @click.option("--watch", "-w", is_flag=True, help="Refresh every second.")
 def status(watch: bool, as_json: bool, redis_url: str | None) -> None:
     """Show the clusters, watches, backlog, workers and failing keys."""
@@ -115,7 +111,9 @@ def status(watch: bool, as_json: bool, redis_url: str | None) -> None:
 @main.command()
 @click.argument("controller")
 @click.argument("name", metavar="NAMESPACE/NAME")
-@options(given.CLUSTER, given.REDIS_URL, given.JSON)
+@given.CLUSTER
+@with_settings
+@given.JSON
 @click.option("--retry", is_flag=True, help="Also run it now, in each cluster that is shown.")
 def explain(
     controller: str,
@@ -134,7 +132,8 @@ def explain(
 @main.command()
 @click.argument("controller")
 @click.argument("name", metavar="[NAMESPACE/NAME]", required=False)
-@options(given.CLUSTER, given.REDIS_URL)
+@given.CLUSTER
+@with_settings
 def requeue(controller: str, name: str | None, cluster: str | None, redis_url: str | None) -> None:
     """Reconcile all of a controller's keys again, or one, with their backoff reset."""
     from kubeshard_cli import requeue
@@ -143,7 +142,7 @@ def requeue(controller: str, name: str | None, cluster: str | None, redis_url: s
 
 
 @main.command(cls=given.WithControllerFlags)
-@options(given.CONTROLLERS, *given.CLUSTERS)
+@with_settings
 def clear_finalizers(**values: Any) -> None:
     """Remove the chosen controllers' finalizers from all objects, after uninstalling."""
     from kubeshard.runtime.loading import load_controllers
@@ -155,7 +154,7 @@ def clear_finalizers(**values: Any) -> None:
 
 
 @main.command(cls=given.WithControllerFlags)
-@options(given.CONTROLLERS)
+@with_settings
 def chart_values(controllers: tuple[str, ...] | None) -> None:
     """Print Helm values that deploy the chosen controllers, with their CRDs and permissions."""
     from kubeshard_cli.chart_values import chart_values
@@ -165,7 +164,7 @@ def chart_values(controllers: tuple[str, ...] | None) -> None:
 
 
 @main.command()
-@options(given.CONTROLLERS)
+@with_settings
 def crds(controllers: tuple[str, ...] | None) -> None:
     """Print the CRDs of the chosen controllers, or of all that are installed."""
     from kubeshard.runtime.loading import crds_of
@@ -174,7 +173,7 @@ def crds(controllers: tuple[str, ...] | None) -> None:
 
 
 @main.command(cls=given.WithControllerFlags)
-@options(given.CONTROLLERS)
+@with_settings
 @click.option("--accounts-in", metavar="NAMESPACE", help="Also print service accounts, bound.")
 @click.option("--for-hub", is_flag=True, help="Print what is needed in the hub instead.")
 def rbac(controllers: tuple[str, ...] | None, accounts_in: str | None, for_hub: bool) -> None:
@@ -191,7 +190,8 @@ def rbac(controllers: tuple[str, ...] | None, accounts_in: str | None, for_hub: 
 
 @main.command()
 @click.argument("target", metavar="KIND/NAME")
-@options(*given.VIEW, *given.CLUSTERS)
+@options(*given.VIEW)
+@with_settings
 def owner(
     target: str, cluster: str | None, namespace: str | None, as_json: bool, **values: Any
 ) -> None:
@@ -216,7 +216,7 @@ def owner(
     help="Figures sort largest first; cpu and memory are the requests.",
 )
 @click.option("--vpa", is_flag=True, help="Audit VerticalPodAutoscalers' targets instead.")
-@options(given.REDIS_URL, *given.CLUSTERS)
+@with_settings
 def workloads(
     cluster: str | None,
     namespace: str | None,
@@ -245,9 +245,7 @@ def workloads(
 @click.option("--selector", "-l", default="", help="On the originals' labels.", metavar="SELECTOR")
 @click.option("--purge", help="Delete a retired cluster's copies instead.", metavar="CLUSTER")
 @click.option("--yes", is_flag=True, help="Purge without asking.")
-@setting("--hub", "The hub's cluster name. Default: the current context.", metavar="NAME")
-@setting("--installation", "Whose copies. Default: default.", metavar="ID")
-@options(*given.CLUSTERS)
+@with_settings
 def copies(
     resource: str | None,
     cluster: str | None,
@@ -281,9 +279,8 @@ def demo(check: bool) -> None:
     run_demo(check=check or not sys.stdout.isatty())
 
 
-def _settings(values: dict[str, Any]) -> "Settings":
+def _settings(values: dict[str, Any]) -> Settings:
     from kubeshard.runtime.logs import configure_logs
-    from kubeshard.settings import Settings
 
     settings = Settings(**{name: value for name, value in values.items() if value is not None})
     configure_logs(settings.log_level, settings.log_format)
@@ -291,8 +288,6 @@ def _settings(values: dict[str, Any]) -> "Settings":
 
 
 def _redis(given_url: str | None) -> str:
-    from kubeshard.settings import Settings
-
     return given_url or Settings.redis_url
 
 

@@ -1,4 +1,4 @@
-"""Every setting, as a flag and as a variable. The defaults are those of `Settings`."""
+"""Generates click options from `Settings`, and holds the other options that commands share."""
 
 import math
 import os
@@ -8,13 +8,10 @@ from typing import Any, TypeVar
 
 import click
 
-from kubeshard.settings import variable_of
+from kubeshard.settings import Declaration, Settings, declarations_for, flag_of, variable_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 Option = Callable[[Any], Any]
-
-MOST_SHARDS = 256
-PORT = click.IntRange(1, 65535)
 
 
 class _Number(click.FloatRange):
@@ -24,13 +21,6 @@ class _Number(click.FloatRange):
         if math.isnan(number := super().convert(value, param, ctx)):
             self.fail("it is not a number", param, ctx)
         return number
-
-
-_SECONDS = _Number(0, 86400, min_open=True)
-
-
-def setting(flag: str, help: str, **details: Any) -> Option:
-    return click.option(flag, help=help, envvar=variable_of(flag), show_envvar=True, **details)
 
 
 class WithControllerFlags(click.Command):
@@ -81,106 +71,31 @@ def _shards(context: object, option: object, text: str | None) -> tuple[int, ...
     return tuple(sorted(shards)) or None
 
 
-CONTROLLERS = setting(
-    "--controllers",
-    "Comma-separated: podgroup, elasticquota, kubecluster, workloads, floatingippool, "
-    "nodednsrecordset, replication, a module or a .py file.",
-    callback=_names,
-    metavar="NAMES",
-)
-REDIS_URL = setting(
-    "--redis-url",
-    "redis://, rediss://, unix:// or redis+sentinel://. Default: redis://localhost:6379/0.",
-    metavar="URL",
-)
-CLUSTERS = (
-    setting(
-        "--kubeconfig",
-        "Default: ~/.kube/config, else the pod's service account.",
-        metavar="PATHS",
-    ),
-    setting(
-        "--contexts",
-        "Comma-separated names or globs. Default: the current context.",
-        callback=_names,
-        metavar="NAMES",
-    ),
-    setting(
-        "--clusters-dir",
-        "A folder with a kubeconfig for each cluster, used in place of the above.",
-        metavar="FOLDER",
-    ),
-    setting(
-        "--clusters-allow",
-        "Commands and outside files that kubeconfigs in a mounted Secret may use, as globs.",
-        callback=_names,
-        metavar="GLOBS",
-    ),
-)
-SERVICE = (
-    CONTROLLERS,
-    REDIS_URL,
-    *CLUSTERS,
-    setting(
-        "--shard-count",
-        "The same in every process. Default: 16.",
-        type=click.IntRange(1, MOST_SHARDS),
-    ),
-    setting("--http-port", "Serves /metrics, /healthz and /readyz. Default: off.", type=PORT),
-    setting("--http-host", "The address for that port. Default: 0.0.0.0.", metavar="ADDRESS"),
-    setting(
-        "--log-level",
-        "Default: info.",
-        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    ),
-    setting(
-        "--log-format",
-        "Default: auto, which is text on a terminal and JSON elsewhere.",
-        type=click.Choice(["auto", "json", "text"], case_sensitive=False),
-    ),
-)
-PRODUCER = (
-    setting(
-        "--watch-silence",
-        "Seconds without a byte after which a watch reconnects. Default: 70.",
-        type=_SECONDS,
-    ),
-)
-WORKER = (
-    setting(
-        "--concurrency",
-        "Reconciles at once in one worker. Default: 16.",
-        type=click.IntRange(1, 512),
-    ),
-    setting(
-        "--cluster-qps",
-        "Requests a second to one cluster, from all workers together. Default: no limit.",
-        type=click.IntRange(0, 100_000),
-    ),
-    setting(
-        "--pass-timeout",
-        "Seconds after which a reconcile may write no more. Default: 60.",
-        type=_SECONDS,
-    ),
-    setting(
-        "--owner-refresh",
-        "Seconds until a cached scale reply is read again. Default: 600.",
-        type=_SECONDS,
-    ),
-    setting(
-        "--owner-lifetime",
-        "Seconds that it is kept after its last use. Default: 3600.",
-        type=_SECONDS,
-    ),
-    setting(
-        "--owner-jitter",
-        "The most that is added to a refresh period, as a share of it. Default: 1.",
-        type=_Number(max=100),
-    ),
-)
+def _option(name: str, declaration: Declaration) -> Option:
+    """The option has no default of its own, so a command can tell that it was not given."""
+    annotation = Settings.__annotations__[name]
+    kind: click.ParamType | None = None
+    if declaration.choices:
+        kind = click.Choice(declaration.choices, case_sensitive=False)
+    elif declaration.bounds:
+        kind = (_Number if annotation is float else click.IntRange)(*declaration.bounds)
+    return click.option(
+        flag_of(name),
+        type=kind,
+        callback={tuple[str, ...]: _names, tuple[int, ...]: _shards}.get(annotation),
+        help=declaration.help,
+        metavar=declaration.metavar,
+        envvar=variable_of(name),
+        show_envvar=True,
+    )
+
+
+def with_settings(command: F) -> F:
+    """Adds an option for each field of `Settings` that names this command."""
+    declarations = declarations_for(command.__name__.replace("_", "-"))
+    return options(*(_option(name, each) for name, each in declarations.items()))(command)
+
+
 CLUSTER = click.option("--cluster", help="A cluster's name, or a glob.", metavar="NAME")
 JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 VIEW = (CLUSTER, click.option("--namespace", "-n", metavar="NAME"), JSON)
-SHARDS = setting(
-    "--shards", "The shards to serve, as 0-3,7. Default: all.", callback=_shards, metavar="LIST"
-)

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kubeshard.errors import RedisUnavailable
@@ -19,7 +19,7 @@ from kubeshard_cli.sandbox.install import servers
 from kubeshard_cli.sandbox.redis_server import RedisServer
 
 
-def run_together(settings: Settings, workers: int, *, private_redis: bool) -> int:
+def run_together(settings: Settings, *, private_redis: bool) -> int:
     """Returns 0 when interrupted, and 1 if a process ends by itself."""
     # Checked here, so that a mistake is told once and not by every child.
     load_controllers(settings.controllers)
@@ -38,9 +38,10 @@ def run_together(settings: Settings, workers: int, *, private_redis: bool) -> in
             Store(settings.redis_url, settings.shard_count).check(unused=private_redis)
         children: list[Child] = []
         stack.callback(stop_all, children)
-        for index, role in enumerate(["producer", *["worker"] * workers]):
+        for index, role in enumerate(["producer", *["worker"] * settings.workers]):
             own = replace(settings, http_port=settings.http_port and settings.http_port + index)
-            children.append(Child([*KUBESHARD, role], env=os.environ | environment(**asdict(own))))
+            variables = os.environ | environment(**own.for_command(role))
+            children.append(Child([*KUBESHARD, role], env=variables))
             watched[children[-1]] = role
         while not (ended := [role for child, role in watched.items() if not child.running]):
             time.sleep(0.2)
