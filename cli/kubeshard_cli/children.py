@@ -19,7 +19,7 @@ _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
 class Child:
-    """Start it from the main thread: Linux ends it when the thread that started it ends."""
+    """A child process. Create it on the main thread, as Linux kills it when its creator ends."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class Child:
     ) -> None:
         self.log = log
         self.port = 0
-        """Where it listens, if whoever started it says so."""
+        """The port that it listens on, if the code that started it has set this."""
         with ExitStack() as files:
             output = files.enter_context(log.open("ab")) if log else None
             self.process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""`kubeshard copies`: what the hub holds, read from the hub alone."""
+"""`kubeshard copies`: lists or purges replicated objects, contacting only the hub cluster."""
 
 import contextlib
 import sys
@@ -17,7 +17,9 @@ from kubeshard_workers.controllers.replication.wrapping import unwrap
 
 Manifest = dict[str, Any]
 
-_DEEPEST = 200  # many readers of JSON would refuse the whole output for one much deeper object
+# Objects that are nested deeper are left out, since many JSON parsers would reject the whole
+# output.
+_DEEPEST = 200
 
 
 class Hub:
@@ -51,7 +53,7 @@ class Hub:
                 if _is_too_deep(original):
                     omitted, original = "TooDeep", unwrap(copy | {"spec": _origin_only(copy)})
                 row = {"cluster": source, "object": original, "omitted": omitted}
-                # A whole fleet's objects take far less room as text, and a table needs none.
+                # Encode now: a fleet's objects take far less memory as JSON than as dictionaries.
                 text = msgspec.json.encode({k: v for k, v in row.items() if v}) if as_json else b""
                 rows.append((_cells(row), text))
         rows.sort()
@@ -91,13 +93,13 @@ class Hub:
         try:
             self._cluster.request("DELETE", path, {"preconditions": preconditions})
         except ApiError as error:
-            if error.reason not in ("NotFound", "Conflict"):  # gone, or changed since it was judged
+            if error.reason not in ("NotFound", "Conflict"):  # gone, or changed since the list
                 raise
             return False
         return True
 
     def _resolve(self, typed: str) -> tuple[str, str]:
-        """Short names work for what the hub knows itself."""
+        """The group and plural of a resource. Short names work only for kinds that the hub has."""
         with contextlib.suppress(ApiError):
             api_resource = self._cluster.discovery.find_as_typed(typed)
             return api_resource.group, api_resource.plural

@@ -1,4 +1,4 @@
-"""`kubeshard dashboard`: rq-dashboard behind loopback or a password, reading no pickle."""
+"""`kubeshard dashboard`: rq-dashboard, on loopback or with a password, and with pickle disabled."""
 
 import contextlib
 import re
@@ -40,9 +40,10 @@ def serve_dashboard(redis_url: str, host: str, port: int, password: str) -> None
 
 
 def _escaping(name: str, source: str) -> str:
-    """rq-dashboard's template, rewritten to escape every value.
+    """One of rq-dashboard's templates, rewritten to escape every value.
 
-    As shipped, they paste in parts of the URL, and tracebacks that can quote any object's text.
+    The originals insert parts of the URL unescaped, and also tracebacks, which can quote any
+    object.
     """
     if name.endswith(".js"):
         return _VALUE_IN_SCRIPT.sub(r"{{ \2|tojson }}", source)
@@ -52,10 +53,11 @@ def _escaping(name: str, source: str) -> str:
 
 def _application(redis_url: str, password: str) -> Flask:
     client, address = connect(redis_url), describe(redis_url)
-    # Its Requeue button and worker list name no serializer, and would fall back to pickle.
+    # rq-dashboard's Requeue button and worker list name no serializer, so RQ would use pickle.
     forbid_pickle()
     web.config.serializer = Serializer
-    # It would open a pool for each request, from a URL that it also shows on every page.
+    # rq-dashboard would open a connection pool for each request, from a URL that it shows on every
+    # page. Give it our client, and an address without the password.
     web.from_url = lambda *_, **__: (None, client)
     app: Flask = make_flask_app(None, None, None, "")
     app.config["RQ_DASHBOARD_REDIS_URL"] = address
@@ -66,8 +68,9 @@ def _application(redis_url: str, password: str) -> Flask:
     )
 
     @app.before_request
-    def refuse_strangers() -> Response | None:
-        # Neither loopback nor a remembered password stops another site's page from posting here.
+    def check_access() -> Response | None:
+        # Block cross-site requests and DNS rebinding. Another site's page can make the browser send
+        # requests here, even to loopback and with a remembered password.
         is_foreign = request.origin and urlsplit(request.origin).netloc != request.host
         acts_on_get = request.endpoint == "rq_dashboard.requeue_all" and request.method != "POST"
         is_rebound = not password and urlsplit(request.host_url).hostname not in _LOCAL_NAMES

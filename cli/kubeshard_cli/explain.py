@@ -22,7 +22,7 @@ def explain(
     whole = overview(store)
     clusters = clusters_matching(whole, cluster)
     states = key_reports(store, clusters, controller, name)
-    # With nothing found, what matters is where it could be hiding.
+    # If no cluster has the key, show those whose cache is incomplete, since it may be there.
     found = [each for each in states if is_known(each)]
     shown = (
         found or [each for each in states if not all(v.complete for v in each.views)] or states[:1]

@@ -24,7 +24,7 @@ _EXTRAS = {"rattler": "sandbox", "rq_dashboard": "dashboard", "flask": "dashboar
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        """Whatever the user can mend ends the command with one line."""
+        """Turns an error that the user can fix into a one-line message, without a traceback."""
         try:
             return super().invoke(ctx)
         except click.BadParameter as error:
@@ -54,7 +54,7 @@ def main() -> None:
 @main.command(cls=given.WithControllerFlags)
 @with_settings
 def producer(**values: Any) -> None:
-    """Watch the clusters, and mark keys due in Redis."""
+    """Watch the clusters, and enqueue changed keys in Redis."""
     with _uncollected():
         from kubeshard_producer.producer import Producer
 
@@ -299,7 +299,7 @@ def _clusters(values: dict[str, Any], only: str | None) -> dict[str, "Cluster"]:
 
 @contextmanager
 def _uncollected() -> Iterator[None]:
-    """What start-up builds lives for good, so the garbage collector need never walk it."""
+    """Exempts the objects made at start-up from garbage collection, since they are never freed."""
     gc.disable()
     yield
     gc.freeze()
@@ -308,13 +308,15 @@ def _uncollected() -> Iterator[None]:
 
 def _serve(service: "Service") -> None:
     def stop(*_: object) -> None:
-        # On another thread, since the interrupted one may hold a lock that stopping takes.
+        # Stop on another thread: the one that the signal interrupted may hold a lock that `stop`
+        # needs.
         threading.Thread(target=service.stop).start()
 
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
     service.run()
-    # Python waits at exit for its pools' threads, which a hanging cluster can keep for a minute.
+    # At exit Python joins the threads of its executors, which a hanging cluster can block for a
+    # minute. Exit anyway after a second.
     last_resort = threading.Timer(1, os._exit, [0])
     last_resort.daemon = True
     last_resort.start()

@@ -74,7 +74,7 @@ def _shards(context: object, option: object, text: str | None) -> tuple[int, ...
 def _option(name: str, declaration: Declaration) -> Option:
     """The option has no default of its own, so a command can tell that it was not given."""
     annotation = Settings.__annotations__[name]
-    kind: click.ParamType | None = None
+    kind: click.ParamType[Any] | None = None
     if declaration.choices:
         kind = click.Choice(declaration.choices, case_sensitive=False)
     elif declaration.bounds:

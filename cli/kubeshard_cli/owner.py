@@ -63,7 +63,8 @@ def _look_up(cluster: Cluster, spelled: str, namespace: str, name: str) -> Looku
             api_resource.api, api_resource.kind, namespace if api_resource.namespaced else "", name
         )
         found = Owners(Reader(cluster)).lookup(key)
-        # To a walk an unreadable object is just the end; as the start, it is a mistake to name.
+        # The lookup treats a missing object as the end of the chain. If it is the very object that
+        # the user named, report an error instead.
         if (
             not found.chain[0].uid
             and cluster.read(api_resource.api, api_resource.kind, key.full_name) is None

@@ -35,7 +35,7 @@ def print_json(value: object) -> None:
 
 
 def printable(text: str) -> str:
-    """An owner reference may hold any text, which must not drive the terminal."""
+    """Escapes control characters, so that text from an object cannot control the terminal."""
     return text if text.isprintable() else ascii(text)[1:-1]
 
 

@@ -1,1 +1,1 @@
-"""Lists and watches clusters, and turns what changes into due keys."""
+"""Lists and watches clusters, caches their objects in Redis, and enqueues the affected keys."""

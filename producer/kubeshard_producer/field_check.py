@@ -1,4 +1,4 @@
-"""Tells an author once, at start, of what a view declares and its kind does not have."""
+"""Logs once, at start, any field that a view declares and its kind's schema does not have."""
 
 import contextlib
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _checked: WeakSet[View] = WeakSet()
 
 
 def check_fields(cluster: Cluster, views: Sequence[View]) -> None:
-    """It does not stop the start, since an older cluster may rightly lack a field."""
+    """Only logs, since an older cluster may rightly lack a field."""
     for view in views:
         if view.is_the_authors and view not in _checked:
             api, kind = view.source[:2]
@@ -32,12 +32,12 @@ def check_fields(cluster: Cluster, views: Sequence[View]) -> None:
 
 
 def _check_plural(cluster: Cluster, view: View) -> None:
-    """Roles are generated without asking a cluster, so they can only guess a custom plural."""
+    """Warns if the view's plural is wrong. Roles are generated offline, and so have to guess it."""
     resource, api_resource = view.resource, cluster.discovery.find(*view.source[:2])
     is_its_own_kind = getattr(resource, "__kind__", None) == api_resource.kind
     if is_its_own_kind and resource.__plural__ != api_resource.plural:
         log.warning(
-            f"generated roles may call {api_resource.kind} {resource.__plural__}, which does not exist: "
-            f'declare its view with plural="{api_resource.plural}"',
+            f"generated roles may call {api_resource.kind} {resource.__plural__}, "
+            f'which does not exist: declare its view with plural="{api_resource.plural}"',
             cluster=cluster.name,
         )

@@ -106,7 +106,10 @@ class InstallationMetrics:
 def report_state(
     installation: InstallationMetrics, leases: WatchLeases, states: Callable[[], list[WatchState]]
 ) -> Iterator[None]:
-    """One producer reports for the installation, so a sum over processes is the true figure."""
+    """Exports this producer's watch metrics and, if it is the first producer, the installation's.
+
+    Only one exports the latter, so that a sum over all processes gives the true figure.
+    """
 
     class State(Collector):
         def collect(self) -> Iterator[Metric]:

@@ -1,4 +1,8 @@
-"""Reports the views that a producer wants, and that the holder of their watch does not fill."""
+"""Reports views that this producer needs and that nobody writes to the cache.
+
+Each watch is run by one producer, its holder, which fills only the views of its own controllers. If
+producers have different controllers or versions, some views stay empty.
+"""
 
 import time
 from collections.abc import Sequence
@@ -9,8 +13,9 @@ from kubeshard.log import RecurringErrors
 from kubeshard.store.fleet.reports import WatchState
 from kubeshard.store.watches.messages import MissingView
 
+# Seconds for which a view may be missing before `kubeshard status` shows it.
 _HANDOVER = 3
-_ROLLOUT = 120  # meanwhile the old workers serve the controller from the old view
+_ROLLOUT = 120  # in a rolling upgrade, old workers still run on the old view meanwhile
 
 
 class MissingViews:
@@ -18,7 +23,7 @@ class MissingViews:
         self._recurring_errors = recurring_errors
         self._since: dict[MissingView, float] = {}
         self.states: list[WatchState] = []
-        """A watch that nobody holds for each of them, so that its cluster does not show as ok."""
+        """A placeholder watch for each missing view, so that its cluster does not show as ok."""
 
     def note(self, missing_views: Sequence[MissingView]) -> None:
         now = time.monotonic()

@@ -23,7 +23,9 @@ from kubeshard_producer.watch import Watch
 
 _HEARTBEAT = 0.5
 _REPORT_EVERY = 3
-_SOON = 0.02  # between the steps of a purge, and while a cluster's first answer is awaited
+# The heartbeat while old cache data is being deleted in steps, or while a cluster's identity is
+# about to arrive.
+_SOON = 0.02
 _MOST_STUCK_THREADS = 10
 
 
@@ -35,11 +37,11 @@ class Producer(Service):
         self._missing_views = MissingViews(self.recurring_errors)
         self._fleet: dict[str, Cluster] | None = None
         self._clusters: dict[str, Cluster] = {}
-        """Those of the fleet that this producer may read."""
+        """The clusters that this producer may read, as `Tenure` decides."""
         self._wanted: dict[str, list[View]] = {}
         self._running: dict[tuple[str, str, Cluster], Watch] = {}
         self._awaited: list[str] = []
-        """The clusters for which no watch has been asked yet."""
+        """The clusters whose watches cannot start until their identity has been read."""
         self._reported: object = None
         self._report_at = 0.0
         self.clusters.prepare_each(self._prepare)
@@ -71,6 +73,10 @@ class Producer(Service):
             self.pulse(outage)
 
     def _renew(self) -> dict[str, str]:
+        """Renews this producer's watch leases.
+
+        Returns the lease token of each watch that it holds.
+        """
         readable = self._tenure.renew(fleet := self.clusters.snapshot())
         is_current = self._fleet is fleet and self._clusters == readable
         tokens = self._leases.renew(self._report_if_due()) if is_current else None
@@ -84,12 +90,12 @@ class Producer(Service):
                 watch: [scoped(watch.partition(SEPARATOR)[0], view.name) for view in views]
                 for watch, views in self._wanted.items()
             }
-            refused = fleet.keys() - readable.keys()
+            unreadable = fleet.keys() - readable.keys()
             barred = {
                 watch
                 for watch, views in self._wanted.items()
                 for home in [watch.partition(SEPARATOR)[0]]
-                if refused & {home, views[0].mapping.place(home)[0]}
+                if unreadable & {home, views[0].mapping.place(home)[0]}
             }
             self._leases.want(names, self.clusters.named, barred)
             tokens = self._leases.renew()
@@ -97,8 +103,8 @@ class Producer(Service):
 
     def unhealthy(self) -> str | None:
         watches = self._running.values()
-        # Each such thread holds the objects that it was reading. A restart during a listing would
-        # only meet the same objects again.
+        # A stuck thread keeps its objects in memory, and only a restart frees them. But a restart
+        # during a list would get stuck on the same objects again, so that is finished first.
         stuck = sum(watch.guard.stuck_threads for watch in watches)
         if stuck > _MOST_STUCK_THREADS and all(each.state != LISTING for each in self._states()):
             return f"{stuck} threads are stuck in key functions or views"
@@ -131,6 +137,7 @@ class Producer(Service):
         return states
 
     def _hold(self, tokens: dict[str, str]) -> None:
+        """Starts and stops threads, so that exactly the watches with these lease tokens run."""
         before, running = self._running, {}
         absent = set()
         busy = sum(watch.call is not None for watch in before.values())

@@ -15,10 +15,11 @@ from kubeshard.kube.discovery import APIResource
 def server_is_behind(
     cluster: Cluster, api_resource: APIResource, namespace: str, name: str, checkpoint: str
 ) -> bool:
-    """`namespace` and `name` are the watch's, if it has them, since its role may allow no others.
+    """Whether the server's current resourceVersion is lower than the checkpoint.
 
-    Any list carries the server's present version. One for a single name in a single namespace
-    costs etcd the read of one key, however many objects the kind has. The name need not exist.
+    Any list returns that version. A list of one name in one namespace costs etcd a single read, and
+    the name need not exist. Pass the watch's own `namespace` and `name` if it has them, since RBAC
+    may allow no others.
     """
     query = urlencode({"limit": 1, "fieldSelector": f"metadata.name={name or 'kubeshard'}"})
     path = f"{api_resource.collection(namespace or 'default')}?{query}"
@@ -29,5 +30,5 @@ def server_is_behind(
             raise
         return False
     current = msgspec.json.decode(body, type=Page).metadata.resource_version
-    # Nor need its versions be numbers, and others have no order.
+    # An aggregated API may have versions that are not numbers, and those cannot be compared.
     return current.isdecimal() and checkpoint.isdecimal() and int(current) < int(checkpoint)

@@ -1,7 +1,10 @@
-"""Decides which of its clusters a producer may read, when producers disagree on what a name means.
+"""Decides which clusters a producer may read, when producers' kubeconfigs disagree about a name.
 
-A name stays with the cluster that has had it longest, while any live producer reads that one.
-Once none has done so for a lease, another cluster can have it. So a rebuilt one takes over.
+If `prod` led two producers to different clusters, the cache would mix their objects. So at each
+heartbeat, a producer sends Redis a bid: the name, and the identity of the cluster that it finds
+under that name. The name stays with the cluster that has had it longest, as long as a live producer
+reads that cluster. When none has for one lease period, another cluster can take the name, which is
+how a rebuilt cluster takes over.
 """
 
 import time
@@ -23,13 +26,15 @@ _NEVER = -1
 
 @dataclass
 class _Name:
+    """What this producer knows about one cluster name."""
+
     reader: IdentityReader
     identity: Identity | None = None
-    """It outlasts `reader`, so that new credentials interrupt no watch."""
+    """Survives the new `reader` that new credentials bring, so that they interrupt no watch."""
     since: int = 0
     may_read: bool = False
     heard_at: int | None = None
-    """While this producer is kept out: when Redis last heard from one that is not."""
+    """While our bid is rejected: when Redis last accepted another producer's bid for the name."""
     silent_since: float = 0
     """When this producer saw `heard_at` change."""
 
@@ -55,13 +60,15 @@ class Tenure:
         self._names: dict[str, _Name] = {}
         self._renewed_at = 0.0
         self.starting: list[str] = []
-        """The clusters whose first answer is expected at any moment."""
+        """The clusters that were added just now, and whose identity has not been read yet."""
 
     def renew(self, clusters: Mapping[str, Cluster]) -> dict[str, Cluster]:
         """Returns the clusters that this producer may read."""
         self._follow(clusters)
         now = time.monotonic()
-        if now - self._renewed_at > LEASE / 2:  # Redis was away, perhaps for the others as well
+        # We could not reach Redis for a while. Perhaps the other producers could not either, so
+        # their silence proves nothing. Start timing it again.
+        if now - self._renewed_at > LEASE / 2:
             for each in self._names.values():
                 each.silent_since = now
         self.starting = [
@@ -86,7 +93,7 @@ class Tenure:
                 each = self._names.setdefault(name, _Name(reader))
                 each.reader = reader
             if each.reader.found and cluster.last_uid != each.reader.found.uid:
-                each.reader.refresh(0)  # a watch has met another cluster
+                each.reader.refresh(0)  # a watch has read a different UID, so check at once
             else:
                 each.reader.refresh()
 
@@ -101,7 +108,8 @@ class Tenure:
             each.since, each.heard_at = standing.since, None
             self._recurring_errors.clear(("tenure", name), cluster=name)
         elif standing.heard_at != each.heard_at and name not in self.starting:
-            if each.heard_at is not None and standing.heard_at:  # so that producer is alive
+            # `heard_at` has advanced, so the producer that holds the name is alive.
+            if each.heard_at is not None and standing.heard_at:
                 self._report(name, each)
             each.heard_at, each.silent_since = standing.heard_at, now
 

@@ -33,11 +33,11 @@ decode_events = msgspec.json.Decoder(WatchEvent).decode_lines
 
 class Translator:
     def __init__(
-        self, cluster: str, views: Sequence[View], refused: Mapping[tuple[str, str, str], str] = {}
+        self, cluster: str, views: Sequence[View], blocked: Mapping[tuple[str, str, str], str] = {}
     ) -> None:
-        """`refused` is that of the watch's `HangGuard`."""
+        """`blocked` is `HangGuard.blocked`: the object versions on which user code has hung."""
         self._views = views
-        self._refused = refused
+        self._blocked = blocked
         self.call: Call | None = None
         """What is being decoded and mapped to keys right now, which runs the author's code."""
         self.is_abandoned = False
@@ -71,7 +71,7 @@ class Translator:
     def _put(self, changes: Changes, head: Head, raw: msgspec.Raw) -> None:
         changes[head.metadata.full_name] = entries = []
         for view in self._views:
-            if self._refused and (cause := self._refused.get(version_in(view, head))):
+            if self._blocked and (cause := self._blocked.get(version_in(view, head))):
                 entry = view.error_entry(head, cause)
             else:
                 self.call = view, head

@@ -1,4 +1,4 @@
-"""Which watches the installation needs: each cluster's declared views, and what passes ask for."""
+"""The watches to run: those of the declared views in each cluster, and those from `ctx.watch`."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""One watch: list if there is no usable checkpoint, then follow from it; on any error, again."""
+"""One list-and-watch loop, like client-go's reflector, that writes into the cache in Redis.
+
+The checkpoint is the last resourceVersion stored in Redis. The loop lists only if there is no
+usable checkpoint, then watches from it, and starts over after any error.
+"""
 
 import contextlib
 import random
@@ -37,12 +41,13 @@ from kubeshard_producer.watch_timeout import WatchTimeout
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
 _RETRY_WHEN_FULL = 2
-_LASTING = 1  # a watch that ends sooner has failed
+_LASTING = 1  # seconds; a watch that ends sooner counts as failed, and is retried with backoff
 _MOST_BYTES = 2 << 20
-# A wake-up costs far more than an event, so a dense stream is read in gulps. A change on a quiet
-# stream is never kept waiting.
+# Waking the thread costs far more than handling one event. So while events arrive close together,
+# it sleeps briefly between reads to get them in batches, and for longer if the last batch changed
+# nothing in the cache. A single change on a quiet stream is handled at once.
 _DENSE = 0.01
-_GATHER_NOISE, _GATHER_BURST = 0.025, 0.01
+_BATCH_DELAY_UNCHANGED, _BATCH_DELAY_CHANGED = 0.025, 0.01
 
 
 class Watch(threading.Thread):
@@ -57,9 +62,10 @@ class Watch(threading.Thread):
         silence: float,
         predecessor: "Watch | None" = None,
     ) -> None:
-        """It reads `cluster` for the keys of `home`, which is nearly always the same one.
+        """Watches `cluster` and enqueues keys of the cluster named `home`.
 
-        `predecessor` is the thread that this one replaces because of a call that hung.
+        The two differ only for a mapping with `at`, such as one that reads a hub. `predecessor` is
+        the thread that this one replaces because user code hung in it.
         """
         self._source = source = views[0].source
         super().__init__(name=f"{source} in {home}", daemon=True)
@@ -67,7 +73,8 @@ class Watch(threading.Thread):
         self._narrowing = {"labelSelector": source.selector}
         if source.name:
             self._narrowing["fieldSelector"] = f"metadata.name={source.name}"
-        # Passes may ask for hundreds of watches at once, and each listing is dear to the server.
+        # `ctx.watch` can start hundreds of watches at once. Each begins with a list, which is
+        # expensive for the API server, so they take turns.
         asked = views[0].controller == ASKED
         self._listing_turn = cluster.listings if asked else contextlib.nullcontext()
         self._held_turn = contextlib.ExitStack()
@@ -77,20 +84,22 @@ class Watch(threading.Thread):
         self._recurring_errors = recurring_errors
         self._silence = silence
         self.guard: HangGuard = predecessor.guard if predecessor else HangGuard()
-        self._translator = Translator(home, views, self.guard.refused)
+        self._translator = Translator(home, views, self.guard.blocked)
         self._metadata_only = all(view.metadata_only for view in views)
         self._labels = {"cluster": home, "watch": str(self._source)}
         self._stopping = threading.Event()
         self._stream: Connection | None = None
         self._expired: bool = predecessor._expired if predecessor else False
-        # Whether etcd may have been restored unseen. That includes the time before this thread.
+        # True if etcd may have been restored from a backup while we were not watching, which
+        # includes the time before this thread started.
         self._lost_contact = True
         self._opened = False
         self._lasted = False
         self._listing_took = 0.0
         self._timeout = WatchTimeout(silence)
         self._retry = _FIRST_RETRY
-        # An asked watch or a successor may come at any time, and must not flap readiness.
+        # The producer is not ready while a watch is starting. Watches from `ctx.watch` and
+        # replacement threads can appear at any time, and must not make it unready again.
         self.starting: bool = predecessor.starting if predecessor else not asked
         self._following = False
         self._error = self._path = self._version = ""
@@ -119,10 +128,13 @@ class Watch(threading.Thread):
         return self._translator.call
 
     def needs_a_successor(self, busy_watches: int) -> bool:
-        """For each heartbeat. If so, this thread has been stopped, and drops what it has read."""
+        """Called at each heartbeat. True if this thread must be replaced because of slow user code.
+
+        It has then been told to stop, and discards what it has read.
+        """
         has_hung = self.guard.gives_up_on(self, self.call, busy_watches)
-        if self.guard.takes_back_a_refusal():
-            self._expired = True  # only a listing shows that object again
+        if self.guard.unblock_finished_calls():
+            self._expired = True  # the unblocked object's event has passed, so list again
         elif not has_hung:
             return False
         self._translator.is_abandoned = True
@@ -142,7 +154,7 @@ class Watch(threading.Thread):
                 if self._lasted:
                     continue
             except RedisFull as fullness:
-                asked_to_wait = self._make_room(fullness)
+                asked_to_wait = self._back_off_while_full(fullness)
             except ScriptError as bug:
                 self._recover_from(bug)
             except (Fenced, RedisUnavailable):
@@ -158,11 +170,12 @@ class Watch(threading.Thread):
         self._recurring_errors.forget(self)
         self._recurring_errors.forget(self._writer)
 
-    def _make_room(self, fullness: RedisFull) -> float:
-        """Returns how much longer than usual to wait.
+    def _back_off_while_full(self, fullness: RedisFull) -> float:
+        """Handles a full Redis. Returns the seconds to wait on top of the usual backoff.
 
-        The deletions that would free Redis are behind the event that it refuses. A listing gets
-        past that event, so the watch falls back on listings, for a tenth of the time at most.
+        Deletions would free memory, but they come later in the stream than the event that Redis
+        rejects. A new list skips past that event, so the watch falls back on listing, with pauses
+        of ten times a list's duration, up to a minute.
         """
         self.starting, self._following, self._error = False, False, str(fullness)
         if self._retry >= _RETRY_WHEN_FULL:
@@ -179,7 +192,8 @@ class Watch(threading.Thread):
         self._lost_contact, self.starting, self._error = True, False, str(error)
         self._following = False
         is_outage = isinstance(error, ClusterUnavailable) and not isinstance(error, Misrouted)
-        if is_outage or not self._opened:  # all its watches meet this
+        # All watches of the cluster get this error, so log it once.
+        if is_outage or not self._opened:
             self._recurring_errors.report(self._cluster, error, cluster=self._cluster.name)
         else:
             self._recurring_errors.report(self, error, **self._labels)
@@ -221,7 +235,8 @@ class Watch(threading.Thread):
         self._writer.begin_listing()
         self._following, began = False, time.monotonic()
         collection = api_resource.collection(self._namespace)
-        # If a 429 holds this kind back, wait in `run`, and not with a turn that other kinds need.
+        # If a 429 holds this kind back, raise now and wait in `run`. Waiting here would occupy one
+        # of the cluster's few slots for listing, which other kinds need.
         self._cluster.traffic.await_kind(collection, deadline=0)
         pages = self._cluster.pages(collection, self._narrowing, self._accept("List"))
         # The server prepares the next page while this one is stored.
@@ -262,19 +277,20 @@ class Watch(threading.Thread):
                     changed = self._ingest(events, path)
                     self._timeout.gets_bookmarks |= events[-1].type == "BOOKMARK"
                     counter.inc(len(events))
-                    gather = _GATHER_BURST if changed else _GATHER_NOISE
+                    batch_delay = _BATCH_DELAY_CHANGED if changed else _BATCH_DELAY_UNCHANGED
                     dense = len(events) > 1 or (not changed and time.monotonic() - read_at < _DENSE)
                     if dense and not stream.has_more:
-                        time.sleep(gather)
+                        time.sleep(batch_delay)
                     self._heard_at = read_at = time.monotonic()
         except TimeoutError:
             self._lost_contact, self._timeout.gets_bookmarks = True, False
-            self._cluster.close()  # its idle connections have probably met the same fate
+            self._cluster.close()  # its idle connections are probably dead too
             log.info("the watch has gone silent; reconnecting", **self._labels)
         except OSError as error:
             if time.monotonic() - opened_at <= _LASTING:
                 raise self._cluster.unavailable(error) from None
-            # Load balancers do this to healthy watches. In an outage the next request will fail.
+            # Load balancers also cut healthy watches, so this is no error yet. If the cluster is
+            # down, the next request will fail.
             self._note_cut(read_at)
         else:
             if time.monotonic() - opened_at < seconds - _LASTING:

@@ -27,8 +27,8 @@ class WatchTimeout:
 
     def next_seconds(self) -> int:
         # Without bookmarks, only the server's own timeout tells a quiet watch from a dead one.
-        has_pulse = self.gets_bookmarks and self._silence > _BOOKMARK_EVERY
-        seconds = _spread(_LONGEST if has_pulse else self._silence * _MARGIN)
+        expects_bookmarks = self.gets_bookmarks and self._silence > _BOOKMARK_EVERY
+        seconds = _spread(_LONGEST if expects_bookmarks else self._silence * _MARGIN)
         if self._was_just_cut or time.monotonic() < self._short_until:
             short = max(_SHORTEST_WITH_A_BOOKMARK, _spread(self._idle_at_last_cut * _MARGIN))
             seconds = min(seconds, short)

@@ -2,7 +2,7 @@
 
 from kubeshard.shortening import shorten
 
-_LONGEST_REFUSAL = 900  # it fits into an Event, or into a condition's message
+_LONGEST_API_MESSAGE = 900  # it fits into an Event, or into a condition's message
 
 
 class KubeshardError(Exception):
@@ -43,14 +43,14 @@ class ApiError(KubeshardError):
     def __init__(
         self, message: str, code: int, reason: str, retry_after: float = 0, cluster: str = ""
     ) -> None:
-        super().__init__(shorten(message, _LONGEST_REFUSAL))
+        super().__init__(shorten(message, _LONGEST_API_MESSAGE))
         self.code = code
         self.reason = reason
         self.retry_after = retry_after
         self.cluster = cluster
 
     def without_detail(self) -> "ApiError":
-        """For a request that held something secret, which the server's message may quote."""
+        """A copy without the server's message, which may quote secret values from the request."""
         message = f"cluster {self.cluster} answered {self.code} {self.reason}."
         return ApiError(message, self.code, self.reason, self.retry_after, self.cluster)
 

@@ -30,7 +30,7 @@ class RecurringErrors:
             log.warning(f"{error} Retrying.", **fields)
 
     def report_in_status(self, source: Hashable, error: Exception, **fields: str) -> None:
-        """`kubeshard status` shows it too, until it is cleared."""
+        """Like `report`, and `kubeshard status` also shows the error until it is cleared."""
         self.report(source, error, **fields)
         with self._lock:
             self._for_status.add(source)

@@ -7,9 +7,10 @@ _GAP = " … "
 
 
 def shorten(text: str, limit: int) -> str:
-    """The API server quotes a refused value whole, between the field and the cause.
+    """Cuts `text` down to `limit` characters.
 
-    So long values in braces go first, and then the middle of what is left.
+    The API server's messages quote the whole rejected value, between the field's name and the
+    cause. So long values in braces are removed first, and then the middle of what is left.
     """
     if len(text) > limit:
         text = _without_long_values(text)
@@ -20,13 +21,13 @@ def shorten(text: str, limit: int) -> str:
 
 
 def _without_long_values(text: str) -> str:
-    kept, kept_until, depth, opened_at = [], 0, 0, 0
+    pieces, copied_until, depth, opened_at = [], 0, 0, 0
     for brace in re.finditer("[{}]", text):
         if brace[0] == "{":
             opened_at, depth = opened_at if depth else brace.end(), depth + 1
         elif depth:
             depth -= 1
             if not depth and brace.start() - opened_at > _LONGEST_VALUE:
-                kept += [text[kept_until:opened_at], "…"]
-                kept_until = brace.start()
-    return "".join(kept) + text[kept_until:]
+                pieces += [text[copied_until:opened_at], "…"]
+                copied_until = brace.start()
+    return "".join(pieces) + text[copied_until:]

@@ -1,4 +1,8 @@
-"""Decides whether a suspect's pass runs, and tells Redis when it does. See suspects.lua."""
+"""Decides whether a key that may have killed a worker runs now, and tells Redis when it does.
+
+A suspect is a key whose lease ran out during a pass, and its next pass is its trial. If it loses
+its lease again with no other suspect running, it is blamed and paused. See suspects.lua.
+"""
 
 import threading
 import time
@@ -23,7 +27,10 @@ class Trials:
         self._lock = threading.Lock()
 
     def begin(self, current: Pass) -> bool:
-        """False if the key is blamed and has to wait. It is then set to run after its pause."""
+        """Whether the pass may run. If the key is paused, schedules it for the end of the pause.
+
+        A change to the key's object or to the controller's code ends the pause early.
+        """
         claim = current.claim
         if claim.suspicion is None:
             return True
@@ -50,10 +57,10 @@ class Trials:
 
 
 def _inputs(current: Pass) -> str:
-    """A digest that an edit of the key's own objects changes, and so does one of the controller.
+    """A digest of the key's own objects and the controller's source, to notice a possible fix.
 
-    A status is left out: others may rewrite it all the time, and each try can cost a worker. The
-    view's own decoder is not used, since it may be what kills.
+    The status is left out, because others may rewrite it all the time and each retry can kill a
+    worker. The view's own decoder is not used, since it may be the code that crashes.
     """
     view, parts = current.controller.own_view, []
     for body in current.snapshot.bodies(view):

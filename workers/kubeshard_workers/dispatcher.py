@@ -149,7 +149,7 @@ class Dispatcher:
             waits.append(SURVEY_EVERY)
         # While claimed keys still wait for a thread, there is no hurry to claim more. Outcomes can
         # then pile up for a moment, and share one exchange.
-        self._pool.hungry.wait(_GATHER_OUTCOMES_FOR)
+        self._pool.nothing_queued.wait(_GATHER_OUTCOMES_FOR)
         self._attention.wait(min(waits))
 
     def _take_signals(self) -> None:

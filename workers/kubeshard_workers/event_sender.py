@@ -41,11 +41,12 @@ class EventSender:
         self._clusters = clusters
         self._store = store
         self._recurring_errors = recurring_errors
-        self._told: set[int] = set()
+        self._seen_once: set[int] = set()
         self._forget_at = 0.0
         self._changed = threading.Condition()
         self._waiting: dict[str, deque[Event]] = {}
-        # One at a time for an object, or a repeat could overtake the Event that it counts on.
+        # By cluster, the UIDs of the objects whose Events are being sent. Each object has one at a
+        # time, or the patch that raises a count could arrive before the Event has been created.
         self._sending: defaultdict[str, set[str]] = defaultdict(set)
 
     def start(self, start_thread: Callable[[str, Callable[[], None]], object]) -> None:
@@ -69,12 +70,15 @@ class EventSender:
             time.sleep(0.01)
 
     def _is_repeat(self, event: Event) -> bool:
-        """Spares Redis the question for a state that every pass reports."""
-        if time.monotonic() > self._forget_at or len(self._told) > _MOST_WAITING:
-            self._told, self._forget_at = set(), time.monotonic() + _REMEMBER_FOR
-        known = len(self._told)
-        self._told.add(hash((event.about.metadata.uid, event.reason, event.message)))
-        return len(self._told) == known
+        """Whether this worker has lately queued the same `once` Event.
+
+        Redis knows that too, but asking would take a round trip in every pass that reports it.
+        """
+        if time.monotonic() > self._forget_at or len(self._seen_once) > _MOST_WAITING:
+            self._seen_once, self._forget_at = set(), time.monotonic() + _REMEMBER_FOR
+        known = len(self._seen_once)
+        self._seen_once.add(hash((event.about.metadata.uid, event.reason, event.message)))
+        return len(self._seen_once) == known
 
     def _serve(self) -> None:
         while True:
@@ -98,6 +102,7 @@ class EventSender:
                 self._sending[event.cluster].remove(event.about.metadata.uid)
 
     def _allow_repeat(self, event: Event) -> None:
+        """Forgets a `once` Event that could not be sent, so that a later pass can send it."""
         if event.once:
             self._forget_at = 0
             with contextlib.suppress(RedisUnavailable):
@@ -109,7 +114,7 @@ class EventSender:
             if len(sending) < _MOST_SENDING and uid not in sending:
                 sending.add(uid)
                 event = self._waiting.pop(cluster).popleft()
-                if waiting:  # to the back of the line
+                if waiting:  # move this cluster to the end, so that clusters take turns
                     self._waiting[cluster] = waiting
                 return event
         return None
@@ -140,7 +145,7 @@ class EventSender:
                 patch(count=count, lastTimestamp=now)
                 return
         except ApiError as error:
-            if error.reason != "NotFound":  # the server has expired it
+            if error.reason != "NotFound":  # an expired Event is created again below
                 raise
         try:
             cluster.request("POST", collection, _body(event, name, count, now), timeout=_TIMEOUT)
@@ -149,13 +154,13 @@ class EventSender:
                 raise
             if event.once:
                 return
-            # Redis has lost the count, so it carries on from the Event's.
+            # The Event exists although Redis has lost its count. Continue from the stored count.
             stored = msgspec.json.decode(patch(lastTimestamp=now), type=_Counted).count
             patch(count=max(counted(stored) if count == 1 else count, stored + 1))
 
 
 def _identity_of(obj: Resource) -> Resource:
-    """Thousands of Events may wait, and must not keep their large objects in memory."""
+    """A copy with only the kind, name and UID, so that queued Events do not hold large objects."""
     if not hasattr(obj, "__api__"):  # sending it fails, and that is reported
         return obj
     given = obj.metadata

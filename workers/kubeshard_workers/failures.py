@@ -18,7 +18,9 @@ from kubeshard.store.rq_adapter.jobs import list_failure
 from kubeshard.store.workqueue.history import last_error
 from kubeshard.store.workqueue.messages import Claim
 
-_LISTED_FROM = 5  # failures in a row; fewer are ordinary bad luck
+# A key enters RQ's failed registry after this many failures in a row. Fewer are common and usually
+# pass by themselves.
+_LISTED_FROM = 5
 _LIBRARY = kubeshard.__path__[0] + os.sep
 _LONGEST_CAUSE = 500
 
@@ -34,9 +36,9 @@ class Failures:
             return  # the dispatcher reports it
         where = {"cluster": key.cluster, "controller": key.controller}
         if outage and isinstance(error, KubeshardError):
-            # It fails every key alike, so it is logged once for all of them.
+            # An outage fails all keys alike, so it is logged once per cluster and controller.
             self._recurring_errors.report(key[:2], error, **where)
-        elif claim.failures == 0 or self._is_news(key, error):
+        elif claim.failures == 0 or self._differs_from_last_error(key, error):
             log.error(
                 f"reconcile failed: {error}",
                 **where,
@@ -45,11 +47,11 @@ class Failures:
                 exc_info=None if isinstance(error, KubeshardError) else error,
             )
         if claim.failures + 1 >= _LISTED_FROM:
-            self._list(claim, error)
+            self._add_to_failed_registry(claim, error)
 
     def report_terminal(self, current: Pass, error: TerminalError) -> None:
         key = current.claim.key
-        if self._is_news(key, error):
+        if self._differs_from_last_error(key, error):
             where = {"cluster": key.cluster, "controller": key.controller, "key": key.name}
             log.warning(
                 f"reconcile refused, until the next change, resync or deploy: {error}", **where
@@ -59,26 +61,27 @@ class Failures:
                 current.events.record(obj, error.reason, str(error), warning=True, once=True)
 
     def blame(self, claim: Claim, pause: float) -> None:
+        """Reports a key that has been found to kill workers, and is paused for `pause` seconds."""
         key = claim.key
         problem = KubeshardError(
             f"{key} kills its worker, or stalls it for longer than a lease. It is paused for "
             f"{pause:.0f} s, or until an edit, a deploy or `kubeshard requeue`."
         )
         log.error(str(problem), cluster=key.cluster, controller=key.controller, key=key.name)
-        self._list(claim, problem)
+        self._add_to_failed_registry(claim, problem)
 
     def note_successful_write(self, claim: Claim) -> None:
         """An outage that was logged for the key's cluster and controller is over."""
         key = claim.key
         self._recurring_errors.clear(key[:2], cluster=key.cluster, controller=key.controller)
 
-    def _is_news(self, key: Key, error: BaseException) -> bool:
-        """Whether the key's last pass, on any worker, ended otherwise."""
+    def _differs_from_last_error(self, key: Key, error: BaseException) -> bool:
+        """Whether the key's last pass, on any worker, ended with another error or with none."""
         with contextlib.suppress(RedisUnavailable):
             return last_error(self._store, key) != describe(error)
         return True
 
-    def _list(self, claim: Claim, error: BaseException) -> None:
+    def _add_to_failed_registry(self, claim: Claim, error: BaseException) -> None:
         with contextlib.suppress(redis.RedisError):
             list_failure(self._store.client, claim.shard, claim.key, _readable_traceback(error))
 
@@ -89,7 +92,7 @@ def describe(error: BaseException) -> str:
 
 
 def _readable_traceback(error: BaseException) -> str:
-    """The dashboard shows only the first lines, so they go to the controller's own frames."""
+    """A traceback that begins with the controller's frames, as the dashboard shows few lines."""
     report = traceback.TracebackException.from_exception(error)
     is_ours = isinstance(error, KubeshardError)
     theirs = [frame for frame in report.stack[1:] if not frame.filename.startswith(_LIBRARY)]

@@ -1,8 +1,12 @@
-"""Keeps a worker away from a cluster that is not the one that the producers read under its name.
+"""Stops a worker from acting on the wrong cluster when its kubeconfig differs from the producers'.
 
-There are two barriers. Each claim carries what the worker has read of its clusters' identities, and
-Redis gives it keys only where that matches. And each request to a cluster passes a gate, which also
-covers other clusters than the key's own, Events, and a kubeconfig that changes during a pass.
+If `prod` is one cluster to the producers and another to a worker, the worker would read the first
+from the cache and write to the second. So it compares each cluster's identity, the UID of
+`kube-system`, with the one that the producers have stored in Redis.
+
+That is enforced in two places. The worker sends its UIDs whenever it claims keys, and Redis gives
+it keys only for clusters that match. And every request to a cluster first passes `_gate`, which
+also covers `ctx.client` for other clusters, Events, and a kubeconfig that changes during a pass.
 """
 
 import contextlib
@@ -26,7 +30,10 @@ from kubeshard.store.workqueue.queue import Reach
 from kubeshard.store.workqueue.requeue import requeue
 
 SAME, OTHER, UNKNOWN, UNWATCHED = "same", "other", "unknown", "unwatched"
-"""UNKNOWN if the producers have yet to reach the cluster, and UNWATCHED if none has that name."""
+"""How a worker's cluster compares with the producers' cluster of the same name.
+
+It is UNKNOWN if the producers have not reached theirs yet, and UNWATCHED if none has that name.
+"""
 
 _COMPARE_EVERY = 1
 _REREAD_WHILE_WRONG = 2
@@ -38,11 +45,11 @@ class _Check:
     reader: IdentityReader
     identity: Identity | None = None
     verdict: str = ""
-    """On `identity`. It stays OTHER while Redis knows nothing, as after a flush."""
+    """The result of comparing `identity`. Only a match ends OTHER, so a flush of Redis does not."""
     uid: str | bool = False
-    """What the work queue compares. It is True if there is nothing to compare."""
+    """Sent with each claim. True accepts any cluster, as no UID is known; False accepts none."""
     open_for: str | None = None
-    """The address to which requests may go."""
+    """The server address that has passed the check. None blocks all requests."""
     last_accepted: Identity | None = None
     """The last identity under which this worker was given keys."""
 
@@ -85,6 +92,11 @@ class IdentityCheck:
             self._attention.wait(_COMPARE_EVERY)
 
     def _gate(self, cluster: Cluster, server: str) -> None:
+        """Runs before each request.
+
+        Raises `WrongCluster` unless this address has passed the check.
+        """
+
         def is_open() -> bool:
             check = self._checks.get(cluster.name)
             return bool(check and check.open_for == server and check.reader.cluster is cluster)
@@ -94,7 +106,8 @@ class IdentityCheck:
         check = self._checks.get(cluster.name)
         if check and check.identity and check.identity.server != server:
             check.reader.refresh(0)
-        # The verdict may be a second old. A cluster that fails to answer is not waited for.
+        # The last comparison may be a second old, so ask for another and wait briefly. That is
+        # pointless if the cluster is known to be wrong, or its identity cannot be read.
         if not (check and (check.verdict == OTHER or check.reader.error)):
             with self._compared:
                 self._attention.set()
@@ -132,45 +145,50 @@ class IdentityCheck:
     def _judge(self, name: str, check: _Check, settled: Settled) -> None:
         assert check.identity
         verdict = _verdict(check.identity, settled)
-        if not check.identity.uid:  # then the producers' UID stands in for the one it may not read
+        # This worker may not read the UID. If the fallback check matches, it sends the producers'.
+        if not check.identity.uid:
             check.uid = verdict == SAME and (settled.uid or True)
         if verdict == SAME or check.verdict != OTHER:
             check.verdict = verdict
-        # If no producer has the name, it is only for `ctx.client`, and there is nothing to match.
+        # A cluster that no producer watches is used only by `ctx.client`, and has nothing to be
+        # compared with.
         check.open_for = check.identity.server if check.verdict in (SAME, UNWATCHED) else None
         if check.verdict == SAME:
             check.last_accepted = check.identity
         elif check.verdict == OTHER and check.last_accepted not in (None, check.identity):
-            # The name has come to lead elsewhere, so some passes may have written in vain. And
-            # from now on, this worker's end would start no requeue after a deploy.
+            # This worker's name for the cluster now leads to another one, so recent passes may have
+            # written to the wrong cluster. Run all its keys again. That cannot be left to the
+            # requeue after a deploy, which this worker's exit would no longer trigger for this
+            # cluster.
             requeue(self._store, [scoped(name, each.name) for each in self._controllers])
             check.last_accepted = None
 
     def _publish(self) -> None:
+        """Reports mismatches, and tells the work queue which clusters to claim keys from."""
         checks, recurring_errors = self._checks, self._recurring_errors
         wrong = {name for name, each in checks.items() if each.verdict == OTHER}
         starting = {name for name, each in checks.items() if each.reader.is_starting}
         unread = {name for name, each in checks.items() if not each.identity}
         for name, check in checks.items():
             # Parking reports a cluster that does not answer at all.
-            is_refused = (
+            is_unreadable = (
                 name in unread and check.reader.error and check.reader.cluster.is_answering()
             )
-            if name in wrong or is_refused:
+            if name in wrong or is_unreadable:
                 problem = WrongCluster(self._problem(name, check), name)
                 recurring_errors.report_in_status(("identity", name), problem, cluster=name)
             else:
                 recurring_errors.clear(("identity", name), cluster=name)
         uids = {name: each.uid for name, each in checks.items() if each.uid and name not in wrong}
-        kept_from = sorted([*wrong, *self._subqueues_reading(wrong)])
-        unserved = sorted([*kept_from, *unread - starting])
-        reach = Reach(uids, self._subqueues_reading(wrong | starting), unserved, kept_from)
+        excluded = sorted([*wrong, *self._subqueues_reading(wrong)])
+        unserved = sorted([*excluded, *unread - starting])
+        reach = Reach(uids, self._subqueues_reading(wrong | starting), unserved, excluded)
         if reach != self._reach:
             self._reach = reach
             self._on_change(reach)
 
     def _subqueues_reading(self, hubs: set[str]) -> list[str]:
-        """The subqueues with a view that is read from one of these clusters in place of their own."""
+        """The subqueues of other clusters whose controllers read a view from one of these hubs."""
         return [
             scoped(name, controller.name)
             for controller in (self._controllers if hubs else ())

@@ -27,9 +27,10 @@ class LargePasses:
         """Bytes by cluster."""
 
     def admit(self, cluster: str, size: int) -> bool:
-        """While there is any room, a key of any size gets in, so that none waits for ever."""
+        """Whether the pass may start. Any room admits any size, so that no key waits for ever."""
         with self._lock:
-            # However far one cluster is over its share, it leaves room for the others.
+            # A cluster counts for no more than its own limit, so one huge key cannot block the
+            # others.
             in_all = sum(min(each, _PER_CLUSTER) for each in self._running.values())
             if self._running[cluster] >= _PER_CLUSTER or in_all >= _PER_WORKER:
                 return False

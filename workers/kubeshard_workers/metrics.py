@@ -28,7 +28,7 @@ EVENTS_DROPPED = Counter("kubeshard_events_dropped", "Kubernetes Events that cou
 
 
 class ControllerMetrics:
-    """Looks the labels up once, since that costs more than counting does."""
+    """One controller's series. They are looked up once, as `labels` is slower than counting."""
 
     def __init__(self, controller: str) -> None:
         self._total = {result: _TOTAL.labels(controller, result) for result in _RESULTS}

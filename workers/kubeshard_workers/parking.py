@@ -1,6 +1,17 @@
-"""Leaves the keys of a cluster that does not answer in Redis, and probes it instead.
+"""Keeps a cluster that is down, slow or throttling from tying up this worker's threads.
 
-While a 429 holds back one kind, only the keys of the controllers that need it are left there.
+To park a cluster is to stop claiming its keys. They stay due in Redis, where they use no thread and
+build up no backoff, and they run as soon as the cluster is back. The dispatcher calls `review`
+before each exchange with Redis, and claims nothing for `shares`. There are three cases:
+
+- The cluster does not answer. After a failed request, or a second with no answer, a thread starts
+  to probe `/readyz`. If the probe fails, or has no answer within another second, the cluster is
+  parked until a probe is answered.
+- The cluster answers 429. If the Retry-After applies to the whole cluster (`Traffic.throttled`
+  decides that), it is parked for that long. If it applies to one kind, only the controllers that
+  reconcile that kind are left out.
+- A running pass is waiting for a slow cluster, a Retry-After or an outside service. It cannot be
+  interrupted, so the pool is told to start another thread in its place.
 """
 
 import math
@@ -21,8 +32,8 @@ from kubeshard_workers.metrics import PARKED
 from kubeshard_workers.pool import Pool
 
 _REVIEW_EVERY = 0.05
-_SLOW = 0.25
-_SILENT = 1.0
+_SLOW_AFTER = 0.25
+_SILENT_AFTER = 1.0
 _PROBE_TIMEOUT = 5
 _LONGEST_PAUSE = 4
 
@@ -42,12 +53,15 @@ class Parking:
         self._stopping = stopping
         self._pool = pool
         self._probed_since: dict[Cluster, float] = {}
+        """The clusters that a thread is probing, each with the time at which it began."""
         self._reviewed_at = 0.0
         self.parked: set[str] = set()
+        """The names of the parked clusters, for `kubeshard status` and the metrics."""
         self.shares: set[str] = set()
-        """The clusters and subqueues for which nothing is to be claimed."""
+        """The clusters and subqueues not to claim keys for, as `shares_of` names them."""
 
     def review(self) -> None:
+        """Brings `parked` and `shares` up to date, and sets aside the passes that only wait."""
         if (now := time.monotonic()) - self._reviewed_at < _REVIEW_EVERY:
             return
         self._reviewed_at, clusters = now, self._clusters.snapshot()
@@ -61,16 +75,19 @@ class Parking:
         for name in self.parked - parked:
             PARKED.remove(name)
         self.parked, self.shares = parked, {shares_of(name, "")[0] for name in parked}
+        # A controller may read its objects from another cluster than its keys', such as a hub. If
+        # that one is parked, its keys cannot make progress in any cluster that depends on it.
         for controller in self._controllers if parked else ():
             place = controller.own_view.mapping.place
             subqueues = (name for name in clusters if place(name)[0] in parked)
             self.shares.update(shares_of(name, controller.name)[2] for name in subqueues)
         waiting = Counter(
             claim.key[:2]
-            for claim in self._pool.running_for(_SLOW)
-            if self._make_way(claim, clusters, now)
+            for claim in self._pool.running_for(_SLOW_AFTER)
+            if self._set_aside_if_waiting(claim, clusters, now)
         )
-        # A controller whose passes wait for some other kind gets only so many extra threads.
+        # A 429 may also hold back a kind that a controller only writes. Each pass that waits for it
+        # gets a replacement thread, so stop claiming for the subqueue once a pool's worth wait.
         throttled.update(subqueue for subqueue, n in waiting.items() if n >= self._pool.size)
         self.shares.update(shares_of(*subqueue)[2] for subqueue in throttled)
 
@@ -87,28 +104,39 @@ class Parking:
             if (view.mapping.place(name)[0], view.source.api, view.resource.__plural__) in held
         }
 
-    def _make_way(self, claim: Claim, clusters: dict[str, Cluster], now: float) -> bool:
-        """Replaces the thread of a slow pass that only waits. True if that may be for a 429."""
+    def _set_aside_if_waiting(self, claim: Claim, clusters: dict[str, Cluster], now: float) -> bool:
+        """Has the pool replace the thread of a slow pass that seems to wait for the network.
+
+        Returns True if it may be waiting out a 429. That is a guess: `Traffic` shows that some
+        request to the cluster is, and this does not check that it is this pass's.
+        """
         if claim.waits_on == OUTSIDE:
-            if now - claim.waits_since > _SLOW:
+            if now - claim.waits_since > _SLOW_AFTER:
                 self._pool.set_aside(claim, keep_cluster_share=False)
         elif cluster := clusters.get(claim.waits_on or claim.key.cluster):
-            if cluster.traffic.waiting_for_a_kind:  # the cluster's other kinds need its share
+            # Only one kind is held back, so free the cluster's share for work on its other kinds.
+            if cluster.traffic.waiting_for_a_kind:
                 self._pool.set_aside(claim, keep_cluster_share=False)
                 return True
-            if len(clusters) > 1 and cluster.traffic.is_slow(_SLOW):
+            # The new thread is for other clusters: the slow one keeps its share occupied.
+            if len(clusters) > 1 and cluster.traffic.is_slow(_SLOW_AFTER):
                 self._pool.set_aside(claim, keep_cluster_share=True)
         return False
 
     def _is_parked(self, cluster: Cluster, now: float) -> bool:
+        """Also starts a probe if the cluster has gone silent."""
         traffic = cluster.traffic
-        if cluster not in self._probed_since and traffic.is_silent(_SILENT):
+        if cluster not in self._probed_since and traffic.is_silent(_SILENT_AFTER):
             self._probed_since[cluster] = now
             threading.Thread(target=self._probe, args=[cluster], name="probe", daemon=True).start()
-        unanswered = now - self._probed_since.get(cluster, math.inf) > _SILENT
+        unanswered = now - self._probed_since.get(cluster, math.inf) > _SILENT_AFTER
         return unanswered or traffic.down is not None or traffic.held_until > now
 
     def _probe(self, cluster: Cluster) -> None:
+        """Probes with backoff until the cluster answers or is removed, or the worker stops.
+
+        After a failed probe, `traffic.down` makes all other requests to the cluster fail at once.
+        """
         pause = 0.1
         while self._clusters.get(cluster.name) is cluster and not self._stopping.is_set():
             try:
@@ -118,7 +146,8 @@ class Parking:
                 self._recurring_errors.report(cluster, outage, cluster=cluster.name)
                 self._stopping.wait(pause := min(_LONGEST_PAUSE, 2 * pause))
                 continue
-            except (ApiError, RedisUnavailable):  # the passes will say what is wrong
+            # This is no outage of the cluster, so unpark it. Passes will report the error.
+            except (ApiError, RedisUnavailable):
                 pass
             self._recurring_errors.clear(cluster, cluster=cluster.name)
             break

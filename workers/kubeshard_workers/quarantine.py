@@ -1,6 +1,8 @@
-"""Starts suspects apart from one another, so that the one that kills its worker can be told.
+"""Staggers the passes of keys that may have killed a worker, to find out which one did.
 
-A suspect is a key that has lost its lease, as all the keys of a dying worker do.
+A suspect is a key whose lease ran out during a pass. That happens to all the keys of a worker that
+dies, so a key can be blamed only if a worker dies while it is the only suspect running. Ordinary
+keys are not held up. See also crashes.py and suspects.lua.
 """
 
 import time
@@ -10,8 +12,9 @@ from collections.abc import Collection, Iterable
 from kubeshard.store.messages import decode
 from kubeshard.store.workqueue.messages import Claim, Outcome, Suspicion
 
-# After most deaths no key is to blame, and slow passes must not then run strictly one by one. So
-# the next suspect starts after this long. If the worker dies again, both are run alone next time.
+# Most workers die for reasons that have nothing to do with a key, and running all their slow passes
+# one by one would take long. So the next suspect starts after this many seconds even if the last
+# still runs. If the worker dies again, each of them runs alone next time.
 _HEAD_START = 0.25
 
 
@@ -22,7 +25,10 @@ class Quarantine:
         self._released_at = 0.0
 
     def screen(self, claims: list[Claim], hung: Collection[Claim]) -> list[Claim]:
-        """Keeps the suspects among the claims. Returns the others, and any suspect that is next."""
+        """Holds back the suspects.
+
+        Returns the other claims, and one suspect if its turn has come.
+        """
         self.waiting += (claim for claim in claims if claim.suspicion)
         if not self.waiting:
             return claims
@@ -38,10 +44,12 @@ class Quarantine:
         return [*free, suspect]
 
     def note(self, outcomes: Iterable[Outcome]) -> None:
+        """Takes note of finished passes, so that the next suspect can start."""
         for outcome in outcomes if self._running else ():
             self._running.pop(outcome.key, None)
 
     def withdraw(self, claimed_before: float) -> list[Claim]:
+        """Removes and returns the suspects that have been waiting since before that time."""
         stale = []
         while self.waiting and self.waiting[0].claimed_at <= claimed_before:
             stale.append(self.waiting.popleft())

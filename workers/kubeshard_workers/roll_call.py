@@ -1,9 +1,12 @@
 """Finds other installations that serve the same controller in the same cluster.
 
-Installations share nothing but the cluster, so each enters itself in a list on one Lease there, in
-the order of arrival. One that is alone only reads the Lease. Where there are several, each keeps
-changing its entry to show that it lives, and an entry that stays the same is removed. No clock of
-one installation is compared with a clock of another.
+An installation is one Redis with its producers and workers. Two of them share nothing but the
+cluster, so each adds itself to a list on one Lease there, in order of arrival. This is the roll
+call, and `ctx.is_first_installation` reports who heads the list.
+
+An installation that is alone only reads the Lease. If there are several, each keeps changing its
+entry as a heartbeat, and an entry that stops changing is removed. Each times that by its own clock,
+so clock skew does not matter.
 """
 
 import contextlib
@@ -25,8 +28,10 @@ from kubeshard.store.connection import Store
 from kubeshard.store.fleet.installation import RollCallDuty
 
 _ANNOTATION = "kubeshard.dev/installations"
-_WHEN_ALONE, _IN_COMPANY = 5, 1  # seconds between looks
-_FIRST_FOR, _GONE_AFTER = 12, 15  # one stops counting as the first before another can start to
+_WHEN_ALONE, _WITH_OTHERS = 5, 1  # seconds between reads of the Lease
+# Seconds for which a read proves that we are first, and after which a silent entry is removed. The
+# former is shorter, so two installations never both believe that they are first.
+_FIRST_FOR, _GONE_AFTER = 12, 15
 _TIMEOUT = 5
 _TICK = 0.5
 
@@ -36,6 +41,7 @@ class _Entry(msgspec.Struct):
     redis: str
     """Its address, without a login, so that a person can tell which installation this is."""
     beat: str
+    """A random value, which a live installation keeps changing."""
 
 
 _Roll = dict[str, list[_Entry]]
@@ -43,7 +49,7 @@ _Roll = dict[str, list[_Entry]]
 
 
 class RollCall:
-    """Runs a `_Caller` for each cluster in which Redis has chosen this worker to answer."""
+    """Redis picks one worker to do the roll call in each cluster. This runs this worker's part."""
 
     def __init__(
         self,
@@ -85,6 +91,8 @@ class RollCall:
 
 
 class _Caller:
+    """A thread that reads and updates the Lease of one cluster."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -100,21 +108,21 @@ class _Caller:
         self._duty = duty
         self._publish = publish
         self._others: dict[tuple[str, str], tuple[str, float, bool]] = {}
-        """By controller and installation: its beat, since when, and whether that has changed."""
+        """By controller and installation: its beat, when that appeared, and if it ever changed."""
         self._has_warned = False
         self.stopping = threading.Event()
 
     def run(self) -> None:
         pause = 0.0
         while not self.stopping.wait(pause):
-            began, pause = time.monotonic(), _IN_COMPANY
+            began, pause = time.monotonic(), _WITH_OTHERS
             try:
                 first = self._call()
             except ApiError as error:
                 has_rival = any(lives for *_, lives in self._others.values())
                 if error.code in (401, 409, 429) or error.code >= 500 or has_rival:
                     continue
-                first = self._go_without(error)
+                first = self._skip_roll_call(error)
             except (KubeshardError, msgspec.DecodeError):  # the watches and passes report outages
                 pause = _WHEN_ALONE
                 continue
@@ -124,7 +132,7 @@ class _Caller:
                     for name in self._controllers
                 }
             )
-            pause = _IN_COMPANY if self._others else _WHEN_ALONE
+            pause = _WITH_OTHERS if self._others else _WHEN_ALONE
         self._recurring_errors.forget(self)
 
     def _call(self) -> list[str]:
@@ -133,13 +141,11 @@ class _Caller:
         annotations = lease["metadata"].setdefault("annotations", {})
         try:
             found = msgspec.json.decode(annotations.get(_ANNOTATION, "{}"), type=_Roll)
-        except (
-            msgspec.DecodeError
-        ):  # somebody has edited it; every installation enters itself again
+        except msgspec.DecodeError:  # edited by hand; every installation adds itself again
             found = {}
         self._note_beats(found, us)
         roll = found | {
-            name: self._answer(name, found.get(name, []), us) for name in self._controllers
+            name: self._updated_entries(name, found.get(name, []), us) for name in self._controllers
         }
         if roll != found:
             annotations[_ANNOTATION] = msgspec.json.encode(roll).decode()
@@ -174,19 +180,23 @@ class _Caller:
                 seen = before.get(key, (entry.beat, now, False))
                 self._others[key] = seen if seen[0] == entry.beat else (entry.beat, now, True)
 
-    def _answer(self, controller: str, entries: list[_Entry], us: str) -> list[_Entry]:
+    def _updated_entries(self, controller: str, entries: list[_Entry], us: str) -> list[_Entry]:
+        """The list with a new beat for us and without dead entries. Unchanged if we are alone."""
         cutoff, ours = time.monotonic() - _GONE_AFTER, _Entry(us, self._redis, secrets.token_hex(4))
         if [each.installation for each in entries] == [us]:
             return entries
-        kept = [
+        live = [
             ours if each.installation == us else each
             for each in entries
             if each.installation == us or self._others[controller, each.installation][1] > cutoff
         ]
-        return kept if ours in kept else [*kept, ours]
+        return live if ours in live else [*live, ours]
 
     def _report(self, roll: _Roll, us: str) -> None:
-        """Only of installations that have been seen to live, and not of one that has moved here."""
+        """Reports the other installations whose beat we have seen change.
+
+        An entry that never changes may be our own, from before a move to another Redis.
+        """
         rivals = [
             (name, each)
             for name in self._controllers
@@ -208,14 +218,18 @@ class _Caller:
             self, KubeshardError(problem), cluster=self._cluster.name
         )
 
-    def _go_without(self, refusal: ApiError) -> list[str]:
-        """Roles from before there was a roll call must keep working, purchases included."""
+    def _skip_roll_call(self, error: ApiError) -> list[str]:
+        """Assumes that we are first, because the Lease cannot be used.
+
+        Older RBAC roles do not grant access to it, and controllers that wait for
+        `ctx.is_first_installation` must still work under them.
+        """
         self._others = {}
         self._recurring_errors.forget(self)
         if not self._has_warned:
             self._has_warned = True
             log.warning(
-                f"a second installation would go unnoticed: {refusal} "
+                f"a second installation would go unnoticed: {error} "
                 "Apply the roles that `kubeshard rbac` prints.",
                 cluster=self._cluster.name,
             )

@@ -1,8 +1,9 @@
-"""Slows a key that only its own updates keep waking, as a timestamp in a status would.
+"""Slows a key that keeps triggering itself, as when each pass writes the time into its status.
 
-The event that an update causes is its echo, and a streak counts the passes that an echo began and
-that updated something again. Past a short streak, echoes no longer run the key: its own timer or
-backoff does, or any other change. The streak ends with the first pass that updates nothing.
+The watch event that a pass's own update causes is called its echo. A streak is a series of passes
+that were each triggered by an echo and each updated something again. Once a streak reaches
+`_SLOWED_FROM`, echoes no longer enqueue the key. Its timer, its backoff and anybody else's changes
+still do. The streak ends with the first pass that updates nothing.
 """
 
 from collections.abc import Iterator
@@ -30,7 +31,7 @@ _MOST_NAMED = 5
 class _History(msgspec.Struct, array_like=True):
     length: int = 0
     values: dict[str, str] = {}
-    """A fingerprint of each written field, to tell which of a manifest's keep changing."""
+    """A fingerprint of each written field, so that the warning can name those that change."""
 
 
 def slow_if_self_waking(current: Pass) -> Streak | None:
@@ -47,16 +48,18 @@ def slow_if_self_waking(current: Pass) -> Streak | None:
         return Streak(msgspec.msgpack.encode(history), [])
     if history.length == _SLOWED_FROM:
         _warn(current, _values(updates), before.values)
-    if not current.schedule.is_set:  # the echo may be how a long chain of steps goes on
+    # The controller may rely on echoes to work through many steps. So the key still runs again,
+    # after a pause that doubles each time.
+    if not current.schedule.is_set:
         doublings = min(history.length - _SLOWED_FROM, 20)
         current.schedule.again_after(min(_LONGEST_PAUSE, _FIRST_PAUSE * 2**doublings))
     return Streak(msgspec.msgpack.encode(history), _ignored(current, updates))
 
 
 def _ignored(current: Pass, updates: list[Update]) -> list[IgnoredEcho]:
-    """The updated objects as the cache will show them.
+    """The echoes to ignore: the updated objects, as the cache will show them.
 
-    If a reply also shows somebody else's edit, nothing is ignored, since that edit must run the key.
+    If a reply also shows somebody else's edit, none is ignored, since that edit must run the key.
     """
     by_object: dict[tuple[View, str], list[Update]] = {}
     for update in updates:

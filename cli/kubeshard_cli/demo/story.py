@@ -10,7 +10,7 @@ class Step(NamedTuple):
     caption: str
     act: Callable[[Stage], None]
     changes: dict[str, object]
-    """In what `observe` gives. The rest must stay as it was."""
+    """The entries of `observe` that this step changes. The others must stay as they were."""
 
 
 def observe(stage: Stage) -> dict[str, object]:

@@ -123,6 +123,6 @@ class ApiServer:
         self.kubectl("wait", "--for=condition=Established", *names)
 
     def set_pod_phase(self, namespace: str, name: str, phase: str) -> None:
-        """The kubelet's part."""
+        """Sets the phase as a kubelet would, since none runs here."""
         path = f"/api/v1/namespaces/{namespace}/pods/{name}/status"
         self.call("PATCH", path, {"status": {"phase": phase}})

@@ -26,7 +26,7 @@ from kubeshard_cli.sandbox.api_server import LIMITED, ApiServer
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
 
-_HOPELESS = 5  # failures in a row
+_GIVE_UP_AFTER = 5  # failures in a row
 
 
 def http(port: int, path: str, request: Request | None = None) -> tuple[int, str]:
@@ -62,7 +62,7 @@ class Installation(Sandbox):
         return self
 
     def _leave_roll_call(self) -> None:
-        """Or the next test's installation would wait to see whether this one still lives."""
+        """Deletes the roll call's Lease, or the next test would wait for our entry to expire."""
         with contextlib.suppress(KubeshardError):
             self.server.cluster.request("DELETE", ROLL_CALL_PATH, timeout=2)
 
@@ -115,7 +115,10 @@ class Installation(Sandbox):
         return not (is_busy() or backlog(self.store).total() or is_busy())
 
     def _is_requeuing(self) -> bool:
-        """Of a controller that no worker runs any more, the requeue waits for ever."""
+        """Whether a requeue is under way.
+
+        One for a controller that no worker runs never ends, so it is ignored.
+        """
         subqueues = self.store.command("HKEYS", keys.REQUEUES.name())
         workers = overview(self.store).workers if subqueues else []
         running = {name for worker in workers for name in worker.controllers}
@@ -139,7 +142,7 @@ class Installation(Sandbox):
 
     def _obstacle(self) -> str:
         for key in (whole := overview(self.store)).failing_keys:
-            if key.failures >= _HOPELESS:
+            if key.failures >= _GIVE_UP_AFTER:
                 raise AssertionError(f"{key.controller} fails on {key.name}: {key.error}")
         pages = [http(each.port, "/watches")[1] for each in self._producers if each.running]
         watches = [w for page in pages for w in msgspec.json.decode(page, type=list[WatchState])]

@@ -17,7 +17,10 @@ Manifest = dict[str, Any]
 
 
 class Playground(Installation):
-    """A kind is named as for kubectl. No kubelet, scheduler or garbage collector runs."""
+    """A test's namespace.
+
+    Name kinds as for kubectl. No kubelet, scheduler or garbage collector runs.
+    """
 
     def __enter__(self) -> Self:
         super().__enter__()
@@ -32,8 +35,8 @@ class Playground(Installation):
             for method, body in (("PATCH", {"metadata": {"finalizers": None}}), ("DELETE", None)):
                 try:
                     self.server.call(method, path, body)
-                except ApiError as refusal:
-                    if refusal.code != 404:
+                except ApiError as api_error:
+                    if api_error.code != 404:
                         raise
         return suppress
 

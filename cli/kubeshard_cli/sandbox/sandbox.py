@@ -38,7 +38,10 @@ class Sandbox(ExitStack):
         return server
 
     def redis(self, flags: Sequence[str] = (), *, prepared: bool = True) -> RedisServer:
-        """`prepared` spares the first claims the wait for leases of an earlier server."""
+        """`prepared` records that this Redis is new, so that workers start at once.
+
+        Otherwise they assume that it has lost its data, and wait for any earlier leases to expire.
+        """
         server = RedisServer(self._subfolder("redis"), self.programs / "valkey-server", flags=flags)
         self.callback(server.stop)
         if prepared:

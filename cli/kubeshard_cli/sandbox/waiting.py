@@ -44,9 +44,10 @@ def wait_until_listening(child: Child, name: str, port: int) -> None:
 
 
 def reserved_port() -> int:
-    """One that the system gives to nobody else, before its server listens or while it restarts.
+    """A free port that stays reserved before its server listens, and while that restarts.
 
-    A socket that is bound and never listens keeps it. Servers share it through SO_REUSEADDR.
+    A socket that is bound and never listens holds it. The server can still bind it, through
+    SO_REUSEADDR.
     """
     keeper = socket.socket()
     keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -1,10 +1,11 @@
 """Tells from the cache alone that a server-side apply would change nothing.
 
-An annotation holds a digest of the last manifest. Whoever changes or removes one of its fields
-takes that out of our entry in `managedFields`, so the two also show drift.
+An annotation holds a digest of the last manifest that we applied, which shows whether the manifest
+has changed. If somebody else changes or removes one of its fields, the API server takes that field
+out of our entry in `managedFields`, which shows drift.
 
-An entry lists fields as a tree: `f:name` is a field, `k:{...}` is the list item with that key,
-`v:...` is a value in a set, and a node with no children is a value that is held whole.
+An entry lists fields as a tree: `f:name` is a field, `k:{...}` is the list item with that key, and
+`v:...` is a value in a set. A node with no children is an atomic value, owned as a whole.
 """
 
 from base64 import b64encode
@@ -34,7 +35,7 @@ class Applied(msgspec.Struct, array_like=True, gc=False):
     fields: bytes
 
     def is_current(self, stamped: Manifest, others: Iterable[bytes]) -> bool:
-        """`others` are the other managers' entries."""
+        """Whether applying `stamped` would change nothing. `others` are other managers' entries."""
         if self.digest != stamped["metadata"]["annotations"][ANNOTATION]:
             return False
         theirs = [msgspec.json.decode(each) for each in others]
@@ -80,13 +81,13 @@ def applied_to(raw: msgspec.Raw, api: str) -> tuple[Applied | None, tuple[bytes,
     )
     if not is_built_in(api):
         tree, theirs = msgspec.json.decode(fields), [msgspec.json.decode(each) for each in others]
-        _mark_emptied(tree, theirs, msgspec.json.decode(raw))
+        _flag_emptied(tree, theirs, msgspec.json.decode(raw))
         fields = _canonical(tree)
     return Applied(digest, fields), others
 
 
 def without_nulls(manifest: Manifest) -> Manifest:
-    """As JSON, with None meaning "not set". Applied as null, it would reset another's value."""
+    """The manifest as JSON, without its None values. An applied null would reset others' values."""
     plain: Manifest = _without_nulls(to_json(manifest))
     return plain
 
@@ -98,7 +99,7 @@ def stamped(manifest: Manifest) -> Manifest:
 
 
 def with_encoded_data(secret: Manifest) -> Manifest:
-    """The server stores `stringData` as `data`, and then cannot tell whose those keys are."""
+    """Moves `stringData` into `data`. If the server did, `managedFields` would miss those keys."""
     texts = secret.get("stringData", {})
     encoded = {key: b64encode(text.encode()).decode() for key, text in texts.items()}
     rest = {name: value for name, value in secret.items() if name != "stringData"}
@@ -122,12 +123,17 @@ def _tracked(manifest: Manifest) -> Manifest:
 
 
 def _covers(ours: Tree | None, theirs: Sequence[Tree], value: Any) -> bool:
-    """Whether all of a manifest's value is still ours. None is a node that our entry lacks."""
+    """Whether we still own every field of `value`, a part of the manifest.
+
+    `ours` and `theirs` are the nodes for that part in our entry and in other managers' entries.
+    `ours` is None if our entry lacks it.
+    """
     if ours == {}:
         return True
     if not (isinstance(value, dict | list) and value):
-        # The server does not record an empty list whose items have keys. One that is replaced
-        # whole it does, and whoever fills that one then holds it whole.
+        # The server records no owner for an empty list of keyed items, so its absence from our
+        # entry is no drift. An atomic list is recorded, and whoever has filled it since now owns
+        # all of it.
         return ours is not None or (value == [] and {} not in theirs)
     if isinstance(value, dict):
         is_taken_whole = ours is None and {} in theirs
@@ -155,10 +161,11 @@ def _is_exactly(ours: Tree, wanted: Any, live: Any) -> bool:
     return bool(wanted == live)
 
 
-def _mark_emptied(ours: Tree, theirs: Sequence[Tree], live: Any) -> None:
-    """A map's entry stays ours when all its fields have been taken, and then looks held whole.
+def _flag_emptied(ours: Tree, theirs: Sequence[Tree], live: Any) -> None:
+    """Tells apart, in `ours`, an atomic value from a map whose fields others have all taken.
 
-    Such a node gets the child `.`, which stands for the entry without its content.
+    Both appear as a node without children. The emptied map gets the child `.`, which means that we
+    own the map itself and none of its content.
     """
     if isinstance(live, list):
         keys = _item_keys(ours)
@@ -169,7 +176,7 @@ def _mark_emptied(ours: Tree, theirs: Sequence[Tree], live: Any) -> None:
         if value in (None, {}, []) or (not ours[key] and any(_below(theirs, key))):
             ours[key] = {".": {}}
         elif ours[key] and isinstance(value, dict | list):
-            _mark_emptied(ours[key], _below(theirs, key), value)
+            _flag_emptied(ours[key], _below(theirs, key), value)
 
 
 def _below(trees: Sequence[Tree], key: str) -> list[Tree]:
@@ -180,7 +187,7 @@ _ItemKeys = dict[tuple[str, ...], list[tuple[str, Any]]]
 
 
 def _item_keys(node: Tree) -> _ItemKeys:
-    """A list's keys, each under every one of its fields, so that no item searches them all."""
+    """Indexes a list's `k:` and `v:` keys by each of their fields, for quick lookup by item."""
     found: _ItemKeys = {}
     for key in node.keys() - {"."}:
         decoded = msgspec.json.decode(key[2:])

@@ -34,7 +34,7 @@ def is_built_in(api: str) -> bool:
 
 
 def is_cluster_scoped(api: str, kind: str) -> bool:
-    """True for the common built-in kinds that have no namespace. A real cluster is asked instead."""
+    """True for common built-in kinds with no namespace. For use when no cluster can be asked."""
     return is_built_in(api) and kind in _CLUSTER_SCOPED
 
 

@@ -22,9 +22,10 @@ class Condition(Fields, omit_defaults=True):
 
 
 class Conditions(tuple[Any, ...]):
-    """Remembers which ones were set, so that they can be set again on a newer object.
+    """A list of conditions that remembers, in `named`, which of them the caller has set.
 
-    Otherwise the second of two status writes in a pass would undo the first one's condition.
+    `patch_status` sets those again on the newest version of the object. Otherwise the second of two
+    status writes in a pass would undo the first one's condition.
     """
 
     named: tuple[Any, ...]

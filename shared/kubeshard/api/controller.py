@@ -22,12 +22,12 @@ from kubeshard.key import Key
 
 R = TypeVar("R", bound=Resource)
 C = TypeVar("C")
-"""The `Context`. It is built on this module, so it cannot be named here."""
+"""Stands for `Context`, which imports this module and so cannot be imported here."""
 RecordMetrics = Callable[[dict[Key, Any]], Iterable[Metric]]
 
 
 class Controller(Generic[R]):
-    """Declaring one does no I/O.
+    """A controller's declaration. Creating one does no I/O.
 
     Args:
         name: Lower-case letters, digits and dashes; unique in the installation.
@@ -37,14 +37,15 @@ class Controller(Generic[R]):
         labels: Put on all that it creates, and only objects with them are watched as owned.
             Default: `app.kubernetes.io/managed-by` set to `name`.
         key: The keys of `resource`. Default: each object is its own.
-        read_only: `resource` is never written, so its versions need not be kept. Default: no.
+        read_only: Set it if the controller never writes `resource`. Changes to undeclared fields
+            then need not be cached. Default: no.
         shares: Views that producers keep for any controller, such as `owners.CACHE`.
         asks: The views that it passes to `ctx.watch`. Default: none.
         record: The struct that `ctx.put` stores for a key. Default: none.
         metrics: Makes Prometheus families of every key's record, in one producer. Default: none.
         resync: Seconds after which a key runs again with no change. Default: never.
         events: The source named on its Kubernetes Events, or False for none. Default: `name`.
-        finalizer: Kept on each object until the function in `finalize` returns. Default: none.
+        finalizer: Stays on each object until the function in `finalize` returns. Default: none.
         permits: What its passes need beyond the above, for `kubeshard rbac`. Default: nothing.
         check: Called at start with the clusters' names, or None if they may change, to raise
             `SetupError`. Default: none.
@@ -110,7 +111,7 @@ class Controller(Generic[R]):
         self.crds = crds
         self.has_key_per_object = key is None
         self.runs_per_object = False
-        """It has a function under `reconcile`, and not under `reconcile_key`."""
+        """True if the function was registered with `reconcile`, and not with `reconcile_key`."""
         self.own_view = View(
             name,
             resource,
@@ -125,10 +126,13 @@ class Controller(Generic[R]):
         for owned in owns:
             self.views[owned] = View(name, owned, by_owner(resource, self.labels), owned=True)
         self.function: Callable[[Any, Any], None] | None = None
-        """The one under `reconcile` or `reconcile_key`."""
+        """The function that was registered with `reconcile` or `reconcile_key`."""
         self.finalize_function: Callable[[R, Any], None] | None = None
         self.source_digest = b""
-        """Of the file that holds `function`. A key that kills workers is retried if it changes."""
+        """A digest of the file of `function`.
+
+        A key paused for killing workers runs if it changes.
+        """
         DECLARED.add(self)
 
     def reconcile(self, function: Callable[[R, C], None]) -> Callable[[R, C], None]:

@@ -70,7 +70,7 @@ def _fill(shape: Shape, value: Any, *, zeros: bool = True, required_in: str = ""
 
 
 def _empty(name: str, shape: Shape, *, zeros: bool) -> dict[str, Any]:
-    """The field with its empty value, or nothing if it has none, as a time or an Enum has not."""
+    """`{name: empty value}`, or `{}` for a type with no empty value, such as a time or an Enum."""
     if shape.accepts_null:
         return {name: None}
     if shape.classes or shape.values:

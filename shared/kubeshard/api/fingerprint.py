@@ -66,14 +66,14 @@ class _Walk:
     """Describes types and values as text."""
 
     def __init__(self, packages: set[str]) -> None:
-        """`packages` are the author's own, even if they are installed like libraries."""
+        """`packages` count as the author's code, even if they are installed in site-packages."""
         self._packages = packages
         self._open: list[object] = []
-        """What is being described further up, so that a cycle ends."""
+        """The stack of values that are being described, to detect cycles."""
         self._functions: dict[FunctionType, str] = {}
         self._names: set[str] = set(_CALLED_UNNAMED)
         self._namespaces: dict[type | ModuleType, str] = {}
-        """The classes and modules that have been met, each with its module's name."""
+        """The author's classes and modules that were reached, each with its module's name."""
 
     def type(self, info: object) -> object:
         if isinstance(info, types.Metadata):
@@ -113,7 +113,7 @@ class _Walk:
     def _struct(self, info: Any) -> object:
         if any(info is each for each in self._open):
             return "itself"
-        self._meet_class(info.cls)
+        self._note_class(info.cls)
         self._open.append(info)
         fields = [
             repr((each.encode_name, each.name, self.type(each.type), self._default(each)))
@@ -141,7 +141,7 @@ class _Walk:
             self._namespaces[value] = value.__name__
             return "a module"
         if isinstance(value, type):
-            self._meet_class(value)
+            self._note_class(value)
             if issubclass(value, enum.Enum):
                 return self.value(set(value))
             return value.__qualname__
@@ -170,7 +170,7 @@ class _Walk:
             return value.__wrapped__
         if isinstance(value, attrgetter | methodcaller):
             self._names.update(re.findall(r"\w+", repr(value)))
-        self._meet_class(type(value))
+        self._note_class(type(value))
         try:
             recipe = value.__reduce_ex__(4)  # what pickle needs to make the same object again
         except Exception:
@@ -205,27 +205,32 @@ class _Walk:
         return self._functions[function]
 
     def _global(self, module: str, name: str, value: Any, mentioned: set[str]) -> str:
-        """A name at the top of a module or of a class."""
+        """Describes a module's global or a class's attribute.
+
+        Empty if it cannot affect the result.
+        """
         is_field = inspect.ismemberdescriptor(value) or inspect.isgetsetdescriptor(value)
         if is_field or (name.startswith("__") and name not in _CALLED_UNNAMED):
             return ""
         if fields := sorted(mentioned.intersection(_fields_of(value))):
-            # Of a struct of settings, only those that are read. Others may be for workers alone.
-            self._meet_class(type(value))
+            # Of a settings struct, include only the fields that the code names. The others may be
+            # set on workers alone, and would make their fingerprint differ from the producers'.
+            self._note_class(type(value))
             value = [(field, getattr(value, field)) for field in fields]
         described = ""
-        # A metric or a lock beside a function decides no key, so how it is made will do.
+        # A global such as a metric or a lock cannot be described, but does not affect keys either.
+        # The source of its assignment is enough.
         with contextlib.suppress(_Indescribable):
             described = self.value(value)
         return f"{name} {described} {assignment_source(module, name)}"
 
-    def _meet_class(self, cls: Any) -> None:
+    def _note_class(self, cls: Any) -> None:
         self._namespaces |= {
             each: each.__module__ for each in cls.__mro__ if self._is_the_authors(each.__module__)
         }
 
     def _is_the_authors(self, module: str) -> bool:
-        """A library's insides are not looked at: they hold state that differs between processes."""
+        """False for a library, which is not walked, as its state differs between processes."""
         package = _package_of(module)
         if package in sys.stdlib_module_names or package == "kubeshard":
             return False
@@ -238,7 +243,10 @@ def _package_of(module: str | None) -> str:
 
 
 def _library(module: str) -> str:
-    """Python's own modules go by name alone, so that processes may run different versions."""
+    """Identifies a library module by its source, or a standard one by its name alone.
+
+    That lets producers and workers run different versions of Python.
+    """
     if _package_of(module) in sys.stdlib_module_names:
         return module
     return fingerprint(module + module_source(module))

@@ -16,10 +16,14 @@ Place = Callable[[str], tuple[str, str]]
 @dataclass(frozen=True, slots=True)
 class Mapping:
     identity: str
-    """With `function` and `at`, it decides the keys, and so is part of the view's fingerprint."""
+    """Names the kind of mapping and its arguments. It is part of the view's fingerprint."""
 
     keys: Callable[[Head, Any], list[str] | None]
-    """Called with None for an object that does not fit its view. None keeps its former keys."""
+    """Returns an object's keys, given its metadata and its decoded view.
+
+    The view is None if the object could not be decoded. A result of None means that the object
+    keeps the keys that it had.
+    """
 
     selector: str = ""
     """Narrows the watch, so that the API server does not even send unrelated objects."""
@@ -31,7 +35,7 @@ class Mapping:
     """For a key's cluster, the cluster and namespace that are watched in its place."""
 
     function: Callable[[Any], object] | None = None
-    """The author's own, which `keys` calls."""
+    """The author's function that `keys` calls, so that the fingerprint can cover it."""
 
     def place(self, cluster: str) -> tuple[str, str]:
         return self.at(cluster) if self.at else (cluster, "")
@@ -53,7 +57,7 @@ def by_namespace(*, where: Callable[[Any], bool] | None = None) -> Mapping:
 
 
 def by_label(label: str) -> Mapping:
-    """An object belongs to the one in its own namespace that this label's value names."""
+    """An object belongs to the key that this label's value names, in the object's namespace."""
     selector = _checked(
         LabelSelector(match_expressions=(Expression(key=label, operator="Exists"),))
     )
@@ -68,9 +72,10 @@ def by_label(label: str) -> Mapping:
 
 
 def by_owner(owner: type[Resource], labels: dict[str, str]) -> Mapping:
-    """The filter for dependents of any kind: created, changed or deleted, they wake their owner.
+    """Maps an owned object to its controlling owner, like controller-runtime's `Owns`.
 
-    That is the object that controls them, if it is of this kind. When it changes, both wake.
+    The owner must be of this kind, and the object must have `labels`. If the object gets another
+    owner, both are enqueued.
     """
     group, kind = owner.__api__.rpartition("/")[0], owner.__kind__
     selector = _checked(LabelSelector(match_labels=labels))

@@ -15,4 +15,4 @@ class Permit(NamedTuple):
     names: tuple[str, ...] | str = ()
     namespace: str = ""
     hub: bool = False
-    """It is needed in the cluster that a mapping's `at` names, not in those that are served."""
+    """True if it is needed in the hub, the cluster that a mapping's `at` names, and not in each."""

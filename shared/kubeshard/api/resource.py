@@ -102,7 +102,10 @@ class _Routing(Metadata):
 
 
 class Head(Fields):
-    """Enough of any object to route it, even when it does not fit its view."""
+    """The metadata that maps an object to its keys.
+
+    It decodes even if the object's view does not.
+    """
 
     metadata: _Routing
 
@@ -111,7 +114,7 @@ decode_head = msgspec.json.Decoder(Head).decode
 
 
 def is_named(obj: Resource, name: str | None) -> bool:
-    """By `name` or by `namespace/name`. None stands for any."""
+    """Whether the object has this `name` or `namespace/name`. None matches any object."""
     return name in (None, obj.metadata.name, obj.metadata.full_name)
 
 

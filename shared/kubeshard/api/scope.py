@@ -11,10 +11,10 @@ from kubeshard.api.selector import canonical
 from kubeshard.api.view import ASKED, Source, View
 
 MOST_NAMES, MOST_NAME_CHARACTERS = 5_000, 250_000
-"""In the `names` and `namespaces` of one scope, of which every process holds a copy."""
+"""Limits on one scope's `names` and `namespaces` together, since every process holds a copy."""
 
 ALL = ""
-"""The one key under which such a view keeps its objects."""
+"""A view from `ctx.watch` caches all its objects under this one key."""
 
 
 class Scope(msgspec.Struct, frozen=True, array_like=True):
@@ -55,6 +55,6 @@ def asked_view(resource: type[Resource], scope: Scope) -> View:
         scope.kind,
         canonical(scope.selector),
         namespace=min(namespaces) if len(namespaces) == 1 else "",
-        tag=tag,  # a watch of its own, so that asking makes no other view list again
+        tag=tag,  # a separate watch, so that adding this view makes no other view list again
     )
     return View(ASKED, resource, Mapping(tag, keys), source=source, wakes=scope.wakes)

@@ -27,16 +27,16 @@ class Shape:
         structs = [each for each in self.members if isinstance(each, STRUCTS)]
         self.classes: tuple[type, ...] = tuple(each.cls for each in structs)
         self.fields = {f.encode_name: f for each in structs for f in each.fields}
-        """By their JSON names. In a union of tagged structs, those of all of them."""
+        """A struct's fields by their JSON names. For a union, the fields of all its structs."""
         self.json_names = {field.name: name for name, field in self.fields.items()}
         self.parts = {name: part(field.type) for name, field in self.fields.items()}
         for struct in structs:
             if tag := getattr(struct, "tag_field", None):
                 self.parts[tag] = part(_ANY)
         self.values: Shape | None = self if self.is_any else None
-        """Of a map."""
+        """The shape of the values, if this is a map."""
         self.items: Shape | None = self if self.is_any else None
-        """Of a list."""
+        """The shape of the items, if this is a list."""
         self.is_set = False
         for each in self.members:
             if isinstance(each, types.DictType):

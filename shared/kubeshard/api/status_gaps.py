@@ -40,7 +40,8 @@ def status_gaps(obj: Resource, raw: Any) -> StatusGaps:
     for name, value in zip(names, msgspec.structs.astuple(status), strict=True):
         is_plain = value is None or isinstance(value, str | int | float)
         if (text := stored.get(name, _NULL)) == _NULL:
-            # Kubernetes' own kinds do not store empty values, so writing one would never end.
+            # Built-in kinds drop empty values. If one counted as absent, every pass would write it
+            # again.
             if value is not None and not is_built_in(obj.__api__):
                 absent.append(name)
         elif not is_plain and msgspec.json.decode(text) != to_json(value):

@@ -1,4 +1,7 @@
-"""A view: one controller's typed slice of one resource, on its way into and out of Redis."""
+"""A view is the fields of one kind that one controller declares.
+
+This encodes them for the cache.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
@@ -20,10 +23,10 @@ from kubeshard.errors import DecodeError, SetupError
 from kubeshard.shortening import shorten
 
 SHARED = "_shared"
-"""In place of a controller, for a view that any of them may read by name."""
+"""Takes the place of the controller's name in a view that all controllers may read."""
 
 ASKED = "_asked"
-"""Likewise, for one that passes have asked for."""
+"""Takes the place of the controller's name in a view that `ctx.watch` has asked for."""
 
 LARGEST_VIEW = 1280 << 10
 """Bytes that one object may take in the cache: a full ConfigMap and all its annotations."""
@@ -46,8 +49,8 @@ class Source(NamedTuple):
     tag: str = ""
 
     def __str__(self) -> str:
-        marks = ("?", " in ", " named ", "#")
-        details = (mark + part for mark, part in zip(marks, self[2:], strict=True) if part)
+        prefixes = ("?", " in ", " named ", "#")
+        details = (prefix + part for prefix, part in zip(prefixes, self[2:], strict=True) if part)
         return f"{self.api}/{self.kind}{''.join(details)}"
 
 
@@ -56,10 +59,10 @@ class Entry(NamedTuple):
 
     keys: list[str] | None
     digest: bytes
-    """Covers all that a reconcile reads: while it is the same, nobody is woken."""
+    """A digest of all that a reconcile can read. While it stays the same, no key is enqueued."""
     body: bytes
     problem: str = ""
-    """Why the object does not fit. The body then holds this text, so reading it raises."""
+    """Why the object could not be decoded. The body then holds this text, and reading it raises."""
 
 
 class Dependent(msgspec.Struct, Generic[R], array_like=True, gc=False):
@@ -70,7 +73,10 @@ class Dependent(msgspec.Struct, Generic[R], array_like=True, gc=False):
     obj: R
     applied: Applied | None
     others: tuple[bytes, ...] = ()
-    """The fields that other managers hold, if it has been applied. They wake nobody."""
+    """Other managers' `managedFields`, if we have applied the object.
+
+    They are not in the digest.
+    """
 
 
 class Own(msgspec.Struct, Generic[R], array_like=True, gc=False):
@@ -93,9 +99,10 @@ class View:
         wakes: tuple[str, str] | None = None,
         shared_types: Sequence[type] = (),
     ) -> None:
-        """`wakes` is a controller and a prefix: each object's every change wakes a key so named.
+        """With `wakes=(controller, prefix)`, a change enqueues that controller's `prefix + name`.
 
-        `shared_types` are the other structs on which a producer and a worker have to agree.
+        `shared_types` are other structs that producers and workers must agree on, so they are part
+        of the view's fingerprint.
         """
         if not (source or hasattr(resource, "__api__")):
             name = resource.__name__
@@ -104,7 +111,7 @@ class View:
         self.resource = resource
         self.mapping = mapping
         self.written = written
-        """The controller's own resource, whose versions are kept current."""
+        """True for the kind that the controller writes. Its resourceVersion is cached too."""
         self.owned = owned
         self.wakes = wakes
         self._shared_types = shared_types
@@ -129,7 +136,11 @@ class View:
 
     @cached_property
     def name(self) -> str:
-        """Not worked out at once, since a key function may use what its module defines later."""
+        """The view's name in Redis, which includes its fingerprint.
+
+        It is computed on first use, since a key function may use names that its module defines
+        later.
+        """
         mapping = self.mapping
         functions = [each for each in (mapping.function, mapping.at) if each]
         parts = [
@@ -185,7 +196,10 @@ class View:
         return _digest(body + version), _encode(stored) if others else body
 
     def load(self, bodies: list[bytes]) -> list[Any]:
-        """Raises rather than leave out an object that does not fit: a partial answer would be a wrong one."""
+        """Decodes cached objects. Raises `DecodeError` if one did not fit the view.
+
+        Leaving that object out would make a reconcile believe that it does not exist.
+        """
         try:
             return list(map(self._from_cache, bodies))
         except msgspec.ValidationError:

@@ -1,8 +1,9 @@
-"""Requests to one cluster. A write is repeated only after a 401 or a redirect, which did nothing.
+"""Requests to one cluster. A write is resent only after a 401 or a redirect, which wrote nothing.
 
-A 404 for an object or a collection is an `ApiError` only if the API server bears it out. Its reason
-is then `NotFound` for that very object, `NotServed` for its kind, or says what else is missing.
-Any other is `Misrouted`, which callers treat as the outage that it is.
+A proxy can answer 404 too, and a controller must not take that to mean that an object is gone. So a
+404 becomes an `ApiError` only if its body or discovery confirms it. The reason is then `NotFound`
+for the object, `NotServed` for its kind, or names what else is missing. Any other 404 raises
+`Misrouted`, which callers treat as an outage.
 """
 
 import threading
@@ -40,7 +41,8 @@ _SENDERS = 16
 _LISTINGS = 4
 _RENEW_AT_MOST_EVERY = 1
 _IDENTIFY_WITHIN = 10
-# The query tells this request from a controller's own read of the namespace.
+# The query string sets this request apart from a controller's own read of the namespace, which has
+# to pass `Cluster.gate`.
 _IDENTITY = f"/api/v1/namespaces/kube-system?timeout={_IDENTIFY_WITHIN}s"
 _UNGATED = (_IDENTITY, "/livez", "/readyz")
 _REQUESTS = Counter(
@@ -79,16 +81,19 @@ class Cluster:
     ) -> None:
         self.name = name
         self.namespace = namespace or "default"
-        """The one that commands use when none is given."""
+        """The namespace that commands use when none is given."""
         self.traffic = Traffic(name)
         self.timeout: float = _TIMEOUT
-        """For requests that name none."""
+        """Seconds, for requests that give no timeout of their own."""
         self.discovery = Discovery(name, self.get)
         self.senders = ThreadPoolExecutor(_SENDERS, f"send to {name}")
-        """For writes in bulk. Its own, so that a hanging cluster holds up no other."""
+        """Threads for parallel writes.
+
+        Each cluster has its own, so a hanging one blocks no other.
+        """
         self.listings = threading.Semaphore(_LISTINGS)
         self.gate: Callable[[str], None] | None = None
-        """Is given the server's address before each request, and may raise `WrongCluster`."""
+        """Called with the server's address before each request. It may raise `WrongCluster`."""
         self.last_uid = ""
         """What `identity` last returned."""
         self._load_endpoint = load_endpoint
@@ -139,10 +144,10 @@ class Cluster:
     def pages(
         self, collection: str, query: dict[str, str], accept: str = JSON, size: int = PAGE_SIZE
     ) -> Iterator[Page]:
-        """One snapshot. If it expires halfway this raises, and the caller starts over.
+        """The pages of one consistent list. Raises if the list expires halfway.
 
-        The server counts a page in objects, and cannot be asked for their size. So a page that
-        turns out too large is dropped half read, and asked for again with far fewer objects.
+        The server limits a page by its number of objects, and not by bytes. So a page that turns
+        out too large is dropped half read, and asked for again with far fewer objects.
         """
         limit = size
         while True:
@@ -161,21 +166,21 @@ class Cluster:
             fitting = _LARGE_PAGE_BYTES * len(page.items or ()) // len(body)
             if limit < size:
                 limit = max(1, min(fitting, _GROW_BY * limit, size))
-            else:  # etcd counts all that remains for each page, so a long listing needs large ones
+            else:  # etcd counts the rest for every page, so a long list needs large pages
                 wanted = page.metadata.remaining_item_count // _FEW_PAGES
                 limit = max(size, min(wanted, fitting, _GROW_BY * size))
 
     def identity(self) -> str:
-        """Stays with a cluster whatever its name and address, and changes if it is rebuilt."""
+        """The UID of `kube-system`. It survives a new name or address, but not a rebuild."""
         body = self.request("GET", _IDENTITY, timeout=min(self.timeout, _IDENTIFY_WITHIN))
         self.last_uid = uid = decode_head(body).metadata.uid
         return uid
 
     def exempt_level(self) -> str:
-        """A second sign of which cluster this is, which needs no permission. It may be empty.
+        """Identifies the cluster for a process that may not read `kube-system`. It may be empty.
 
-        Each answer names the UID of the priority level that served it. For a health check that is
-        the cluster's built-in level `exempt`, whoever asks.
+        API Priority and Fairness puts the UID of a request's priority level in a response header. A
+        health check always gets the built-in level `exempt`, whose UID differs between clusters.
         """
         with closing(self.stream("/livez", accept="*/*", timeout=_IDENTIFY_WITHIN)) as answer:
             return answer.headers.get(b"x-kubernetes-pf-prioritylevel-uid", b"").decode()
@@ -343,7 +348,7 @@ class Cluster:
 
 
 def _check_redirect(method: str, status: int, count: int) -> None:
-    # Go would send a GET instead, and take its answer for that of a write that was never made.
+    # Go's client would follow with a GET, and report success for a write that was never made.
     if method != "GET" and status not in (307, 308):
         raise ValueError(f"a write cannot follow a {status}")
     if count > _MOST_REDIRECTS:

@@ -48,8 +48,8 @@ def endpoint(server: Server, user: User, *, run_plugin: bool = True) -> Endpoint
 def _url(server: Server, user: User) -> SplitResult:
     address = server.server
     if "://" not in address:
-        # kubectl takes this for http. That suits only an entry with nothing to check or to hide,
-        # such as one for `kubectl proxy`.
+        # kubectl assumes http for an address without a scheme. We do so only if the entry has no
+        # TLS settings and no credentials, as for `kubectl proxy`.
         authority = server.certificate_authority or server.certificate_authority_data
         secure = authority or server.insecure_skip_tls_verify or user != User() or "@" in address
         address = f"{'https' if secure else 'http'}://{address}"

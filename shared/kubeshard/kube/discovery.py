@@ -1,6 +1,7 @@
-"""Where a cluster serves a kind. Plurals are never guessed.
+"""Finds a kind's URL path through the discovery API. Plurals are never guessed.
 
-A kind counts as not served only if a list that the cluster has sent lacks it. A 404 is no proof.
+A kind counts as not served only if a discovery document from the cluster lacks it. A 404 alone is
+no proof, since it may come from a proxy.
 """
 
 import threading
@@ -217,7 +218,7 @@ class Discovery:
         }
 
     def _read(self, path: str, shape: type[T], name: str) -> T:
-        """Describes the group or API version `name`. It is empty if the cluster has none such."""
+        """Reads the discovery document of a group or version. Empty if the cluster lacks `name`."""
         try:
             return msgspec.json.decode(self._get(path), type=shape)
         except ApiError as error:

@@ -22,11 +22,11 @@ class Endpoint:
     """The name that the server's certificate must have, if that is not its host's."""
     proxy_url: str
     identity: str
-    """Header lines."""
+    """The authentication and impersonation headers, as lines ready to send."""
     compress: bool
     renew_at: float
     credentials_withheld: bool = False
-    """A redirect has led here from another host."""
+    """True if a redirect from another host has led here, so that no credentials are sent."""
 
     def __post_init__(self) -> None:
         self.address = authority(self.server)

@@ -1,4 +1,4 @@
-"""Runs a kubeconfig's credential plugin. If it fails, so does the request: never anonymous."""
+"""Runs a kubeconfig's credential plugin. If that fails, the request is not sent anonymously."""
 
 import contextlib
 import os
@@ -73,7 +73,7 @@ def run_exec_plugin(plugin: Plugin, server: Server) -> Credential:
 
 
 def _can_read_terminal() -> bool:
-    """A background job cannot: the system would stop all of it if its plugin tried."""
+    """False in a background job, which would be suspended if its plugin read from the terminal."""
     try:
         return os.tcgetpgrp(_STDIN) == os.getpgrp()
     except OSError:  # it is no terminal, or not the one that controls this process

@@ -24,7 +24,7 @@ _LARGEST_FILE = 1 << 20
 
 
 class Fleet(Mapping[str, Cluster]):
-    """Reads files only. Iterating is safe beside `rescan`."""
+    """The clusters by name. It contacts none of them, and may be iterated while `rescan` runs."""
 
     def __init__(self, settings: Settings, recurring_errors: RecurringErrors | None = None) -> None:
         self._recurring_errors = recurring_errors or RecurringErrors()
@@ -43,7 +43,7 @@ class Fleet(Mapping[str, Cluster]):
                 "every file in the folder is served"
             )
         self._clusters, self.named = self._fixed, set(self._fixed)
-        """`named` also has those whose file cannot be read, since they have not left."""
+        """`named` also has the clusters whose file is unreadable, as they were not removed."""
         if self.folder:
             self._adopt(_files_by_stem(self.folder), announce=False)
 
@@ -57,7 +57,10 @@ class Fleet(Mapping[str, Cluster]):
         return len(self._clusters)
 
     def snapshot(self) -> dict[str, Cluster]:
-        """The same object until something changes."""
+        """The current clusters.
+
+        A change makes a new dictionary, so callers can compare with `is`.
+        """
         return self._clusters
 
     def prepare_each(self, prepare: Callable[[Cluster], None]) -> None:
@@ -127,7 +130,10 @@ class Fleet(Mapping[str, Cluster]):
         return cluster
 
     def _check_reach(self, config: Kubeconfig, context: str, path: Path) -> None:
-        """Whoever may edit a mounted Secret must not get this pod's files or a shell in it."""
+        """Rejects a kubeconfig that runs a command or reads an outside file without permission.
+
+        Otherwise whoever may edit the mounted Secret could read this pod's files or run code in it.
+        """
         folder = os.path.abspath(path.parent) + os.sep  # noqa: PTH100 - links must stay unresolved
         command, files = config.reach_of(context)
         outside = [file for file in map(os.path.abspath, files) if not file.startswith(folder)]

@@ -16,7 +16,7 @@ _FIRST_ANSWER_WITHIN = 1
 
 class Identity(NamedTuple):
     uid: str
-    """Of the `kube-system` namespace. Empty if this process may not read that."""
+    """The UID of the `kube-system` namespace. Empty if this process may not read that."""
     level: str
     """See `Cluster.exempt_level`. It stands in for `uid`, and may be empty too."""
     server: str
@@ -25,7 +25,10 @@ class Identity(NamedTuple):
 
 class IdentityReader:
     def __init__(self, cluster: Cluster, on_answer: Callable[[], None], *, both: bool) -> None:
-        """Without `both`, the level is read only where the UID may not be."""
+        """With `both`, reads the UID and the level.
+
+        Otherwise the level only if the UID is forbidden.
+        """
         self.cluster = cluster
         self._on_answer = on_answer
         self._both = both
@@ -34,7 +37,7 @@ class IdentityReader:
         self._retry = _FIRST_RETRY
         self._retry_at = 0.0
         self.found: Identity | None = None
-        """The last that was read. It is kept through an outage."""
+        """The last identity that was read. An outage does not clear it."""
         self.read_at = -math.inf
         self.error: KubeshardError | None = None
         """Why the last attempt failed."""
@@ -78,7 +81,7 @@ class IdentityReader:
             try:
                 level = cluster.exempt_level()
             except KubeshardError as error:
-                is_refusal = isinstance(error, ApiError) and error.code in (403, 404)
-                if not (uid or is_refusal):
+                is_unavailable_to_us = isinstance(error, ApiError) and error.code in (403, 404)
+                if not (uid or is_unavailable_to_us):
                     raise
         return Identity(uid, level, server)

@@ -21,7 +21,7 @@ class _Document(msgspec.Struct):
 def unknown_fields(
     cluster: Cluster, api: str, kind: str, paths: Iterable[tuple[str, ...]]
 ) -> Iterator[str]:
-    """Each as its path, with the likeliest right name."""
+    """Yields the dotted path of each unknown field, with the most similar known name if any."""
     body = cluster.get(f"/openapi/v3{cluster.discovery.find(api, kind).root}")
     schemas = msgspec.json.decode(body, type=_Document).components.schemas
 

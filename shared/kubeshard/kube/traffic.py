@@ -19,17 +19,18 @@ class Traffic:
     def __init__(self, cluster: str) -> None:
         self._cluster = cluster
         self.take_turn: Callable[[], float] | None = None
-        """A shared limit: 0 for a request that may go, else the seconds to wait."""
+        """The rate limit of all workers. It returns 0 if a request may go, else seconds to wait."""
         self.held_until = 0.0
         """No request goes out before then."""
         self.down: Exception | None = None
-        """Set by a prober. Other requests then fail at once with this."""
+        """The error of a failed health probe. While it is set, other requests fail at once."""
         self.answered_at = self.failed_at = 0.0
         self.begun: dict[object, float] = {}
         """Requests in progress, including those that wait for their turn."""
         self.sent: dict[object, float] = {}
+        """The requests that have been sent and not answered yet, each with the time of sending."""
         self.waiting_for_a_kind: set[int] = set()
-        """The threads whose request waits for the hold on its kind to end."""
+        """The threads that are waiting out a Retry-After for one kind."""
         self._kinds_held_until: dict[Kind, float] = {}
         """Replaced and never edited, so that it is read without the lock."""
         self._throttled_in_a_row: set[Kind] = set()
@@ -39,9 +40,10 @@ class Traffic:
     def throttled(self, path: str, error: ApiError) -> None:
         """Notes a 429, whose Retry-After holds back the requests for that kind.
 
-        It holds back all requests once two kinds are refused with no other answer in between.
-        A watch cache that cannot start does not count, since one broken conversion webhook does
-        that to all the kinds that it converts, in a cluster that is otherwise well.
+        If two kinds get a 429 with no other answer in between, the server is taken to be
+        overloaded, and all requests are held back. A 429 from a watch cache that cannot start does
+        not count towards that: one broken conversion webhook causes it for several kinds in a
+        healthy cluster.
         """
         kind, now = _kind_of(path), time.monotonic()
         until = now + min(error.retry_after, _LONGEST_HOLD)
@@ -57,7 +59,7 @@ class Traffic:
                     self.held_until = max(self.held_until, until)
 
     def held_kinds(self) -> dict[Kind, float]:
-        """Each with the time at which its hold ends."""
+        """The kinds that a Retry-After holds back, each with the time at which that ends."""
         if self._kinds_held_until:
             with self._lock:
                 now, held = time.monotonic(), self._kinds_held_until
@@ -65,7 +67,11 @@ class Traffic:
         return self._kinds_held_until
 
     def await_turn(self, path: str, deadline: float) -> None:
-        """Raises TimeoutError if it would come too late, or ApiError if that is due to its kind."""
+        """Waits until the rate limit and any Retry-After allow a request.
+
+        If that would be past the deadline, raises TimeoutError, or a 429 if only this kind is held
+        back.
+        """
         if self._kinds_held_until:
             self.await_kind(path, deadline)
         while (wait := self.held_until - time.monotonic()) > 0 or (
@@ -76,7 +82,10 @@ class Traffic:
             _sleep(wait)
 
     def await_kind(self, path: str, deadline: float) -> None:
-        """If the hold on the path's kind outlasts the deadline, raises a 429 without asking."""
+        """Waits out the kind's Retry-After.
+
+        Raises a 429 at once if that ends after the deadline.
+        """
         kind = _kind_of(path)
         while (wait := self.held_kinds().get(kind, 0) - time.monotonic()) > 0:
             if time.monotonic() + wait > deadline:
@@ -90,7 +99,7 @@ class Traffic:
         return _older_than(self.begun, seconds)
 
     def is_silent(self, seconds: float) -> bool:
-        """Its last word was a failure, or it has let a request wait and answered no other."""
+        """Whether the last request failed, or one has waited this long with no other answered."""
         quiet = time.monotonic() - self.answered_at > seconds
         return self.failed_at > self.answered_at or (quiet and _older_than(self.sent, seconds))
 

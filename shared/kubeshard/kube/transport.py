@@ -17,7 +17,8 @@ import httptools
 
 from kubeshard.kube.dialing import NestedTls
 
-# Load balancers drop idle connections without a word; one this young is still there.
+# Load balancers drop idle connections silently, so one that has been idle for more seconds than
+# this is not reused.
 _REUSE_WITHIN = 30
 _READ_SIZE = 1 << 15
 _BATCH_BYTES = 1 << 20
@@ -103,7 +104,7 @@ class Connection:
 
     def reusable(self) -> bool:
         young = time.monotonic() - self._used_at < _REUSE_WITHIN
-        # Between requests, only the server's goodbye makes the socket readable.
+        # Between requests, the socket is readable only if the server has closed it.
         return self._keep_alive and young and not self._readable.poll(0)
 
     def was_dropped_while_idle(self) -> bool:

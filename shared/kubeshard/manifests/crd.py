@@ -128,7 +128,9 @@ def _object(info: types.StructType, path: str, within: tuple[type, ...]) -> Sche
             properties[name] = {"type": "object"}
             continue
         properties[name] = _schema(field.type, inner, (*within, info.cls))
-        if inner.split(".")[1] == "status":  # it is absent at first, and written piece by piece
+        # A status gets no required fields or defaults: it starts empty, and is written piece by
+        # piece.
+        if inner.split(".")[1] == "status":
             continue
         if field.required:
             required.append(name)

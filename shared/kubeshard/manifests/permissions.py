@@ -43,7 +43,7 @@ def rules_of(controllers: Iterable[Controller[Any]]) -> dict[Rule, list[str]]:
         for verb in permit.verbs.split():
             if verb == "watch":
                 verbs[rule._replace(role="producer")] |= {"list", "watch"}
-                # Its UID identifies the cluster.
+                # Both roles read the UID of `kube-system`, which identifies the cluster.
                 for role in ("producer", "worker"):
                     verbs[Rule(role, permit.hub, "", "", "namespaces", ("kube-system",))].add("get")
             else:
@@ -71,11 +71,12 @@ def _declared_permits(controller: Controller[Any], crds: _Crds) -> Iterator[Perm
     for view in (*controller.views.values(), *controller.shares):
         names, hub = tuple(filter(None, [view.source.name])), view.mapping.at is not None
         yield Permit(view.resource, "watch", names, hub=hub)
-        if view.written:  # a write that got no reply is settled by a read
+        if view.written:  # after a write with no reply, a read shows whether it happened
             yield Permit(view.resource, "get", names, hub=hub)
         if view.owned:
             yield Permit(view.resource, "get create patch delete")
-            # Some clusters ask for this before an owner reference may block deletion.
+            # The OwnerReferencesPermissionEnforcement plugin requires this for
+            # `blockOwnerDeletion`.
             yield Permit(f"{own}/finalizers", "update")
     if controller.own_view.written and "status" in controller.resource.__struct_fields__:
         yield Permit(f"{own}/status", "patch")
@@ -104,7 +105,7 @@ def _crds_in_file(controller: Controller[Any]) -> _Crds:
 
 
 def _has_status_subresource(controller: Controller[Any], crd: dict[str, Any] | None) -> bool:
-    """False also for somebody else's CRD, which may lack one."""
+    """Whether the kind is known to have `/status`. For somebody else's CRD that is not known."""
     api = controller.resource.__api__
     if is_built_in(api) or controller.crds is controller.resource:
         return True

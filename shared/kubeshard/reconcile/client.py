@@ -131,7 +131,8 @@ class Client:
             update = (
                 self._writer.begin_update(cluster, api_resource, name, body) if is_update else None
             )
-            # The key waits for the cache only if the kind is its own or an owned one.
+            # The next pass waits for the cache to show this write only if the kind is the
+            # controller's own or one that it owns.
             views = [] if dry_run else self._clusters.views_showing(cluster, api_resource)
             view = next((each for each in views if each.written or each.owned), None)
             pending = self._writer.create if method == "POST" else UPDATE
@@ -145,14 +146,17 @@ def require_namespace(api_resource: APIResource, name: str) -> None:
 
 
 def _is_only_status(patch: Manifest) -> bool:
-    """The API server would accept such a patch and ignore it."""
+    """Whether the patch sets only `status`, which the main resource would silently ignore."""
     return patch.keys() - {"metadata", "apiVersion", "kind"} == {"status"} and (
         patch.get("metadata", {}).keys() <= {"name", "namespace", "uid", "resourceVersion"}
     )
 
 
 def _refuse_views(value: object, *, within_list: bool = False) -> None:
-    """A list is written whole, so a view's struct in it would erase what the view leaves out."""
+    """Raises if a view's struct is inside a list.
+
+    A patch replaces a list whole, so the fields that the struct does not declare would be erased.
+    """
     if isinstance(value, msgspec.Struct):
         if within_list:
             raise TypeError(

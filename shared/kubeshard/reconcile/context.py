@@ -136,7 +136,7 @@ class Context:
         return self._pass.updates.send(self._writable(type(obj)), obj, fields)
 
     def add_finalizer(self, obj: Resource) -> None:
-        """Puts the controller's own on an object, unless it has it or is being deleted."""
+        """Adds the controller's finalizer, unless the object has it or is being deleted."""
         name, metadata = self._finalizer_of(obj)
         if name not in metadata.finalizers and not metadata.deletion_timestamp:
             self._set_finalizers(obj, [*metadata.finalizers, name])
@@ -213,9 +213,10 @@ class Context:
 
     @contextmanager
     def outside(self) -> Iterator[None]:
-        """Goes around a call to a service other than Kubernetes.
+        """Use `with ctx.outside():` around a call to a service other than Kubernetes.
 
-        It raises if another worker may have the key by now, and a slow call holds up no other key.
+        It first checks the key's lease, and raises if another worker may have the key by now. If
+        the call is slow, the worker starts another thread, so that other keys are not held up.
         """
         self._pass.lease.check()
         with self._pass.outside.call():
@@ -223,10 +224,10 @@ class Context:
 
     @property
     def after_stray(self) -> bool:
-        """True if what the key's record says of other services should be checked again.
+        """True if an outside service may no longer be in the state that the key's record describes.
 
-        That is so after a deploy or a `requeue`, and if a pass that had lost its lease went
-        `outside`.
+        That is so after a deploy or a `requeue`, and after a pass that had lost its lease called
+        `outside`. Read the service's state again in that case.
         """
         return bool(self._pass.claim.after_stale_pass)
 
@@ -262,7 +263,10 @@ class Context:
 
     @property
     def time_left(self) -> float:
-        """How much of that is left. Long work can stop in time, and go on after `again_after`."""
+        """The seconds left of `time_limit`.
+
+        Long work can stop early and go on with `again_after`.
+        """
         return self._pass.deadline - time.monotonic()
 
     def owner_sources(self) -> tuple[Cluster, OwnerCache | None]:
@@ -304,5 +308,5 @@ class Context:
 
 
 def _texts(given: str | Iterable[str]) -> Iterable[str]:
-    """One text stands for itself, and not for its letters."""
+    """Wraps a single string in a list, so that it is not iterated by character."""
     return [given] if isinstance(given, str) else given

@@ -29,10 +29,13 @@ from kubeshard.store.expectations.messages import DELETED, DELETING, Expectation
 T = TypeVar("T")
 
 MOST_WRITES = 500
-"""Of one kind in one pass. The key runs again for the rest, so that no script grows long."""
+"""The most writes of one kind in one pass, which keeps the Redis scripts that track them short.
+
+The key runs again for the rest.
+"""
 
 MOST_CREATED_BYTES = 4 << 20
-"""Likewise for the JSON of the objects to create, which is all held before the first is sent."""
+"""A limit on the JSON of one pass's creates of one kind, as all is built before any is sent."""
 
 
 class _Creation(NamedTuple):
@@ -73,7 +76,8 @@ class Dependents:
             if holder and holder.owner_uid != owner.metadata.uid:
                 blocked, is_whole = blocked or body["metadata"]["name"], False
             elif holder and holder.obj.metadata.uid not in self._deleted:
-                # It exists. Sending it anyway could use up the allowance of every pass.
+                # It exists already. Sending such creates anyway could use up `MOST_WRITES` in every
+                # pass, so that the missing objects would never be reached.
                 is_whole = is_whole and not holder.terminating
             elif len(creations) > MOST_WRITES or self._created_bytes[view] >= MOST_CREATED_BYTES:
                 is_whole, is_cut_short = False, True
@@ -181,6 +185,7 @@ class Dependents:
         return cached.applied is not None and cached.applied.is_current(body, cached.others)
 
     def _within_allowance(self, view: View, wanted: list[T]) -> list[T]:
+        """As many as `MOST_WRITES` still allows. If some are left out, the key runs again."""
         allowed = wanted[: MOST_WRITES - self._sent.get(view, 0)]
         self._sent[view] = self._sent.get(view, 0) + len(allowed)
         if len(allowed) < len(wanted):
@@ -199,11 +204,11 @@ class Dependents:
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
-            return self._meet_namesake(view, msgspec.json.decode(body), owner)
+            return self._handle_already_exists(view, msgspec.json.decode(body), owner)
         created.append(name)
         return awaiting(decode_head(answer).metadata.resource_version)
 
-    def _meet_namesake(self, view: View, body: Manifest, owner: Resource) -> Expectation:
+    def _handle_already_exists(self, view: View, body: Manifest, owner: Resource) -> Expectation:
         cluster, name = self._clusters.own, full_name_in(body)
         if (live := cluster.read_head(*view.source[:2], name)) is None:
             self._schedule.again_after(0)

@@ -22,9 +22,11 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 class Pairing:
-    """All three lists are JSON. `seen` is how the view shows `stored`, item for item.
+    """Matches the items of `wanted`, the caller's new list, to those of `stored`, the server's.
 
-    `untouched` are the positions in `wanted` at which the caller gave back the view's own item.
+    `seen` is `stored` as the view shows it, item for item. All three are JSON. `untouched` are the
+    positions in `wanted` where the caller passed back the very object that it had read. Unchanged
+    items are paired first, and then edited ones by their key fields.
     """
 
     def __init__(
@@ -47,7 +49,9 @@ class Pairing:
 
     def pair_partial(self, positions: Iterable[int]) -> None:
         """For items that name only some fields: each finds the one item that agrees with it."""
-        unpaired = [new for new in positions if new not in self.pairs and new not in self._doubted]
+        unpaired = [
+            new for new in positions if new not in self.pairs and new not in self._ambiguous
+        ]
         self._pair_by(unpaired, _plain_fields, self._seen)
 
     def _pair_unchanged(self, untouched: Collection[int]) -> None:
@@ -55,19 +59,21 @@ class Pairing:
         news = _grouped(self.added(), lambda new: _canonical(self._wanted[new]))
         for text, alike in news.items():
             candidates = olds.get(text, [])
-            # If some of these go, and they differ where the view cannot see, it is unknown which.
+            # Several stored items may look the same in the view and differ in undeclared fields. If
+            # the caller has removed some of them we cannot tell which, so none is paired.
             if len(alike) >= len(candidates) or _are_equal(self._stored[c] for c in candidates):
                 places = set(candidates)
                 likeliest = sorted(alike, key=lambda new: (new not in untouched, new not in places))
                 self.pairs.update(zip(sorted(likeliest[: len(places)]), candidates, strict=False))
 
     def _unpair_lookalikes(self, untouched: Collection[int]) -> None:
-        """An edit can make an item look like another with the same key, or like it with no key.
+        """Undoes pairs that may be a coincidence.
 
-        So among such items, one that seems to have moved is not trusted, unless the caller has
-        only added items or only removed some.
+        Among items with the same key, or with none, an edit can make one equal to another, and so
+        look like a move. Such a pair is trusted only if the caller has just added items, just
+        removed some, or passed back the very object.
         """
-        self._doubted: set[int] = set()
+        self._ambiguous: set[int] = set()
         olds = _grouped(range(len(self._seen)), partial(_identity, self._seen))
         for key, news in _grouped(
             range(len(self._wanted)), partial(_identity, self._wanted)
@@ -78,12 +84,12 @@ class Pairing:
             for new, place in zip_longest(news, places):
                 if self.pairs.get(new, place) != place and new not in untouched:
                     del self.pairs[new]
-                    self._doubted.add(new)
+                    self._ambiguous.add(new)
 
     def _pair_by(
         self, positions: list[int], choose: Callable[[Any], tuple[str, ...]], among: list[Any]
     ) -> None:
-        """Pairs the items that alone have their values in the fields that `choose` gives."""
+        """Pairs a new and a stored item if no others share their values in the `choose` fields."""
         by_fields = _grouped(positions, lambda new: choose(self._wanted[new]))
         by_fields.pop((), None)
         for fields, alike in by_fields.items():

@@ -40,20 +40,20 @@ class Change:
         status: bool,
         absent: Collection[str] = (),
     ) -> None:
-        """`absent` are the status fields that only read as their default, and are not stored."""
+        """`absent` are the status fields that are not stored, and so read as their default."""
         self._obj, self._status, self._absent = obj, status, absent
         self._shape = _status_shape(type(obj)) if status else shape_for(type(obj))
         self._wanted = self._differing(fields)
         self.patch: Patch = {}
-        """As far as the view can tell. `against` gives the one for the stored object."""
+        """The patch, computed from the view alone. `against` computes it from the stored object."""
         self.expected: Any = obj
         """How the view would read afterwards."""
         self.names_undeclared = False
-        """Only the stored object can tell whether something differs."""
+        """True if the caller named a field outside the view, so the object must be read first."""
         self.lists: set[Path] = set()
-        """Those that are replaced. For a status, the paths begin within it."""
+        """The paths of the lists that the patch replaces. For a status, relative to `status`."""
         self.rewrites_items: set[str] = set()
-        """The fields that hold such a list, if its items may have undeclared fields."""
+        """The top-level fields that hold such a list, if its items may have undeclared fields."""
         if self._wanted:
             self._seen = to_json(obj)
             self._compare_with_view()
@@ -88,7 +88,7 @@ class Change:
         )
 
     def _differing(self, fields: Mapping[str, object]) -> dict[str, object]:
-        """By JSON name. Most calls end here, as nothing differs."""
+        """The given fields that differ from the view, by JSON name. Usually there are none."""
         names = self._shape.json_names
         current = getattr(self._obj, "status", None) if self._status else self._obj
         wanted = {}
@@ -109,7 +109,9 @@ class Change:
 
     def _compare_with_view(self) -> None:
         self.patch = self.against(self._seen)
-        if not self.patch or hasattr(self._obj, "from_json"):  # which stores another form
+        # With `from_json`, the view's JSON is not the stored form, so the result cannot be
+        # predicted.
+        if not self.patch or hasattr(self._obj, "from_json"):
             return
         try:
             after = msgspec.json.encode(merged(self._seen, self.patch))
@@ -156,7 +158,7 @@ class Change:
         merging: bool,
         path: Path,
     ) -> Any:
-        old, kept = (each if isinstance(each, dict) else {} for each in (seen, stored))
+        old, in_store = (each if isinstance(each, dict) else {} for each in (seen, stored))
         given = dict(zip(plain, _raw_values(wanted, plain), strict=True))
         if shape and shape.classes:
             merging = isinstance(wanted, dict) or not isinstance(wanted, shape.classes)
@@ -167,7 +169,9 @@ class Change:
         patch = {} if merging else {k: None for k in old.keys() - given if old[k] is not None}
         for name, value in given.items():
             inner = shape and shape.at(name)
-            part = self._value(inner, old.get(name), kept.get(name), value, merging, (*path, name))
+            part = self._value(
+                inner, old.get(name), in_store.get(name), value, merging, (*path, name)
+            )
             if part is not _SAME:
                 patch[name] = part
         # An empty object can mean something, as `emptyDir: {}` does. Removing a key from one that
@@ -187,40 +191,46 @@ class Change:
     ) -> Any:
         self.lists.add(path)
         items = shape and shape.items
-        old, kept = (each if isinstance(each, list) else [] for each in (seen, stored))
+        old, in_store = (each if isinstance(each, list) else [] for each in (seen, stored))
         is_seen_whole = items is not None and items.is_any and not merging
         if is_seen_whole or not any(isinstance(each, dict | list) for each in (*old, *plain)):
             return plain
         if old:
             self.rewrites_items.add(path[0])
-        if (shape and shape.is_set) or hasattr(self._obj, "from_json") or len(old) != len(kept):
+        if (shape and shape.is_set) or hasattr(self._obj, "from_json") or len(old) != len(in_store):
             # The view's items need not be in the stored order, so none can be matched.
             by_text = {msgspec.json.encode(each, order="sorted") for each in old}
-            if any(msgspec.json.encode(each, order="sorted") not in by_text for each in kept):
-                raise self._refusal(path, "the view does not keep its items as they are stored")
-            old = kept
+            if any(msgspec.json.encode(each, order="sorted") not in by_text for each in in_store):
+                raise self._data_loss_error(
+                    path, "the view does not keep its items as they are stored"
+                )
+            old = in_store
         partial = [
             new
             for new, item in enumerate(wanted)
             if isinstance(item, dict) and (merging or (items and items.classes))
         ]
         pairing = Pairing(
-            old, kept, plain, {new for new, item in enumerate(wanted) if id(item) in self._parts}
+            old,
+            in_store,
+            plain,
+            {new for new, item in enumerate(wanted) if id(item) in self._parts},
         )
         pairing.pair_partial(partial)
         if added := pairing.added():
             for gone in pairing.removed():
-                # This may be an edit of the item, and not another in its place.
+                # The added item may really be an edit of the removed one, whose unnamed fields
+                # would then be lost.
                 named = plain[added[0]] if added[0] in partial else old[gone]
-                if lost := _unnamed(kept[gone], named):
-                    raise self._refusal(
+                if lost := _unnamed(in_store[gone], named):
+                    raise self._data_loss_error(
                         path,
                         f"its item {gone} has {lost}, and no new item is surely the same one",
                     )
         result = []
         for new, item in enumerate(wanted):
             at = pairing.pairs.get(new)
-            before, base = (None, None) if at is None else (old[at], kept[at])
+            before, base = (None, None) if at is None else (old[at], in_store[at])
             part = self._value(items, before, base, item, merging, (*path, str(new)))
             if part is not _SAME:
                 result.append(merged(base, part))
@@ -233,7 +243,7 @@ class Change:
         """The identities of the view's own structs. An edited item is always a new object."""
         return set(map(id, _structs_in(self._obj)))
 
-    def _refusal(self, path: Path, why: str) -> TypeError:
+    def _data_loss_error(self, path: Path, why: str) -> TypeError:
         where = ".".join(("status", *path) if self._status else path)
         return TypeError(
             f"writing {where} of {self._obj.__kind__} {self._obj.metadata.full_name} could lose "
@@ -254,7 +264,10 @@ def _structs_in(value: Any) -> Iterator[msgspec.Struct]:
 
 
 def _raw_values(wanted: Any, plain: Patch) -> list[Any]:
-    """The caller's own values in the order of `plain`, as structs and dictionaries still differ."""
+    """The caller's original values, in the order of `plain`.
+
+    `plain` has turned structs into dictionaries, but the two are patched by different rules.
+    """
     if isinstance(wanted, dict):
         return [wanted.get(name, value) for name, value in plain.items()]
     if isinstance(wanted, msgspec.Struct):

@@ -71,9 +71,9 @@ class Ownership:
         return manifest | head | {"metadata": metadata}
 
     def may_create(self, owner: Resource) -> bool:
-        """False while the owner is being deleted, as the garbage collector would be fought.
+        """False while the owner is being deleted, as new dependents would be garbage collected.
 
-        A controller that is still finalizing the owner may need new dependents, such as a Job.
+        The exception is a controller that is still finalizing the owner, which may need a Job, say.
         """
         return not self._live_owner(owner).metadata.terminating or self._is_finalizing()
 
@@ -99,7 +99,10 @@ class Ownership:
         return given or own
 
     def report_namesake(self, view: View, name: str, owner: Resource) -> None:
-        """The name is held by a dependent of an earlier owner. The key runs when that has gone."""
+        """Warns that the name is taken by a dependent of an earlier owner of the same name.
+
+        Its deletion will enqueue the key again.
+        """
         if self._events.are_enabled:
             message = f"{view.source.kind} {name} still belongs to an earlier {owner.__kind__}"
             self._events.record(owner, "ErrResourceExists", message, warning=True, once=True)
@@ -116,7 +119,10 @@ class Ownership:
 
     @contextmanager
     def reporting(self, verb: str, view: View, count: int) -> Iterator[list[str]]:
-        """Goes around `count` writes, which add their objects' names to the list."""
+        """Wraps `count` writes: checks the live owner before them, and records Events on it after.
+
+        The caller appends the name of each written object to the list that this yields.
+        """
         kind = view.source.kind
         owner = self._snapshot.owner()
         names: list[str] = []
@@ -137,10 +143,11 @@ class Ownership:
                 self._events.record(owner, f"Successful{verb}{kind}", message, warning=False)
 
     def _live_owner(self, owner: Resource) -> Head:
-        """Watches lag one another: a dependent's going may show before its owner's does.
+        """Reads the owner from the API server, once in each pass that writes a dependent.
 
-        So the owner is read once in each pass that writes a dependent, and if it is no longer what
-        the pass has seen, this raises a `Conflict`.
+        Watches are not in step, so the cache may show a dependent's deletion before its owner's,
+        and the pass would create the dependent again. Raises a `Conflict` if the owner is gone, or
+        has changed and the pass has made no outside call whose result it may need to save.
         """
         if self._owner is not None:
             return self._owner

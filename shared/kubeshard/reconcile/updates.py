@@ -1,4 +1,4 @@
-"""Sends what `patch` and `patch_status` ask for, so that it lands on that very object."""
+"""Sends the patches of `patch` and `patch_status`, with preconditions and retries on conflict."""
 
 import time
 from collections.abc import Mapping
@@ -72,16 +72,18 @@ class Updates:
         if may_be_known and _without_effect.get(_identity(base, change), 0) > time.monotonic():
             return False
         try:
-            return self._land(view, base, change, _needs_read(view, change, gaps), status)
+            return self._send_with_retries(
+                view, base, change, _needs_read(view, change, gaps), status
+            )
         except KubeshardError as error:
             self._report_loss(base, change, str(error))
             raise
 
     def _base(self, obj: Resource) -> Resource:
-        """What the caller's values are compared with.
+        """The version of the object that the caller's values are compared with.
 
-        A reply can show others' edits too. To a caller that has not seen it, those would look
-        like differences, and be undone.
+        The reply to an earlier write in this pass can include other people's edits. If the caller
+        still holds the older object, comparing with that reply would undo those edits.
         """
         latest: Resource = self._snapshot.latest(obj)
         reply = self._replies.get(obj.metadata.uid)
@@ -93,12 +95,13 @@ class Updates:
             return status_gaps(base, reply.raw) if base is reply.obj else None
         return self._snapshot.status_gaps(view, base)
 
-    def _land(
+    def _send_with_retries(
         self, view: View, base: Resource, change: Change, read_first: bool, status: bool
     ) -> bool:
         cluster, metadata = self._clusters.of(view), base.metadata
         patch, generation, tries = change.patch, getattr(metadata, "generation", 0), 0
-        # `/status` ignores the UID, so there only the version keeps a write off a namesake.
+        # `/status` ignores a UID precondition. Only the resourceVersion keeps the write from
+        # reaching a newer object of the same name.
         version = metadata.resource_version if view.written else ""
         while True:
             api_resource = cluster.discovery.find(*view.source[:2])
@@ -122,7 +125,7 @@ class Updates:
                 tries += 1
                 if error.reason not in ("Conflict", "NotFound") or tries == _MOST_TRIES:
                     raise
-                if error.reason == "NotFound":  # a `/status` that has been removed answers so too
+                if error.reason == "NotFound":  # the CRD may have lost its `/status`
                     cluster.discovery.forget(api_resource.api)
                 continue
             after = self._snapshot.latest(base)
@@ -153,8 +156,9 @@ class Updates:
         now = view.from_json(raw)
         if fields := change.changed_by_others(now):
             raise self._conflict(base, f"has had {', '.join(fields)} changed by somebody else")
-        # The write may rest on an old value of another field. But after a call outside it may be
-        # saving that call's result, and is never dropped for this reason.
+        # The pass may have computed this write from a field that has since changed, so it starts
+        # over. But after an outside call the write may be saving that call's result, and is sent
+        # anyway.
         is_outdated = view.written and differs_elsewhere(base, now, [("metadata",)])
         if is_outdated and not self._outside.happened:
             raise self._conflict(base, "has changed meanwhile")
@@ -192,7 +196,9 @@ class Updates:
                 raise self._conflict(base, "has a status subresource now")
         if len(_without_effect) >= _MOST_REMEMBERED:
             _without_effect.clear()
-        if not change.names_undeclared:  # whose present values are not part of the identity
+        # `_identity` does not cover the values of undeclared fields, so such a patch may matter
+        # later.
+        if not change.names_undeclared:
             _without_effect[_identity(base, change)] = time.monotonic() + _REMEMBER_FOR
         return False
 
@@ -200,7 +206,8 @@ class Updates:
         return self._clusters.conflict(obj.__kind__, obj.metadata.full_name, what)
 
     def _report_loss(self, base: Resource, change: Change, cause: str) -> None:
-        # A status holds no Secret's values, and may hold the only trace of what was bought.
+        # Log the values of a status only. It holds no Secret's data, and may be the only trace of
+        # an outside call's result, such as the id of a purchase.
         lost = {"status": change.patch["status"]} if "status" in change.patch else {}
         fields = ", ".join(map(".".join, leaf_paths(change.patch))) or "a field"
         self._outside.report_loss(f"{fields} of {base.__kind__}", cause, **lost)
@@ -210,7 +217,8 @@ def _needs_read(view: View, change: Change, gaps: StatusGaps | None) -> bool:
     """Whether the patch depends on what only the stored object can tell."""
     if change.names_undeclared:
         return True
-    if not view.written:  # no version is cached that could guard a list against another's edit
+    # Owned objects are cached without a resourceVersion, which is needed to replace a list safely.
+    if not view.written:
         return bool(change.lists)
     return bool(change.rewrites_items.intersection(gaps.inexact) if gaps else change.rewrites_items)
 

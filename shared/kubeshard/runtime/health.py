@@ -21,7 +21,11 @@ def serve_health(
     pages: dict[str, Callable[[], object]],
     problems: Callable[[], list[str]],
 ) -> ThreadingHTTPServer:
-    """`problems` are those that no restart would mend. A check that passes still names them."""
+    """Serves the endpoints on a background thread.
+
+    `problems` returns errors that a restart would not fix. They fail no check, but a passing check
+    lists them in its answer.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10

@@ -32,7 +32,8 @@ def load_controllers(names: Iterable[str]) -> list[Controller[Any]]:
                     f"controller {controller.name} has no reconcile function: "
                     "decorate one with its `reconcile`"
                 )
-            # A fingerprint that cannot be taken stops the start, and not some later pass.
+            # Compute the views' fingerprints now, so that an error stops the start and not a later
+            # pass.
             _ = [view.name for view in controller.views.values()]
     if not loaded:
         raise SetupError(f"no controller is chosen: set KUBESHARD_CONTROLLERS to {_choices()}")

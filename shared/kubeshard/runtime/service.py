@@ -89,7 +89,7 @@ class Service(ABC):
         return {}
 
     def pulse(self, outage: RedisUnavailable | None = None) -> None:
-        """The main loop is alive, and has just tried Redis with this result."""
+        """Records that the main loop is alive, and whether its last call to Redis has failed."""
         self._pulse, outage = time.monotonic(), outage or self.store.fullness
         self._bug = outage if isinstance(outage, ScriptError) else None
         if self._has_redis != (outage is None):
@@ -103,14 +103,17 @@ class Service(ABC):
             self.recurring_errors.clear("redis", redis=self.store.address)
 
     def start_thread(self, name: str, target: Callable[[], None]) -> threading.Thread:
-        """A thread that the process cannot do without."""
+        """Starts a thread that the process depends on: if it ends, `/healthz` fails."""
         thread = threading.Thread(target=target, name=name, daemon=True)
         thread.start()
         self._threads.append(thread)
         return thread
 
     def unhealthy(self) -> str | None:
-        """Only what a restart would mend: never an outage of Redis or of a cluster."""
+        """Why `/healthz` fails, if it does.
+
+        An outage is no reason, as a restart would not fix it.
+        """
         if time.monotonic() - self._pulse > _STALLED_AFTER:
             return f"the main loop has not run for {_STALLED_AFTER} s"
         if self._bug:
