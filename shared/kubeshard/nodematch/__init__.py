@@ -1,4 +1,4 @@
-"""Which nodes are healthy and fit some criteria, and a controller that tells an action of yours."""
+"""Finds the healthy nodes that fit some criteria, and calls your code when that set changes."""
 
 from kubeshard.nodematch.match import Match, Toleration, match_problem, validate_match
 from kubeshard.nodematch.matcher import NodeEnableDisabler, NodeMatcher

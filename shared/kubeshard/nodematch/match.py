@@ -1,4 +1,8 @@
-"""Criteria. Two are equal if their selectors are written alike and their tolerations in order."""
+"""The criteria that select nodes.
+
+Two `Match` objects are equal if their selectors are the same text, and they have the same
+tolerations in the same order.
+"""
 
 import re
 
@@ -34,8 +38,8 @@ class Match(Fields):
     tolerations: tuple[Toleration, ...] = ()
 
     def __post_init__(self) -> None:
-        # What is past a limit is cut to just past it. It is still refused, and the object that
-        # holds it stays small in the cache.
+        # Cut an oversized value to one more than its limit. Validation still refuses it, and the
+        # object that holds it stays small in the cache.
         for name in ("node_label", "pod_label", "pod_namespace"):
             force_setattr(self, name, getattr(self, name)[: LONGEST_SELECTOR + 1])
         force_setattr(self, "tolerations", self.tolerations[: _MOST_TOLERATIONS + 1])
@@ -55,7 +59,7 @@ def validate_match(match: Match) -> None:
 
 
 def match_problem(match: Match) -> str:
-    """Why it cannot be surveyed, if so: a selector, the namespace, or too many tolerations."""
+    """What is wrong with the selectors, the namespace or the number of tolerations, or ""."""
     try:
         validate_match(match)
     except ValueError as error:

@@ -1,4 +1,7 @@
-"""A controller with one key in each cluster, which tells an action which nodes come and go."""
+"""A controller that calls the user's code (the action) when nodes are enabled or disabled.
+
+It has one key in each cluster.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -17,14 +20,17 @@ from kubeshard.nodematch.verdict import survey
 from kubeshard.nodematch.views import RESERVED_IP, Node, Pod
 from kubeshard.reconcile.context import Context
 
-_RESYNC = 270  # with its jitter, within five minutes
+_RESYNC = 270  # with jitter added, the key still runs at least every five minutes
 
 
 class NodeEnableDisabler(Protocol):
-    """Both calls must be idempotent. For one cluster they never overlap.
+    """The action of a `NodeMatcher`.
 
-    An action may also have `prime_nodes(*nodes)`, which then gets the call that lists every enabled
-    node. Nothing else tells it of nodes that dropped out while Redis had lost its data.
+    Both methods must be idempotent. Calls for one cluster never overlap.
+
+    An action may also have `prime_nodes(*nodes)`. It is then called instead of `enable_nodes`
+    whenever the matcher passes the full list of enabled nodes. Only from that list can the action
+    learn of nodes that were disabled while Redis had lost its data.
     """
 
     def enable_nodes(self, *nodes: Node) -> None: ...
@@ -37,12 +43,18 @@ class Namespace(Resource, api="v1"):
 
 
 class Told(msgspec.Struct):
+    """The key's record: the enabled nodes that the action was last told of, and the criteria."""
+
     match: Match
     nodes: dict[str, Node]
 
 
 class NodeMatcher(Controller[Namespace]):
-    """`action` is called with each pass's context, so a class that takes one will do."""
+    """Tells an action which nodes are enabled.
+
+    `action` is called with each pass's context, and returns the object to notify. It can be a class
+    whose constructor takes the context.
+    """
 
     def __init__(
         self,
@@ -58,7 +70,10 @@ class NodeMatcher(Controller[Namespace]):
         self.set_criteria(match)
 
     def set_criteria(self, match: Match | None) -> None:
-        """Call it while the module loads. One that is not valid is logged, and leaves none."""
+        """Replaces the criteria. Call it while the module loads.
+
+        If `match` is invalid, an error is logged and the matcher is left with no criteria.
+        """
         if match and (problem := match_problem(match)):
             log.error(f"the node matcher's criteria are dropped: {problem}", controller=self.name)
             match = None

@@ -17,16 +17,19 @@ _READY = Condition(type="Ready", status="True")
 
 class Survey(NamedTuple):
     nodes: dict[str, Node]
-    """By name, all that `node_label` selects."""
+    """All the nodes that `node_label` selects, by name."""
     enabled: list[Node]
     """Sorted by name."""
 
 
 def survey(ctx: Context, match: Match, relied_on: Iterable[str] = ()) -> Survey:
-    """From the cache, for a controller with `asks=[Node, Pod]` and `PERMITS`. Changes wake the key.
+    """Finds the selected and the enabled nodes in the cache.
 
-    Watches lag one another, so the nodes named in `relied_on` stay enabled unless a live read
-    agrees that they are not.
+    The controller needs `asks=[Node, Pod]` and `PERMITS`. Its key runs again when the nodes or pods
+    change.
+
+    The watches of nodes and pods can lag behind each other. So a node that is named in `relied_on`
+    stays enabled until a read from the API server confirms that it no longer is.
     """
     nodes = ctx.watch(Node, match.node_label).all()
     pods: list[Pod] = []
@@ -49,7 +52,7 @@ def survey(ctx: Context, match: Match, relied_on: Iterable[str] = ()) -> Survey:
 
 
 def survey_live(ctx: Context, match: Match, name: str = "") -> Survey:
-    """From the API server: all nodes, or only the one of that name."""
+    """Like `survey`, but reads from the API server. With `name`, it reads only that node."""
     client = ctx.client()
     found = client.list(Node, match.node_label, fields=name and f"metadata.name={name}")
     nodes = [Node.from_dict(node) for node in found]

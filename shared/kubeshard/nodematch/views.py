@@ -1,4 +1,4 @@
-"""What is read of nodes and pods. A heartbeat changes none of it."""
+"""The views of nodes and pods. They omit heartbeat times, so a heartbeat triggers no pass."""
 
 from msgspec import field
 

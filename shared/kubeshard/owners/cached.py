@@ -1,4 +1,7 @@
-"""A reader for reconciles, which asks Redis first. Its key runs again when what it read changes."""
+"""The reader that lookups use in a reconcile. It asks Redis before the API server.
+
+The key that made a lookup is reconciled again when something that it read changes.
+"""
 
 import types
 from typing import Literal
@@ -31,10 +34,14 @@ CACHE = tuple(
     View(SHARED, types.new_class(kind, (_Controller,), {"api": api}, _in_this_module), by_name())
     for kind, api in WELL_KNOWN.items()
 )
-"""The well-known kinds' metadata. Producers keep it for all controllers if one `shares` it."""
+"""Views of the well-known kinds' metadata. If one controller `shares` them, all can use them."""
 
 PERMITS = (*(Permit(view.resource, "get") for view in CACHE), Permit("*.*/scale", "get"))
-"""To see above a custom kind, add `get` on it by name: `*` would include Secrets."""
+"""The permissions that lookups need.
+
+To find the owners of a custom kind, add `get` on that kind by name. It is not granted on `*` here,
+because that would include Secrets.
+"""
 
 _VIEWS = msgspec.msgpack.encode(
     {view.source.kind: SharedView(view.name, str(view.source)) for view in CACHE}
@@ -43,7 +50,7 @@ _decode = msgspec.msgpack.Decoder(_Controller).decode
 
 
 def owners_for(ctx: Context, mode: Literal["full", "vpa"] = "full") -> Owners:
-    """The lookup for the cluster of this pass."""
+    """Returns an `Owners` that looks up owners in the cluster of this pass."""
     cluster, cache = ctx.owner_sources()
     return Owners(CachedReader(cluster, cache, ctx.key.stored) if cache else Reader(cluster), mode)
 
@@ -74,7 +81,8 @@ class CachedReader(Reader):
     def other(self, what: str, path: str, uid: str) -> Reply:
         reply = self._replies.get(self.cluster, f"{what} {path}", self._subscriber)
         if uid and reply.uid not in ("", uid):
-            # The cached reply may be about a deleted object of the same name. All who expect this
-            # UID share one new request, through an entry of their own.
+            # The cached reply may be about a deleted object of the same name. Ask again under a
+            # cache entry that includes the UID, so that all lookups of this UID share one new
+            # request.
             return self._replies.get(self.cluster, f"{what} {path} {uid}", self._subscriber)
         return reply

@@ -1,4 +1,4 @@
-"""Why a lookup has no answer. An error never comes with a partial one."""
+"""The errors of an owner lookup. A lookup that fails returns no partial result."""
 
 from kubeshard.errors import KubeshardError
 
@@ -10,7 +10,7 @@ class OwnerError(KubeshardError):
 
 
 class OwnerNotFound(OwnerError):
-    """A well-known controller in the chain does not exist, or a namesake has replaced it."""
+    """A well-known controller in the chain does not exist, or was recreated with another UID."""
 
 
 class OwnershipCycle(OwnerError):

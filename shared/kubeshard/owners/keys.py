@@ -1,4 +1,4 @@
-"""What a lookup takes and gives."""
+"""The arguments and results of an owner lookup."""
 
 from typing import Literal, NamedTuple, Protocol
 
@@ -11,7 +11,7 @@ class OwnerKey(NamedTuple):
     namespace: str
     name: str
     uid: str = ""
-    """If given, an object of this name with another UID counts as missing. Answers have none."""
+    """If set, an object of this name with another UID counts as missing. Empty in results."""
 
     @property
     def group(self) -> str:
@@ -55,9 +55,9 @@ class Lookup(NamedTuple):
     chain: list[Hop]
     """From the starting key upwards."""
     complete: bool
-    """False if the last hop may not be read, so that there could be more above it."""
+    """False if reading the last object in the chain was forbidden, so it may have more owners."""
 
 
 class OwnerFetcher(Protocol):
     def top_owner(self, key: OwnerKey | None) -> OwnerKey | None:
-        """Raises an `OwnerError`."""
+        """Returns the topmost well-known or scalable owner, or None. May raise `OwnerError`."""

@@ -1,4 +1,4 @@
-"""What a walk asks of a cluster, answered by its API server."""
+"""Reads from the API server what an owner lookup needs to know about each object in a chain."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,10 @@ TIMEOUT = 10
 
 
 class Reply(NamedTuple):
-    """An answer that is worth keeping: 200, 403, 404 or UNSET_REPLICAS."""
+    """A reply that may be cached. Its code is 200, 403, 404 or UNSET_REPLICAS.
+
+    UNSET_REPLICAS is the 500 that `scale` returns for an object whose replicas field is not set.
+    """
 
     code: int
     uid: str = ""
@@ -35,7 +38,7 @@ class _Object(msgspec.Struct):
 
 
 def ask(cluster: Cluster, what: str, path: str) -> Reply:
-    """Reads the SCALE or METADATA of the object at `path`. Any passing failure is raised."""
+    """Reads the SCALE or METADATA of the object at `path`. Raises if the failure is temporary."""
     try:
         if what == SCALE:
             body = cluster.request("GET", f"{path}/scale", accept=JSON, timeout=TIMEOUT)
@@ -63,5 +66,9 @@ class Reader:
         return ask(self.cluster, METADATA, api_resource.item(key.full_name))
 
     def other(self, what: str, path: str, uid: str) -> Reply:
-        """`uid` is the one expected, if any. A reply with another one must be a recent one."""
+        """Reads the SCALE or METADATA of an object whose kind is not well-known.
+
+        `uid` is the UID that the caller expects, if any. A subclass that caches must ask again
+        before it returns a reply with another UID, since that reply may be about a deleted object.
+        """
         return ask(self.cluster, what, path)

@@ -1,4 +1,4 @@
-"""Scale and metadata replies in Redis, so that one request serves the whole installation."""
+"""Caches scale and metadata replies in Redis, so that all workers share one request for each."""
 
 import time
 
@@ -16,7 +16,7 @@ _decode = msgspec.msgpack.Decoder(Reply).decode
 
 
 class ReplyCache:
-    """An entry is named `<what> <path>`. Reads keep it alive, and refreshes keep it current."""
+    """An entry is named `<what> <path>`. A read extends its lifetime, and a refresh updates it."""
 
     def __init__(self, cache: OwnerCache) -> None:
         self._cache = cache

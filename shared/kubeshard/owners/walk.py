@@ -27,7 +27,11 @@ class _Visit(NamedTuple):
 
 
 class Owners:
-    """Mode `vpa` keeps the Vertical Pod Autoscaler's blind spots, to predict what it concludes."""
+    """Looks up owners by following controller references upwards.
+
+    Mode `vpa` repeats the mistakes of the Vertical Pod Autoscaler's own lookup, in order to predict
+    what the autoscaler will conclude.
+    """
 
     def __init__(self, reader: Reader, mode: Literal["full", "vpa"] = "full") -> None:
         self._reader = reader
@@ -37,7 +41,7 @@ class Owners:
         return self.lookup(key).owner
 
     def lookup(self, key: OwnerKey | None) -> Lookup:
-        """The answer, with the chain that led to it. Raises an `OwnerError`."""
+        """Returns the top owner, with the chain that led to it. May raise `OwnerError`."""
         owner, complete = None, True
         chain: list[Hop] = []
         seen: set[tuple[str, ...]] = set()
@@ -98,13 +102,15 @@ class Owners:
         if not self._full:
             if scale.code == UNSET_REPLICAS:
                 raise OwnerLookupFailed(_unhandled(key, "its spec replicas field does not exist"))
-            # The original asks for a cluster-scoped owner in the child's namespace.
+            # The autoscaler looks for a cluster-scoped owner in the child's namespace, and so does
+            # not find it.
             found = api_resource.namespaced or not key.namespace
             return _Visit(Hop(plain, scale.uid, role if found else "other"), scale.parent)
         if scale.parent:
             return _Visit(Hop(plain, scale.uid, role), scale.parent)
         own = _as_expected(key, self._reader.other(METADATA, path, key.uid))
-        if own.code == 404 and scale.code == UNSET_REPLICAS:  # that reply has no UID to check
+        # The scale reply has no UID, so it may be about another object of this name.
+        if own.code == 404 and scale.code == UNSET_REPLICAS:
             role = "other"
         return _Visit(Hop(plain, own.uid or scale.uid, role), own.parent, complete=own.code != 403)
 

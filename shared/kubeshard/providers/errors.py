@@ -1,4 +1,4 @@
-"""How a provider's call can end, and when it is tried again."""
+"""The errors that a provider raises, and how long to wait before a retry."""
 
 _FAST = (1, 1, 5, 5, 10, 10, 10, 60, 60, 60, 60, 60, 300)
 _SLOW = (60, 300, 600)
@@ -7,7 +7,7 @@ _CUT = " ... "
 
 
 class ProviderError(Exception):
-    """Its message goes into a status, so it must hold no credential."""
+    """A failed call. The message is shown in a status, so it must contain no credential."""
 
     def __init__(
         self,
@@ -17,10 +17,11 @@ class ProviderError(Exception):
         retry_after: float = 0,
         maybe_done: bool | None = None,
     ) -> None:
-        """`passing` is for what soon mends itself: timeouts, overload, a lost connection.
+        """Set `passing` for a temporary failure, such as a timeout, overload or lost connection.
 
-        `maybe_done` says that the request may have taken effect all the same, so that a purchase
-        is looked for before it is repeated. By default that goes for every passing error.
+        Such a call is retried sooner. `maybe_done` says that the request may have taken effect
+        despite the error. If it was a purchase, the pool then looks for the address before it buys
+        again. It defaults to the value of `passing`.
         """
         if len(message) > _LONGEST_MESSAGE:  # the cause is often at the end
             half = (_LONGEST_MESSAGE - len(_CUT)) // 2
@@ -53,11 +54,11 @@ class NodeInUse(ProviderError):
 
 
 class AssignmentFailed(ProviderError):
-    """An assignment that was reported as `InProgress` has come to nothing."""
+    """An assignment that was earlier reported as `InProgress` has failed."""
 
 
 class Postponed(ProviderError):
-    """Nothing was done, and nothing has failed: a limit or an earlier action is in the way."""
+    """The call was not made, because of a rate limit or an unfinished action. It is no failure."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__("postponed", passing=True, retry_after=seconds, maybe_done=False)

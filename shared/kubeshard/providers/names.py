@@ -1,4 +1,4 @@
-"""One spelling for each DNS name."""
+"""Normalises DNS names, so that all spellings of one name compare equal."""
 
 import unicodedata
 

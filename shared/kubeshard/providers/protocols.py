@@ -1,4 +1,7 @@
-"""A provider is made for each pass, by the function that its entry point names."""
+"""The interfaces of providers, and how they are found.
+
+A provider is created for each pass, by the function that its entry point names.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,31 +21,35 @@ _WORTH_WAITING = 1
 
 @runtime_checkable
 class IPProvider(Protocol):
-    """If the service can list addresses, add `list_ips(region)`, which maps each to its holder.
+    """A service that has floating IPs.
 
-    A purchase that got no answer is then looked for. Without it, a person has to look.
+    If it can list them, also implement `list_ips(region)`, which maps each address to the provider
+    id of its machine, or to "". The pool uses it to find the address after a purchase that got no
+    answer. Without it, a person has to look for that address.
     """
 
     name: str
 
     def ip_to_provider_id(self, ip: str) -> str:
-        """The holder as in a node's `spec.providerID`, or "" if there is none."""
+        """The machine that has `ip`, written as in a node's `spec.providerID`, or ""."""
 
     def assign_ip(self, ip: str, provider_id: str) -> None:
-        """Moves it even if it is attached. May raise `InProgress`."""
+        """Assigns `ip` to the machine, even if another has it. May raise `InProgress`."""
 
     def node_to_ip(self, provider_id: str) -> str:
         """The machine's floating IP, or ""."""
 
     def create_ip(self, region: str) -> str:
-        """It must never be sent twice by a retrying HTTP client."""
+        """Buys an address. The HTTP client must not retry this, or it may buy a second one."""
 
 
 @runtime_checkable
 class DNSProvider(Protocol):
-    """If the service can be read, add `list_dns_a_records(zone, record_name)`: their addresses.
+    """A service that hosts DNS records.
 
-    Records that somebody else made are then left alone. Without it, they cannot be told from ours.
+    If it can list them, also implement `list_dns_a_records(zone, record_name)`, which returns the
+    addresses in the name's A records. Records that somebody else made are then left alone. Without
+    it they cannot be told from ours, and are replaced.
     """
 
     name: str
@@ -50,32 +57,39 @@ class DNSProvider(Protocol):
     def ensure_dns_a_record_set(
         self, zone: str, record_name: str, ips: Sequence[str], ttl: int
     ) -> None:
-        """Afterwards the name has exactly these A records. A `ttl` of 0 asks for none."""
+        """Gives the name exactly these A records. A `ttl` of 0 means that any TTL will do."""
 
     def record_name_and_zone_to_fqdn(self, zone: str, record_name: str) -> str:
-        """The same text for every spelling of one name, as `fqdn_of` gives."""
+        """The record's full name, which must be the same for all its spellings. See `fqdn_of`."""
 
 
 class Session:
+    """What a provider is given for one pass: shared rate limits, a clock, and some memory."""
+
     def __init__(self, ctx: Context, memory: dict[str, str]) -> None:
         self._ctx = ctx
         self.memory = memory
-        """Kept with a pool between passes, for such things as pending actions. It can be lost."""
+        """Stored with the pool between passes, such as for pending actions. Redis may lose it."""
         self.urgent = True
-        """False unless the call is part of a failover, for which some of each limit is kept."""
+        """True if the current call is part of a failover, and may use a limit's reserved part."""
 
     def now(self) -> float:
-        """The time that all workers share, for what is kept in `memory`."""
+        """The time on the clock that all workers share. Use it for times kept in `memory`."""
         return self._ctx.now()
 
     @contextmanager
     def request(self, account: str, per: Mapping[float, int]) -> Iterator[None]:
-        """Goes around each request. Raises `Postponed` if all workers together have used `per`."""
+        """Wrap each request in this, to count it against the account's rate limits.
+
+        `per` maps a number of seconds to the most requests that all workers together may send in
+        that time. Raises `Postponed` if a limit is used up, or if the pass is running out of time.
+        """
         ctx, limit = self._ctx, self._ctx.limit(account, per)
         if ctx.time_left < ctx.time_limit / 3:
             raise Postponed(0)  # the next pass carries on, so that this one ends in time
         while wait := limit.take(0 if self.urgent else _LEFT_FOR_URGENT):
-            # A short wait is sat out. A new pass would have to list a record set all over again.
+            # Sleep through a short wait. Postponing would cost more, because the next pass would
+            # have to list the DNS records again.
             if wait > _WORTH_WAITING or ctx.time_left < wait:
                 raise Postponed(wait)
             with ctx.outside():  # so that the wait holds up no other key
@@ -89,7 +103,7 @@ class Session:
 
 
 def find_provider(name: str, session: Session) -> object | None:
-    """None if none has that name, or if it has no credentials."""
+    """Creates the provider. Returns None if none has that name, or if it has no credentials."""
     return _factory(name)(session) if name in _installed() else None
 
 

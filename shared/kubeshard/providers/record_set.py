@@ -9,11 +9,11 @@ class ARecord(NamedTuple):
     ip: str
     ttl: int
     usable: bool = True
-    """False for one that must be rewritten even if its address and TTL are right."""
+    """False if the record must be rewritten even though its address and TTL are right."""
 
 
 class Changes(NamedTuple):
-    """To be made in this order, so that the name never has fewer records than it ends with."""
+    """The writes. Make them in this order, so that no record is deleted before the rest exist."""
 
     update: list[tuple[str, str]]
     """A record's id, and the address that it is to have."""
@@ -27,7 +27,7 @@ def changes_for(records: Iterable[ARecord], ips: Sequence[str], ttl: int) -> Cha
     def is_wrong(record: ARecord) -> bool:
         return not record.usable or ttl not in (0, record.ttl)
 
-    for record in sorted(records, key=is_wrong):  # of duplicates, a right one is kept
+    for record in sorted(records, key=is_wrong):  # so that among duplicates a correct one is kept
         if not missing.pop(record.ip, False):
             surplus.append(record.id)
         elif is_wrong(record):

@@ -1,4 +1,4 @@
-"""What pods request, or are limited to, sized as Kubernetes sizes them."""
+"""Adds up pods' resource requests or limits, by the rules that Kubernetes uses."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from kubeshard_workers.controllers.amounts import Amounts, add_times, larger, pl
 
 Measure = Literal["requests", "limits"]
 
-_LARGEST_REMEMBERED = 4096  # bytes of a spec, which may name any number of resources
+_LARGEST_REMEMBERED = 4096  # bytes; larger specs are not memoised, to bound the memory used
 
 
 class Resources(Fields, omit_defaults=True):
@@ -36,7 +36,7 @@ class PodSpec(Fields, omit_defaults=True):
 
 
 def total_size(specs: Iterable[PodSpec], measure: Measure) -> Amounts:
-    # Replicas ask for the same, so each distinct spec is sized once.
+    # Replicas have identical specs, so each distinct spec is computed only once.
     total: Amounts = {}
     for spec, count in Counter(map(msgspec.msgpack.encode, specs)).items():
         size = _remembered_size if len(spec) <= _LARGEST_REMEMBERED else _size
@@ -62,7 +62,7 @@ def _size(encoded: bytes, measure: Measure) -> Amounts:
         if name in ("cpu", "memory") or name.startswith("hugepages-"):
             base[name] = Quantity.parse(text)
     overhead = spec.overhead or {}
-    if measure == "limits":  # overhead does not limit what had no limit
+    if measure == "limits":  # overhead is added only to resources that have a limit
         overhead = {name: text for name, text in overhead.items() if name in base}
     return plus(base, overhead)
 

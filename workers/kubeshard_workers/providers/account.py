@@ -1,4 +1,4 @@
-"""One token at one service: its settings, its shared rate limits, and what its answers mean."""
+"""An account at a provider: its settings, its shared rate limits, and its HTTP errors."""
 
 import os
 import re
@@ -19,7 +19,7 @@ T = TypeVar("T")
 TIMEOUT = 10
 
 _SPANS = {"MINUTE": 60, "5_MINUTES": 300, "HOUR": 3600}
-_PAUSE_AFTER_429, _PAUSE_WHEN_USED_UP = 3600, 60  # the longest of each
+_PAUSE_AFTER_429, _PAUSE_WHEN_USED_UP = 3600, 60  # the longest pauses, in seconds
 _USED_UP = re.compile(r";r=0;t=(\d+)")  # in Cloudflare's `Ratelimit` header
 
 
@@ -28,7 +28,10 @@ class Refused(ProviderError):
 
 
 class _Complaint(msgspec.Struct):
-    """DigitalOcean gives a message. Cloudflare gives errors, each with a chain of its causes."""
+    """The body of an error response.
+
+    DigitalOcean sends a message. Cloudflare sends a list of errors, each with a chain of causes.
+    """
 
     message: str = ""
     errors: list["_Complaint"] = []
@@ -43,12 +46,13 @@ class Account:
     def __init__(
         self, session: Session, prefix: str, token: str, url: str, limits: Mapping[str, int]
     ) -> None:
-        """`limits` gives the default of each variable, by a name such as `REQUESTS_PER_HOUR`."""
+        """`limits` maps each rate-limit variable, such as `REQUESTS_PER_HOUR`, to its default."""
         self._session = session
         self.token = token
         self.url = _variable(f"{prefix}_API_URL") or url
         self.user_agent = _variable(f"{prefix}_USER_AGENT") or "kubeshard"
-        if not (token.isascii() and token.isprintable()):  # the HTTP library would quote it
+        # Refuse a malformed token here, because the HTTP library's error would quote it.
+        if not (token.isascii() and token.isprintable()):
             raise ProviderError(f"the token in the {prefix} variable has characters that none has")
         self._name = f"{prefix} {sha256(token.encode()).hexdigest()[:12]}"
         self._per: dict[str, dict[float, int]] = {}
@@ -66,7 +70,7 @@ class Account:
     def exchange(
         self, send: Callable[[], httpx.Response], shape: type[T], *, is_purchase: bool = False
     ) -> T:
-        """Sends once. Every failure is a `ProviderError`."""
+        """Sends one request within the rate limits, with no retry. Failures are `ProviderError`."""
         purchases = f"{self._name} purchases"
         with ExitStack() as limits:
             if is_purchase:
@@ -92,7 +96,7 @@ class Account:
         status, complaint = answer.status_code, ""
         with suppress(msgspec.DecodeError):
             complaint = str(msgspec.json.decode(answer.content, type=_Complaint))
-        if status == 404 and complaint:  # without the vendor's words it is some proxy's page
+        if status == 404 and complaint:  # a 404 without the vendor's error body is a proxy's
             return NotFound()
         broke_off = status == 408 or status >= 500
         refused = Refused(
@@ -107,7 +111,7 @@ class Account:
 
 @cache
 def http_client() -> httpx.Client:
-    """It neither retries nor follows redirects."""
+    """The shared HTTP client. It neither retries nor follows redirects."""
     return httpx.Client(timeout=TIMEOUT, limits=httpx.Limits(max_connections=None))
 
 
@@ -132,7 +136,7 @@ def _asked_to_wait(answer: httpx.Response) -> float:
 
 
 def _until_reset(headers: httpx.Headers) -> float:
-    """By the provider's own clock, since this worker's may differ."""
+    """Seconds until the rate limit resets, by the provider's clock, since ours may differ."""
     try:
         return int(headers["ratelimit-reset"]) - parsedate_to_datetime(headers["date"]).timestamp()
     except (KeyError, ValueError):

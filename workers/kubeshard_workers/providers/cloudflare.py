@@ -1,4 +1,4 @@
-"""Cloudflare's DNS, through its SDK. That is large, so it is an extra and is imported on use."""
+"""Cloudflare's DNS. Its SDK is large, so it is an optional extra, imported on first use."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -52,7 +52,7 @@ class _Records(msgspec.Struct):
 
 
 _zones: dict[str, _Zone] = {}
-"""By id. A zone's name never changes, so each worker asks once."""
+"""The zones by id. A zone's name never changes, so each worker asks for it only once."""
 
 
 def connect(session: Session) -> "Cloudflare | None":
@@ -79,8 +79,9 @@ class Cloudflare:
     ) -> None:
         name = self.record_name_and_zone_to_fqdn(zone, record_name)
         found, api = list(self._records(zone, name)), self._sdk.dns.records.with_raw_response
-        # The proxy hides the nodes' addresses, and only the records say that it is wanted. So each
-        # record gets it if any has it, and one record stays even when there is no address.
+        # Cloudflare's proxy hides the nodes' addresses, and the existing records are the only sign
+        # that the user wants it. So if any record is proxied, all are. When there is no address,
+        # one placeholder record stays, so that the setting is not lost.
         if proxied := any(each.proxied for each in found):
             ips, ttl = ips or [_NOWHERE], 0  # a proxied record's TTL cannot be set
         ttl = self._zone(zone).nearest_ttl(ttl)
@@ -146,6 +147,7 @@ def _sdk(url: str, token: str, user_agent: str) -> Any:
         default_headers={"User-Agent": user_agent},
         http_client=http_client(),
     )
-    # It has read these from CLOUDFLARE_EMAIL and CLOUDFLARE_API_KEY, and would prefer them.
+    # The SDK reads these from CLOUDFLARE_EMAIL and CLOUDFLARE_API_KEY, and would use them instead
+    # of the token.
     client.api_email = client.api_key = None
     return client

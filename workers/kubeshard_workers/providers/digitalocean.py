@@ -125,7 +125,7 @@ class DigitalOcean:
         self._account = account
         self._now = session.now
         self._pending = session.memory
-        """By IP: an action's id, and until when it is remembered."""
+        """For each IP that is being assigned: the action's id, and the time to stop polling it."""
 
     def ip_to_provider_id(self, ip: str) -> str:
         if self._is_moving(ip):
@@ -201,7 +201,8 @@ class DigitalOcean:
         return fqdn_of(zone, record_name)
 
     def _records(self, domain: str, name: str) -> Iterator[ARecord]:
-        # The filter wants a full name. How it takes the domain's own is not documented.
+        # The API's `name` filter takes a full name. Its behaviour for the domain itself (`@`) is
+        # not documented, so in that case all A records are listed and filtered here.
         narrowing = {"type": "A"} | ({} if name == "@" else {"name": f"{name}.{domain}"})
         for page in self._pages(("domains", domain, "records"), _Records, narrowing):
             for each in page.domain_records:

@@ -29,7 +29,7 @@ def report_usage(namespace: Key, ctx: Context) -> None:
             if used is not None and ctx.patch_status(quota, used=used or None):
                 message = f"Elastic Quota {quota.metadata.full_name} synced successfully"
                 ctx.event(quota, "Synced", message)
-        except ApiError as error:  # one quota's refusal must not leave the others stale
+        except ApiError as error:  # if one quota's write fails, still update the others
             refused = refused or error
     if refused:
         raise refused

@@ -1,4 +1,4 @@
-"""Keeps each node's annotation equal to the pool's address that it holds."""
+"""Writes each node's floating IP into its annotation, and removes that when the IP leaves."""
 
 from collections.abc import Mapping
 
@@ -7,12 +7,13 @@ from kubeshard.nodematch import RESERVED_IP, Node
 from kubeshard_workers.controllers.flipop.dns import is_ipv4
 from kubeshard_workers.controllers.flipop.pool_state import PoolState
 
-# The cache needs a moment to show a write, and two pools must not fight over one node at speed.
+# Seconds before the same annotation is written again. The cache needs a moment to show a write, and
+# two pools that select the same node must not overwrite each other in a tight loop.
 _REWRITE_AFTER = 5
 
 
 def annotate(state: PoolState, nodes: Mapping[str, Node], ctx: Context) -> None:
-    """Raises the first refusal, after trying every node."""
+    """Tries every node, and then raises the first API error, if there was one."""
     wanted = {
         name: ip
         for ip, address in reversed(state.addresses.items())
@@ -48,7 +49,8 @@ def _set(state: PoolState, name: str, ip: str, shown: str | None, ctx: Context) 
 
 
 def _remove(name: str, ours: set[str], ctx: Context) -> None:
-    # Live, as the node may have left the selector, or have been given another pool's address.
+    # Read the node from the API server. It may no longer match the selector, and so be missing from
+    # the cache, or another pool may have given it an address.
     node = ctx.fetch(Node, name)
     if node and node.metadata.annotations.get(RESERVED_IP) in ours:
         version = node.metadata.resource_version

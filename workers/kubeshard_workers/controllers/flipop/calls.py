@@ -1,4 +1,8 @@
-"""One pass's calls to a provider: fenced, counted, and failing only with a `ProviderError`."""
+"""Makes one pass's calls to a provider.
+
+Each call first checks that this worker still has the key's lease, and is counted for the metrics.
+An unexpected exception from the provider's code becomes a `ProviderError`.
+"""
 
 import math
 import time
@@ -15,7 +19,9 @@ T = TypeVar("T")
 
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, math.inf)
 
-_PATIENCE = 12  # after which the rest is left to the next pass, so that this one ends in time
+# Seconds that a pass may spend in calls. Further calls are left to the next pass, so that this one
+# ends within its time limit.
+_PATIENCE = 12
 
 
 class Invalid(Exception):
@@ -23,7 +29,10 @@ class Invalid(Exception):
 
 
 class Tally(msgspec.Struct, array_like=True):
-    """One sort of call to one provider. It is kept in the record, and so ends with its resource."""
+    """Counts and durations of one type of call to one provider.
+
+    It is kept in the key's record, so its metrics disappear when the resource is deleted.
+    """
 
     errors: int = 0
     seconds: float = 0
@@ -56,14 +65,18 @@ class Calls:
             raise Invalid(f'unknown provider "{name[:70]}"')
 
     def fqdn(self, target: Target) -> str:
-        """The provider may have to ask for the zone's name."""
+        """The record's full name. It is memoised, since finding it may take a request."""
         if target not in self._fqdns:
             spell = self.provider.record_name_and_zone_to_fqdn
             self._fqdns[target] = self.make("", spell, target.zone, target.record_name)
         return self._fqdns[target]
 
     def make(self, call: str, method: Callable[..., T], *args: object, urgent: bool = False) -> T:
-        """`call` names it in the metrics, if at all. Only a failover's calls are `urgent`."""
+        """Calls `method`, a method of the provider.
+
+        `call` is its name in the metrics, or "" to leave it uncounted. Set `urgent` only for a
+        failover, which may use the reserved part of the rate limit.
+        """
         self._session.urgent = urgent
         if self._spent > _PATIENCE:
             raise Postponed(0)

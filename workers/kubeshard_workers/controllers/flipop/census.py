@@ -1,7 +1,8 @@
-"""Every pool and record set of the fleet, read live: what each asks for, and what it holds.
+"""Takes a census: what each pool and record set in every cluster asks for, and what it holds.
 
-Redis's cache will not do, since it lags and can be lost. To keep this cheap, a worker's passes
-share their listings, only metadata is listed, and a resource is read whole only when it changes.
+The census is read from the API servers, because the cache in Redis lags and can be lost. To keep
+that cheap, a worker's passes share their listings, only metadata is listed, and a resource is read
+in full only when it has changed.
 """
 
 import math
@@ -24,12 +25,12 @@ from kubeshard_workers.controllers.flipop.views import (
     OwnResource,
 )
 
-_PATIENCE = 2  # seconds, for clusters other than the key's own
+_PATIENCE = 2  # seconds to wait for a cluster other than the key's own
 _READ_ONE_BY_ONE = 8
 
 
 class Claimant(NamedTuple):
-    """They sort by age, and within one second by name."""
+    """A pool or record set in the census. Claimants sort oldest first, with ties broken by name."""
 
     created: str
     cluster: str
@@ -75,7 +76,7 @@ class Census(NamedTuple):
     others: list[Claimant]
     """The oldest first."""
     unread: dict[str, str]
-    """The clusters whose resources are missing from it, each with the reason."""
+    """The clusters that could not be read, each with the reason."""
 
 
 class _Listing:
@@ -117,7 +118,8 @@ class _Listing:
         except ApiError as error:
             if error.reason != "NotServed":
                 raise
-            # The cluster lacks the CRD, unless the 404 was a proxy's. Then this one fails too.
+            # A 404 normally means that the cluster lacks the CRD, but it could come from a proxy.
+            # Every cluster serves nodes, so this request raises if the proxy is at fault.
             client.has_any(Node)
             return
         manifests: Iterator[dict[str, Any]]
@@ -127,7 +129,8 @@ class _Listing:
             manifests = filter(None, (client.get(kind, name) for name in changed))
             yield from unchanged
         for manifest in manifests:
-            with suppress(msgspec.ValidationError):  # then no pass acts for it either
+            # No pass can act on an undecodable resource either.
+            with suppress(msgspec.ValidationError):
                 yield Claimant.of(cluster, kind.from_dict(manifest))
 
 
@@ -137,8 +140,9 @@ _listings: dict[str, _Listing] = {}
 def take_census(ctx: Context, uid: str, max_age: float = 0, after: Census | None = None) -> Census:
     """All resources but the one with that UID, as they were at most `max_age` seconds ago.
 
-    A cluster that is slow or down is left out, so that it holds up no other cluster's keys. If it
-    was left out of the census `after`, it is not waited for a second time.
+    A cluster that is slow or down is left out, so that it does not delay the keys of other
+    clusters. `after` is an earlier census of this pass. A cluster that was left out of that one is
+    not waited for a second time.
     """
     now, home, unread = time.monotonic(), ctx.key.cluster, dict(after.unread if after else {})
     since = now - max_age

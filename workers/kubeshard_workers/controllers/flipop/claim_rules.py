@@ -1,4 +1,4 @@
-"""What the provider must show before a name or an address that no resource holds is taken."""
+"""The checks that are made with the provider before taking a name or address that nobody holds."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -15,7 +15,7 @@ class NameRules(Rules):
     failing = DNS_FAILED
 
     def __init__(self, calls: Calls, target: Target, own: Callable[[], Collection[str]]) -> None:
-        """`own` gives the addresses that are the resource's, or none if it would publish none."""
+        """`own` returns the resource's own addresses, or none if it has nothing to publish."""
         self._calls, self._target, self._own = calls, target, own
 
     def spellings(self, asset: Asset, census: Census) -> tuple[str, set[Asset]]:
@@ -23,7 +23,7 @@ class NameRules(Rules):
         spell = self._calls.provider.record_name_and_zone_to_fqdn
         for other in {other for each in census.others for other in each.wants}:
             if (other.provider, other.zone) == (asset.provider, asset.zone):
-                with suppress(ProviderError):  # the other's name is not in the zone
+                with suppress(ProviderError):  # the other resource's name is outside the zone
                     same |= {other} if spell(self._target.zone, other.name) == fqdn else set()
         return fqdn, same
 

@@ -1,8 +1,9 @@
-"""Decides which resource holds each address and DNS name, in all of the fleet's clusters.
+"""Decides which pool or record set holds each address and DNS name, across all clusters.
 
-A holder keeps what it holds for as long as its spec asks for it. What nobody holds goes to the
-oldest resource that asks. The holder's annotation says what it holds, and its record in Redis
-repeats that, so that a failover needs no request to know.
+An address or a name is an asset, and only the resource that holds it may change it. A holder keeps
+an asset for as long as its spec asks for it. An asset that nobody holds goes to the oldest resource
+that asks. Each holder lists its assets in an annotation. Its record in Redis repeats the list, so
+that a failover can go ahead without a request to find out who holds what.
 """
 
 from abc import ABC, abstractmethod
@@ -18,28 +19,30 @@ from kubeshard_workers.controllers.flipop.views import Asset, OwnResource
 
 _RECHECK = 300
 _RETRY = (1, 1, 2, 5, 10, 10, 10, 30, 60)
-_STALEST = 30  # the age of the oldest listing that a holder checks itself against
+_STALEST = 30  # seconds; the oldest census that may confirm what a resource already holds
 _PROBLEMS_SHOWN = 5
 
 
 class Refused(Exception):
-    """The asset is, or may be, somebody else's. The message is for `status.error`."""
+    """The asset belongs, or may belong, to somebody else. The message is for `status.error`."""
 
 
 class Claims(msgspec.Struct):
+    """What one resource holds, and when to check that again. It is part of the key's record."""
+
     held: list[Asset] | None = None
-    """None until the first pass that has this record."""
+    """None in a new record, until a pass fills it in from the resource's annotation."""
     inherited: list[Asset] = []
-    """What flipop, or a kubeshard that wrote no annotation, was managing for this resource."""
+    """Assets that flipop, or a kubeshard that wrote no annotation, managed for this resource."""
     fqdn: str = ""
-    """The DNS name that it asks for, for the metrics."""
+    """The DNS name that the resource asks for. It is used as a label of the metrics."""
     basis: str = ""
-    """What the last decision rested on, apart from other resources."""
+    """The resource's own inputs to the last decision, kept to notice when they change."""
     due: float = 0
     attempts: int = 0
     error: str = ""
     is_refused: bool = False
-    """The error is a refusal, and not merely a failure to find out."""
+    """True if an asset was refused, and False if `error` only reports a check that failed."""
 
     def holds(self, asset: Asset) -> bool:
         return asset in (self.held or ())
@@ -49,19 +52,23 @@ class Rules(ABC):
     """What differs between claiming a name and claiming an address."""
 
     failing: str
-    """Goes before the message of a provider's error."""
+    """The prefix for a provider's error message when it is shown in the status."""
 
     @abstractmethod
     def spellings(self, asset: Asset, census: Census) -> tuple[str, set[Asset]]:
-        """Its usual name, and all the ways in which the fleet's resources spell it."""
+        """Returns the asset's canonical name, and each spelling of it that any resource uses."""
 
     @abstractmethod
     def may_take(self, asset: Asset, census: Census, *, is_told_to: bool) -> bool:
-        """For one that no other resource has. False means not yet. May raise `Refused`."""
+        """Whether this resource may take an asset that no other resource holds.
+
+        `is_told_to` is true if the take-over annotation names the asset. Returns False if it is too
+        early to take it, and raises `Refused` if it may be somebody else's.
+        """
 
 
 class Claim:
-    """One pass's dealings with what a resource asks for."""
+    """Works out, in one pass, which of the assets that a resource asks for it may hold."""
 
     def __init__(
         self, obj: OwnResource, claims: Claims, ctx: Context, rules: Callable[[Asset], Rules]
@@ -73,7 +80,10 @@ class Claim:
         """The longest wait that the provider has asked for."""
 
     def settle(self, managed: Iterable[Asset], *, has_addresses: bool) -> None:
-        """Brings `claims` up to date. `managed` is what the status shows to have been managed."""
+        """Brings `claims` up to date.
+
+        `managed` lists the assets that, going by its status, the resource was already managing.
+        """
         me, claims, metadata = self._me, self._claims, self._obj.metadata
         if claims.held is None:
             claims.held = sorted(me.holds)
@@ -93,7 +103,8 @@ class Claim:
 
     def _decide(self, held: set[Asset]) -> None:
         ctx, me, claims = self._ctx, self._me, self._claims
-        # A recent listing is enough to confirm what is so. Anything is changed only on a fresh one.
+        # A recent census is enough to confirm what the resource already holds. Taking or giving up
+        # an asset needs a fresh one.
         max_age: float = _STALEST
         if held != me.wants:
             max_age = self._wait() / 2 if claims.attempts else 0
@@ -105,8 +116,9 @@ class Claim:
         try:
             self._note(won)
             if won - held:
-                # Two resources may have decided at the same moment. Each writes its annotation
-                # and then looks again, so at least one sees the other's, and steps back.
+                # Two resources may have taken the same asset at the same moment. Each writes its
+                # annotation and then takes another census, so at least one of them sees the other's
+                # annotation and gives the asset up.
                 again = take_census(ctx, me.uid, after=census)
                 won -= {each for each in won - held if not self._is_unrivalled(each, again)}
                 self._note(won)
@@ -126,7 +138,7 @@ class Claim:
             except Refused as refusal:
                 self._problems.append(refusal)
             except ProviderError as error:
-                won |= {asset} & held  # a failure takes nothing away
+                won |= {asset} & held  # a provider's error does not take a held asset away
                 self._failed(asset, error)
         return won
 
@@ -136,10 +148,11 @@ class Claim:
         if asset.zone:
             self._claims.fqdn = name
         holders = [each for each in census.others if same & each.holds]
-        if is_held:  # two can hold it if their clusters were apart
+        if is_held:  # two resources can hold it if one's cluster was unreadable; the older wins
             rivals = [each for each in holders if each < me]
         else:
-            # An older one comes first, unless its error shows that it is not going to take it.
+            # An older resource that wants the asset has priority, unless its status shows an error
+            # that will keep it from taking the asset.
             rivals = holders or [
                 each
                 for each in census.others

@@ -15,7 +15,9 @@ from kubeshard_workers.controllers.flipop.views import OwnResource, Target
 DNS_FAILED = "Failed to update DNS: "
 
 _RECHECK = 1800
-_MOST_URGENT_CHANGES = 20  # each is a request, and more would use up the share of failovers
+# Each change is a request, and more than this would use up the part of the rate limit that is
+# reserved for failovers.
+_MOST_URGENT_CHANGES = 20
 
 
 def check_target(obj: OwnResource, ctx: Context) -> None:
@@ -38,6 +40,8 @@ def is_ipv4(text: str) -> bool:
 
 
 class Publisher(msgspec.Struct):
+    """The addresses that a DNS name should have, and when its records are next written."""
+
     target: Target | None = None
     ips: list[str] = []
     due: float = math.inf
@@ -45,7 +49,7 @@ class Publisher(msgspec.Struct):
     error: str = ""
     is_written: bool = False
     is_urgent: bool = False
-    """A few addresses are to be withdrawn from records that were right: a failover."""
+    """True for a failover: a small change that removes addresses from records written earlier."""
 
     def want(self, target: Target, ips: Iterable[str]) -> None:
         wanted = sorted(set(ips))
@@ -57,7 +61,7 @@ class Publisher(msgspec.Struct):
             self.target, self.ips, self.due, self.is_written = target, wanted, 0, False
 
     def doubt(self) -> None:
-        """The records may have changed behind our back."""
+        """Schedules a write at once, because something else may have changed the records."""
         self.due = 0
 
     def write(self, calls: Calls, ctx: Context) -> None:

@@ -1,7 +1,8 @@
-"""Works out what became of a purchase that got no answer, from the addresses that are new since.
+"""Finds out whether a purchase that got no answer bought an address, and which one.
 
-The provider does not say who bought an address or when, so one is adopted only while the
-purchases that kubeshard knows of account for all that are new.
+It looks at the addresses that have appeared in the region since the purchase began. The provider
+does not say who bought an address or when. So a pool adopts a new address only if there are no more
+new addresses than kubeshard has purchases open.
 """
 
 from collections.abc import Iterable, Mapping
@@ -14,11 +15,11 @@ from kubeshard_workers.controllers.flipop.notes import Purchase
 APPEARS_WITHIN = 120
 """Seconds after which a purchase that has produced no address is taken to have failed."""
 
-_RECOGNISED_WITHIN = 600  # after that, a new address may as well be one that a person bought
+_RECOGNISED_WITHIN = 600  # seconds; after that, a person may have bought the new address
 
 
 class Finding(NamedTuple):
-    """If nothing is set, it is too early to say."""
+    """The result of the search. If no field is set, it is too early to tell."""
 
     ip: str = ""
     bought_nothing: bool = False
@@ -36,10 +37,13 @@ def find(
     census: Census,
     now: float,
 ) -> Finding:
-    """`holders` has the region's addresses, and `listed` those of the pool itself.
+    """Looks for the address that `purchase` bought.
 
-    The census must be taken after `holders`. Any address that another pool has bought is then in
-    that pool's `spec.ips`, or that pool has a purchase open.
+    `holders` maps each address in the region to the machine that has it. `listed` is the pool's own
+    `spec.ips`.
+
+    The census must be taken after `holders` was read. Then any address that another pool has bought
+    is either in that pool's `spec.ips`, or that pool still has its purchase annotation.
     """
     known = set(listed).union(*(each.listed for each in census.others))
     before = set(purchase.before.split())
@@ -57,8 +61,9 @@ def find(
     ]
     if age > _RECOGNISED_WITHIN or (len(new) > 1 + len(others) and not census.unread):
         return Finding(doubt=f"it may have bought {' or '.join(new[:10])}")
-    # A pass that still waits for its answer may be told one of these addresses. Among unanswered
-    # purchases the latest chooses first, since the fewest addresses are new to it.
+    # Wait while another pool's request is still in flight, since its answer may name one of these
+    # addresses. If several purchases got no answer, the latest chooses first: it has the fewest
+    # candidates, because the fewest addresses appeared after it began.
     if census.unread or any(not other.unanswered or other.at > purchase.at for other in others):
         return Finding()
     return Finding(ip=new[0])

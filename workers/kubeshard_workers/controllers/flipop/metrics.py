@@ -1,4 +1,4 @@
-"""flipop's series, made from the records so that they end with their resource."""
+"""flipop's metrics. They are built from the keys' records, so they vanish with their resource."""
 
 from collections.abc import Iterable, Mapping
 

@@ -1,7 +1,8 @@
-"""What the controllers write down in a resource's annotations.
+"""Notes: state that the controllers keep in a resource's annotations.
 
-It must outlast Redis, and flipop's own CRDs would prune it from the status. Each note has the
-resource's UID, so that it means nothing in a copy of the manifest.
+This state must survive a loss of Redis, and flipop's own CRDs would prune it from the status. Each
+note includes the resource's UID, so that it is ignored on a resource that was created from a copy
+of the manifest.
 """
 
 from typing import TypeVar
@@ -25,15 +26,18 @@ class Holdings(Note, frozen=True):
 
 
 class Purchase(Note, frozen=True):
-    """One that may have been sent, and whose address is not in `spec.ips` yet."""
+    """A purchase whose request may have been sent, and whose address is not in `spec.ips` yet."""
 
     at: float
     provider: str
     region: str
     before: str
-    """A digest of each address that the region had. The addresses may be other teams'."""
+    """A hash of each address that the region had before the purchase.
+
+    The addresses themselves are not shown, because they may belong to other teams.
+    """
     unanswered: bool = False
-    """No pass still waits for the answer, or knows it."""
+    """True once the provider's answer is known to be lost: no pass has it or is waiting for it."""
     doubt: str = ""
     """Why the search for its address was given up."""
 
@@ -51,13 +55,13 @@ def purchase_of(metadata: OwnMetadata) -> Purchase | None:
 
 
 def with_notes(obj: OwnResource, **notes: Note | str | None) -> OwnMetadata:
-    """Its metadata with these annotations set, for `ctx.patch`. None removes one."""
+    """Returns the object's metadata with these annotations, for `ctx.patch`. None removes one."""
     texts = {name: None if note is None else str(note) for name, note in notes.items()}
     return replace(obj.metadata, annotations=replace(obj.metadata.annotations, **texts))
 
 
 def write_notes(obj: OwnResource, ctx: Context, **notes: Note | str | None) -> bool:
-    """False if nothing differed, or if the resource is gone."""
+    """Writes the annotations. Returns False if nothing changed, or if the resource is gone."""
     [latest] = ctx.related(type(obj))
     return ctx.patch(latest, metadata=with_notes(latest, **notes))
 

@@ -11,15 +11,15 @@ from kubeshard.providers import fqdn_of
 
 class Options(Fields):
     max_desired_ips: Annotated[int, Meta(ge=0)] = 20
-    """A pool that asks for more buys none."""
+    """A pool whose `desiredIPs` is higher than this buys no addresses."""
     max_pool_ips: Annotated[int, Meta(ge=1)] = 256
-    """A pool that lists more is refused. Each address costs twelve requests an hour."""
+    """A pool that lists more addresses is refused. Checking each costs twelve requests an hour."""
     dns_zones: str = ""
     """Which namespaces may use which zones, as in `ingress=example.com,team-*=dev.example.com`."""
 
 
 def _grants(text: str) -> list[tuple[str, str, str]]:
-    """Patterns for a cluster, a namespace and a zone."""
+    """Parses `dns_zones` into glob patterns for a cluster, a namespace and a zone."""
     grants = []
     for entry in filter(None, map(str.strip, text.split(","))):
         who, _, zone = (part.strip() for part in entry.rpartition("="))

@@ -1,4 +1,9 @@
-"""One pass over a FloatingIPPool: claim, check, assign, publish, annotate, buy, report."""
+"""One pass over a FloatingIPPool.
+
+The pass claims the pool's addresses and DNS name, asks the provider where each address is, and
+assigns the free ones to nodes. It then updates DNS and the nodes' annotations, buys any missing
+addresses, and writes the status.
+"""
 
 import math
 from collections.abc import Mapping
@@ -30,7 +35,7 @@ def reconcile_pool(_: Key, ctx: Context) -> None:
         state = PoolState(pool.metadata.uid, pool.spec.provider)
         state.resume_from(pool.status.ips, ctx.now())
     elif state.supply.unsaved:
-        keep(state, ctx)  # the worker that held the copy may have gone
+        keep(state, ctx)  # the worker that kept a backup of the record may have exited
     try:
         one_pass = _Pass(pool, state, ctx)
     except Invalid as error:
@@ -48,7 +53,7 @@ def _warn_of_leak(state: PoolState | None, ctx: Context) -> None:
 
 class _Pass:
     def __init__(self, pool: FloatingIPPool, state: PoolState, ctx: Context) -> None:
-        """Raises `Invalid`."""
+        """Validates the pool's spec, and raises `Invalid` if it cannot be acted on."""
         self._pool, self._state, self._ctx = pool, state, ctx
         spec = pool.spec
         self._can_publish = False
@@ -102,7 +107,7 @@ class _Pass:
             keep(state, ctx)
 
     def _claim(self, nodes: Mapping[str, Node]) -> None:
-        """Leaves in the state only the addresses that are this pool's to move."""
+        """Claims what the spec asks for, and keeps in the state only the addresses it holds."""
         pool, state, spec = self._pool, self._state, self._pool.spec
 
         def rules(asset: Asset) -> Rules:
@@ -139,7 +144,8 @@ class _Pass:
         for ip, target in plan(state, self._cool_off, self._ctx.now()):
             if self._ctx.now() < state.assigned_at + self._cool_off:
                 return
-            # If this worker dies in the call, the next asks the provider what became of it.
+            # Store the address as due for a check before the call. If this worker dies during the
+            # call, the next pass then asks the provider whether the address moved.
             address = state.addresses[ip]
             check_at, address.check_at = address.check_at, 0
             keep(state, self._ctx)
@@ -166,12 +172,13 @@ class _Pass:
             state.publisher = Publisher(target)
             return
         ips = [ip for ip, each in state.addresses.items() if each.published and is_ipv4(ip)]
-        # Stale records are better than a cached NXDOMAIN.
+        # With no address to publish, leave the old DNS records. If they were deleted, resolvers
+        # would cache the NXDOMAIN answer.
         self._can_publish = bool(ips) and all(each.seen for each in state.addresses.values())
         if self._can_publish:
             state.publisher.want(target, ips)
             if state.publisher.due <= self._ctx.now():
-                keep(state, self._ctx)  # so that a write that is cut short is made again
+                keep(state, self._ctx)  # so that the next pass repeats an interrupted write
                 state.publisher.write(self._dns, self._ctx)
 
     def _set_timer(self) -> None:

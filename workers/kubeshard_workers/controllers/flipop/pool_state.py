@@ -1,4 +1,4 @@
-"""What is known of a pool's addresses and nodes, and how each piece of news changes it. No I/O."""
+"""The state of a pool's addresses and nodes, and how each observation changes it. No I/O."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -35,7 +35,7 @@ class Address(msgspec.Struct):
     assign_at: float = 0
     assign_attempts: int = 0
     freed: int = 0
-    """When it became available, in the pool's own count of events."""
+    """The value of `PoolState.events` when the address became free. It orders free addresses."""
     assignments: int = 0
     failures: int = 0
 
@@ -51,14 +51,16 @@ class Machine(msgspec.Struct, array_like=True):
 
 
 class Supply(msgspec.Struct):
+    """The progress of buying addresses for a pool."""
+
     unsaved: str = ""
     """An address that has been bought, and is not in `spec.ips` yet."""
     unsaved_from: float = 0
-    """The time of its purchase, which also identifies that."""
+    """The time at which `unsaved` was bought, which also identifies that purchase."""
     fruitless: float = 0
     """The time of a purchase that is known to have bought nothing."""
     generation: int = 0
-    """Of the spec that `due` was set for. An edit may have mended what failed."""
+    """The pool's generation when `due` was set. An edit may fix a failure, so it ends the wait."""
     due: float = 0
     attempts: int = 0
     error: str = ""
@@ -68,9 +70,9 @@ class PoolState(msgspec.Struct):
     uid: str
     provider: str
     addresses: dict[str, Address] = {}
-    """Those that are in use and held, in the order of the spec."""
+    """The addresses that the pool uses and has claimed, in the order of the spec."""
     machines: dict[str, Machine] = {}
-    """By provider id."""
+    """The enabled nodes, by provider id."""
     events: int = 0
     assigned_at: float = -math.inf
     supply: Supply = msgspec.field(default_factory=Supply)
@@ -84,7 +86,10 @@ class PoolState(msgspec.Struct):
     claims: Claims = msgspec.field(default_factory=Claims)
 
     def resume_from(self, stored: Mapping[str, AddressStatus], now: float) -> None:
-        """After a loss of the record, so that a check that fails withdraws nothing from DNS."""
+        """Rebuilds the addresses' state from the pool's status, after the record was lost.
+
+        Otherwise an active address would be removed from DNS if its first check failed.
+        """
         for ip, status in stored.items():
             if status.state in (UNASSIGNED, NO_MATCH, IN_PROGRESS, ACTIVE, ERROR):
                 unreadable = status.error.startswith(READ_FAILED) and bool(status.node_name)
@@ -98,7 +103,7 @@ class PoolState(msgspec.Struct):
                 self.assigned_at = now
 
     def disown(self, ips: Collection[str]) -> None:
-        """These are not the pool's, so neither are the nodes' annotations that name them."""
+        """Forgets the node annotations that name these addresses, which the pool does not hold."""
         self.annotated = {node: each for node, each in self.annotated.items() if each[0] not in ips}
 
     def use(self, ips: Sequence[str]) -> None:
@@ -121,7 +126,7 @@ class PoolState(msgspec.Struct):
         for address in self.addresses.values():
             if address.holder not in self.machines:
                 if address.state == ERROR and address.holder in before:
-                    address.check_at = 0  # it can move only after a good check
+                    address.check_at = 0  # it cannot be reassigned until a check succeeds
                 address.published = False
                 if address.state in (ACTIVE, IN_PROGRESS):
                     self._free(address, NO_MATCH)
@@ -131,7 +136,7 @@ class PoolState(msgspec.Struct):
                 address.check_at = now + _RECHECK_MOVED if address.seen else 0
 
     def checked(self, ip: str, answer: str | ProviderError, now: float) -> None:
-        """The provider's word on who holds it, which overrides ours."""
+        """Applies the provider's answer about which machine has `ip`. It overrides our state."""
         address = self.addresses[ip]
         if isinstance(answer, Postponed):
             address.check_at = now + answer.retry_after
@@ -171,7 +176,8 @@ class PoolState(msgspec.Struct):
             if address.holder == target:
                 self._change_holder(address, "")
             address.state, address.error = ERROR, f"assigning IP to node: {error}"
-            # The node may be to blame, so another that is waiting gets its turn soon.
+            # The fault may lie with the node. If another node is waiting, retry soon, so that the
+            # address goes to that one.
             has_other = any(
                 not each.failures for each in self.waiting().values() if each is not machine
             )
@@ -189,7 +195,7 @@ class PoolState(msgspec.Struct):
         return {key: machine for key, machine in self.machines.items() if key not in holders}
 
     def is_failing_over(self) -> bool:
-        """An address is on its way to a node, or is off its node while another could take it."""
+        """True if an address is being moved, or needs moving while a node is waiting for one."""
         addresses = self.addresses.values()
         is_stranded = any(
             each.assign_attempts or (each.holder and each.holder not in self.machines)

@@ -78,18 +78,18 @@ def _publish(
     record_set: NodeDNSRecordSet, state: RecordSetState, ips: list[str], calls: Calls, ctx: Context
 ) -> None:
     spec, publisher = record_set.spec, state.publisher
-    # A typing mistake must not empty the name, so only criteria that have once selected an
-    # address may do that.
+    # A typing mistake in the spec must not delete all of the name's records. So they are deleted
+    # only if the current criteria have selected an address at some time.
     criteria = sha256(msgspec.json.encode([spec.match, spec.address_type])).hexdigest()[:16]
     if not ips and record_set.metadata.annotations.published_for not in (None, criteria):
         ctx.patch_status(record_set, state="error", error=_EDITED_TO_NOTHING)
         return
-    if ips and not state.claims.error:  # which may be that the resource cannot be annotated
+    if ips and not state.claims.error:  # the error may be that annotations cannot be written
         write_notes(record_set, ctx, published_for=criteria)
     publisher.want(spec.target, ips)
     if ctx.after_stray:
         publisher.doubt()
-    ctx.put(state)  # first, so that a write that is cut short is made again
+    ctx.put(state)  # before the write, so that the next pass repeats it if it is interrupted
     if publisher.due <= ctx.now():
         if ips or _is_really_empty(record_set, ctx):
             publisher.write(calls, ctx)
@@ -104,7 +104,11 @@ def _publish(
 
 
 def _is_really_empty(record_set: NodeDNSRecordSet, ctx: Context) -> bool:
-    """Resolvers cache a missing name, so a lagging watch must never cause one."""
+    """Confirms with the API server that the record set has no address to publish.
+
+    Resolvers cache the answer that a name does not exist, so a lagging watch must never cause the
+    last record to be deleted.
+    """
     live, spec = ctx.fetch(NodeDNSRecordSet, record_set.metadata.full_name), record_set.spec
     if live is None or live.spec != spec:
         return False

@@ -1,8 +1,8 @@
 """Buys the addresses that a pool lacks. Each is billed, so none may be bought twice, or lost.
 
-A purchase is noted on the pool before it is sent. One write then adds its address to `spec.ips`
-and removes the note. So whatever fails in between, a later pass finds the note, and looks for the
-address instead of buying another.
+Before a purchase is sent, it is noted in an annotation of the pool. One write then adds the new
+address to `spec.ips` and removes the note. If anything fails in between, a later pass finds the
+note, and looks for the address instead of buying another.
 """
 
 import math
@@ -41,7 +41,7 @@ class Buyer:
 
     @property
     def _pool(self) -> FloatingIPPool:
-        """With this pass's writes."""
+        """The pool, including the changes that this pass has written to it."""
         return self._ctx.related(FloatingIPPool)[0]
 
     def top_up(self) -> None:
@@ -76,13 +76,14 @@ class Buyer:
         return min(OPTIONS.max_desired_ips, OPTIONS.max_pool_ips)
 
     def _step(self) -> bool:
-        """False if there is nothing more to do for now."""
+        """Takes the next step of a purchase. Returns False if there is nothing more to do now."""
         supply, spec = self._supply, self._pool.spec
         if supply.unsaved:
             return self._save()
         purchase = purchase_of(self._pool.metadata)
-        # The note may be the other installation's. No error goes into the status either, since the
-        # two would take turns to write and remove it.
+        # If two installations serve this cluster, only the first buys, and the purchase note may be
+        # that one's. The second reports no error in the status, because the first would remove it
+        # and the two would keep overwriting each other.
         if (purchase or self._should_buy()) and not self._ctx.is_first_installation():
             raise Postponed(_ASK_AGAIN_AFTER)
         if purchase:
@@ -101,14 +102,17 @@ class Buyer:
         pool, supply, calls, ctx = self._pool, self._supply, self._calls, self._ctx
         name, spec = pool.metadata.full_name, pool.spec
         live = ctx.fetch(FloatingIPPool, name)
-        # If it has been edited, the watch will bring a pass that validates it.
+        # If the pool was edited since it was cached, buy nothing. The watch will trigger another
+        # pass, which validates the new spec first.
         if live is None or (live.metadata.uid, live.spec) != (pool.metadata.uid, spec):
             return False
         trial = {"spec": {"ips": [*spec.ips, _STAND_IN]}}
         ctx.client().patch(FloatingIPPool, name, trial, dry_run=True)
         before = calls.make("ListIPs", self._list_ips, spec.region) if self._list_ips else ()
         purchase = Purchase(pool.metadata.uid, ctx.now(), calls.name, spec.region, digests(before))
-        supply.fruitless = purchase.at  # in case the note is written and its reply is lost
+        # The note's write may succeed although its reply is lost, and a later pass must then know
+        # that no purchase was sent.
+        supply.fruitless = purchase.at
         keep(self._state, ctx)
         if not write_notes(pool, ctx, purchase=purchase):
             return False
@@ -158,7 +162,7 @@ class Buyer:
     def _got(self, ip: str, purchase: Purchase) -> bool:
         self._supply.unsaved, self._supply.unsaved_from = ip, purchase.at
         keep(self._state, self._ctx)
-        with self._ctx.outside():  # stores the record before anything else can fail
+        with self._ctx.outside():  # entering it stores the record, before anything else can fail
             return True
 
     def _save(self) -> bool:
@@ -166,14 +170,15 @@ class Buyer:
         fields: dict[str, object] = {}
         if supply.unsaved not in pool.spec.ips:
             fields["spec"] = replace(pool.spec, ips=(*pool.spec.ips, supply.unsaved))
-        # A worker that was paused can bring back its record long after the note was closed.
+        # Remove the note only if it is for this purchase. A worker that was paused can restore an
+        # old record long after that purchase's note was removed.
         if (purchase := purchase_of(pool.metadata)) and purchase.at == supply.unsaved_from:
             fields["metadata"] = with_notes(pool, purchase=None)
         if fields and not self._ctx.patch(pool, **fields):
             return False  # the pool is gone, and the next pass logs the address
         supply.unsaved, supply.attempts, supply.error = "", 0, ""
         keep(self._state, self._ctx)
-        self._ctx.again_after(0)  # to claim it and assign it
+        self._ctx.again_after(0)  # the next pass claims and assigns the new address
         return True
 
     def _close(self) -> bool:

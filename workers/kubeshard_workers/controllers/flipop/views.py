@@ -1,4 +1,4 @@
-"""The two resources."""
+"""The views of FloatingIPPool and NodeDNSRecordSet."""
 
 import re
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _POOL_TTL = 60
 
 class Annotations(Fields):
     take_over: str = field(name=TAKE_OVER, default="")
-    """The user's. The others are the controllers' own notes."""
+    """Set by the user. The other annotations are written by the controllers."""
     holds: str | None = field(name="kubeshard.dev/holds", default=None)
     purchase: str | None = field(name=PURCHASE, default=None)
     published_for: str | None = field(name="kubeshard.dev/published-for", default=None)
@@ -53,7 +53,7 @@ class Target(Fields):
 
     @property
     def problem(self) -> str:
-        """Why it names no record, if so."""
+        """Why this target is invalid, or "" if it is valid."""
         zone, name = self.zone, self.record_name
         if not self.is_complete:
             return _INVALID

@@ -14,13 +14,13 @@ _RESTARTING = ("Always", "OnFailure", "ExitCode")
 
 @dataclass
 class Slots(Generic[R]):
-    """Objects sorted into the places that the layout has for them."""
+    """Pods or services, matched to the slots (a replica type and an index) that the spec has."""
 
     placed: dict[str, list[R]]
     missing: dict[str, list[int]]
     surplus: list[R] = field(default_factory=list)
     unplaceable: list[R] = field(default_factory=list)
-    """With an index that is no number, or that another has too. They are left alone."""
+    """Objects with unreadable labels, or that share a slot with another. They are left alone."""
 
 
 def sort_into_slots(layout: Layout, objects: Sequence[R]) -> Slots[R]:
@@ -52,7 +52,7 @@ def is_going(pod: Pod) -> bool:
 
 
 def has_failed(pod: Pod) -> bool:
-    """A kubelet also marks a deleted pod Failed on its way out, and that is no failure."""
+    """A kubelet also marks a terminating pod as Failed, which does not count as a failure."""
     return pod.status.phase == "Failed" and not is_going(pod)
 
 

@@ -1,4 +1,4 @@
-"""A cluster's conditions. The latest change comes last, where kubectl's State column looks."""
+"""A cluster's conditions. The newest is kept last, since kubectl's State column shows the last."""
 
 from msgspec.structs import replace
 

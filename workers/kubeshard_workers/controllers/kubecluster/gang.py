@@ -45,7 +45,7 @@ class PriorityClass(Resource, api="scheduling.k8s.io/v1"):
 
 
 class Gang:
-    """Through scheduler-plugins' PodGroup, which is also our own."""
+    """Gang scheduling with scheduler-plugins' PodGroup, which `podgroup` also serves."""
 
     resource: type[PodGroup | VolcanoGroup] = PodGroup
 
@@ -76,7 +76,8 @@ class Volcano(Gang):
         return VolcanoSpec(
             min_member=quorum.min_member,
             min_resources=quorum.min_resources,
-            # Volcano fills in a missing queue, and removing that again would never end.
+            # Volcano fills in a missing queue. Keep its value, or Volcano and this controller would
+            # keep undoing each other's writes.
             queue=policy.queue or (stored.spec.queue if stored else ""),
             priority_class_name=policy.priority_class,
         )
@@ -98,7 +99,11 @@ def gang_for(scheduler: str) -> Gang | None:
 
 
 def quorum(layout: Layout, policy: SchedulingPolicy, priority: Callable[[str], int]) -> GroupSpec:
-    """`priority` gives a priority class's value, and is asked only when the order matters."""
+    """Computes how many pods must start together, and the resources that they need.
+
+    `priority` returns a priority class's value. It is called only if the quorum is smaller than the
+    cluster, since only then does it matter which pods are counted.
+    """
     members = max(1, layout.replicas if policy.min_available is None else policy.min_available)
     spec = GroupSpec(min_member=members, min_resources=policy.min_resources)
     if spec.min_resources:

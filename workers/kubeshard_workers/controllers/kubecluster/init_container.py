@@ -1,4 +1,4 @@
-"""The init container that brings a scheduler's programs into a stock image."""
+"""The init container that copies the Slurm or PBS programs in, so the main image needs neither."""
 
 import shlex
 from pathlib import Path

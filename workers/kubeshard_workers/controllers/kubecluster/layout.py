@@ -1,4 +1,4 @@
-"""A KubeCluster's spec once it is defaulted and found valid: its groups of pods."""
+"""Validates a KubeCluster's spec and fills in its defaults. The result is a `Layout`."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,8 @@ from kubeshard_workers.controllers.kubecluster.views import KubeCluster, Replica
 
 MOST_REPLICAS = 10_000
 MOST_TYPES = 100
-# These cannot be written as ranges, and the ConfigMap that names them holds 1 MiB.
+# Pods on the host network take their nodes' names, which cannot be written as ranges. The ConfigMap
+# has to list each one, and holds at most 1 MiB.
 MOST_ON_HOST_NETWORK = 2_000
 
 _LABEL = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
@@ -78,8 +79,10 @@ class Template(Fields):
 
 @dataclass(frozen=True)
 class Group:
+    """The pods of one replica type."""
+
     key: str
-    """The replica type as the spec spells it, but the head's as the schema does."""
+    """The replica type as the spec spells it. For the head, it is the schema's spelling."""
     type: str
     prefix: str
     is_head: bool

@@ -1,4 +1,4 @@
-"""The pods and services of a group."""
+"""Builds the manifests of the pods and services of one replica type."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

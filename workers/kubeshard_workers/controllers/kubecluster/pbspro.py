@@ -1,4 +1,4 @@
-"""PBS Professional: one server, which computes too, and workers that it adds as nodes."""
+"""PBS Professional: one server, which also runs jobs, and workers that it adds as nodes."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -44,7 +44,7 @@ class PbsPro:
         )
 
 
-@lru_cache(maxsize=128)  # a pod's event changes none of these
+@lru_cache(maxsize=128)  # most passes are for a pod event, which never changes the argument
 def _files(groups: tuple[tuple[str, int], ...]) -> dict[str, str]:
     head = f"{groups[0][0]}0"
     if sum(replicas for _, replicas in groups) > LISTED_ONE_BY_ONE:

@@ -21,8 +21,10 @@ from kubeshard_workers.controllers.kubecluster.views import (
     Service,
 )
 
-_MOST_REPORTS = 10  # of each sort in a pass: a large cluster's pods tend to suffer alike
-_MOST_REPLACED = 500  # in a pass, since their UIDs are kept in an annotation
+# Reports of each sort in one pass. The pods of a large cluster tend to have the same problem, so
+# more would only repeat it.
+_MOST_REPORTS = 10
+_MOST_REPLACED = 500  # pods in one pass, since their UIDs must fit in an annotation
 
 
 class Pass:
@@ -62,7 +64,8 @@ class Pass:
         try:
             self._build()
         except (ApiError, Incomplete) as error:
-            # A refused pod must neither hide the status nor stop the deadline.
+            # Even if the API server refuses a pod, the status must be written and the deadline's
+            # timer must be set.
             if not (isinstance(error, ApiError) and error.reason == "Conflict"):
                 self._save_and_await_deadline()
             raise
@@ -81,7 +84,8 @@ class Pass:
     def _build(self) -> None:
         cluster, layout, ctx, status = self._cluster, self._layout, self._ctx, self._status
         if self._gang and not ensure_pod_group(cluster, layout, self._gang, ctx):
-            # Not at every pass, or each write would cause the next.
+            # Update the time only if it is unset or a condition has changed. If every pass updated
+            # it, each status write would trigger another pass.
             if status.last_reconcile_time is None or status.conditions != cluster.status.conditions:
                 status.last_reconcile_time = status.now
             return
@@ -109,7 +113,8 @@ class Pass:
         failed = run_policy.to_replace(layout, placed)
         failed.sort(key=lambda pod: pod.metadata.uid not in before.counted)
         if failed := failed[:_MOST_REPLACED]:
-            # Counted before they go, so that no replacement is missed whenever the worker dies.
+            # Count the pods before deleting them, so that no replacement goes uncounted if the
+            # worker dies between the two writes.
             annotations = cluster.metadata.annotations | {REPLACEMENTS: str(before.after(failed))}
             self._ctx.patch(cluster, metadata=replace(cluster.metadata, annotations=annotations))
             self._ctx.delete(failed)
@@ -173,7 +178,7 @@ class Pass:
     def _wind_up(self) -> None:
         status = self._status
         status.completion_time = status.completion_time or status.now
-        status.save()  # before the pods that explain the failure are gone
+        status.save()  # first, because the clean-up deletes the pods that show the failure
         self._clean_up(self._policy.clean_policy)
         time_left = status.seconds_left(
             status.completion_time, self._policy.ttl_seconds_after_finished
@@ -189,7 +194,7 @@ class Pass:
         ctx.delete([*ctx.related(ConfigMap), *ctx.related(Secret)])
         try:
             groups = ctx.related(self._gang.resource) if self._gang else []
-        except Incomplete:  # its CRD may be missing; the key runs again if that changes
+        except Incomplete:  # the PodGroup CRD may be missing; the key runs again once it appears
             groups = []
         if groups:
             ctx.event(

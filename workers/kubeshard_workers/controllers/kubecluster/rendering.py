@@ -1,6 +1,7 @@
 """Fills in the files under templates/.
 
-Only numbers, and names that have been checked to be DNS names, are ever put into one.
+Values are not escaped. That is safe because they are only numbers, and names that have been checked
+to be DNS names.
 """
 
 import re

@@ -15,11 +15,11 @@ from kubeshard_workers.controllers.kubecluster.layout import Layout
 from kubeshard_workers.controllers.kubecluster.views import KubeCluster, Pod, Service
 
 REPLACEMENTS = "kubecluster.org/pod-replacements"
-"""An annotation, because the original's CRD would prune a new status field."""
+"""The annotation that counts replaced pods. The original's CRD would prune a new status field."""
 
 
 class Replacements(NamedTuple):
-    """How many pods have been replaced, and the UIDs of the last ones, to count each once."""
+    """How many pods have been replaced. The latest batch's UIDs keep any from counting twice."""
 
     total: int
     counted: frozenset[str]

@@ -1,4 +1,4 @@
-"""What a kind of cluster has to supply. slurm.py and pbspro.py are the two that exist."""
+"""A schema is the code for one `clusterType`. slurm.py and pbspro.py implement this interface."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -36,10 +36,13 @@ class Schema(Protocol):
     init: InitContainer
 
     def check(self, layout: Layout) -> None:
-        """Raises `Invalid`."""
+        """Raises `Invalid` if the layout breaks a rule of this cluster type."""
 
     def ports(self, layout: Layout, files: Mapping[str, str], in_use: Ports) -> Ports | None:
-        """Those that the stored files, running pods or the spec settle; None if any will do."""
+        """The ports that the stored files, the running cluster or the spec already determine.
+
+        Returns None if nothing determines them, so that any ports may be chosen.
+        """
 
     def files(self, layout: Layout, ports: Ports, hosts: Mapping[str, str]) -> dict[str, str]:
         """The ConfigMap's data. `hosts` gives the node of each pod that is bound."""

@@ -1,4 +1,4 @@
-"""The schemas that the operator has enabled."""
+"""The schemas (cluster types: Slurm and PBS) that the settings enable."""
 
 from kubeshard import SetupError
 from kubeshard_workers.controllers.kubecluster.init_container import InitContainer

@@ -1,4 +1,4 @@
-"""Slurm: a controller that does not compute, and workers that share a munge key."""
+"""Slurm: a controller pod that runs no jobs, and worker pods. All share a munge key."""
 
 import random
 import re
@@ -25,7 +25,7 @@ _NANO = 10**9
 
 
 class _Nodes(NamedTuple):
-    """All of a group that its lines in slurm.conf depend on."""
+    """The facts about a replica type that its lines in slurm.conf depend on."""
 
     prefix: str
     replicas: int
@@ -96,7 +96,8 @@ class Slurm:
                 "LOCAL_GPU": str(_gpus(request)),
                 "LOCAL_MEM": str(request.get("memory", ZERO)),
             },
-            # `ready` comes in a directory, since a file that is mounted by itself never changes.
+            # The `ready` file is mounted as part of a directory, because the kubelet never updates
+            # a file that is mounted by itself with subPath.
             init_mounts=(
                 Mount(SHARED, "/mnt/share"),
                 conf,
@@ -137,7 +138,7 @@ def _size(request: Amounts) -> str:
     return f"CPUs={cpus} RealMemory={megabytes} Gres=gpu:{_gpus(request).nanos // _NANO}"
 
 
-@lru_cache(maxsize=128)  # a pod's event seldom changes any of these
+@lru_cache(maxsize=128)  # most passes are for a pod event, which seldom changes the arguments
 def _files(name: str, head_port: int, node_port: int, groups: tuple[_Nodes, ...]) -> dict[str, str]:
     head, *workers = groups
     as_ranges = sum(group.replicas for group in workers) > LISTED_ONE_BY_ONE

@@ -1,4 +1,4 @@
-"""A cluster's status while a pass works on it. Transitions are announced once they are stored."""
+"""A cluster's status during a pass. Events and metrics report a change only once it is written."""
 
 import math
 import time

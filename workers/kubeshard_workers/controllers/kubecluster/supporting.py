@@ -27,7 +27,7 @@ _NOT_COPIED = (REPLACEMENTS, "kubectl.kubernetes.io/last-applied-configuration")
 
 
 class _OriginalConfigMap(Resource, api="v1", kind="ConfigMap"):
-    """The original keeps the munge key here. This is only ever fetched, never cached."""
+    """The original operator keeps the munge key here. This is fetched, and never cached."""
 
     binary_data: dict[str, str] = field(default_factory=dict)
 
@@ -46,7 +46,7 @@ class _ServiceWithPorts(Resource, api="v1", kind="Service"):
 
 
 def ensure_pod_group(cluster: KubeCluster, layout: Layout, gang: Gang, ctx: Context) -> bool:
-    """True if the pods may be created."""
+    """Creates or updates the cluster's PodGroup. Returns True if the pods may be created."""
 
     def priority(name: str) -> int:
         found = ctx.fetch(PriorityClass, name)
@@ -70,7 +70,10 @@ def ensure_pod_group(cluster: KubeCluster, layout: Layout, gang: Gang, ctx: Cont
 def ensure_files(
     cluster: KubeCluster, layout: Layout, schema: Schema, pods: Sequence[Pod], ctx: Context
 ) -> Ports | None:
-    """The cluster's ports, or None while an object's name is not free yet."""
+    """Creates or updates the ConfigMap, and creates the munge Secret if it is missing.
+
+    Returns the cluster's ports, or None while another object has one of the two names.
+    """
     stored = ctx.one(ConfigMap, layout.name)
     settled = schema.ports(
         layout, stored.data if stored else {}, {} if stored else _ports_in_use(ctx)
@@ -97,7 +100,7 @@ def ensure_files(
 
 
 def _ports_in_use(ctx: Context) -> Ports:
-    """If the ConfigMap was deleted under a running cluster, its services still know them."""
+    """Reads the ports from a service, in case a running cluster's ConfigMap was deleted."""
     services = ctx.related(Service)
     live = services and ctx.fetch(_ServiceWithPorts, services[0].metadata.full_name)
     return {port.name: port.port for port in live.spec.ports} if live else {}

@@ -4,7 +4,8 @@ from typing import Any
 
 from kubeshard import Fields, Metadata, Resource, field
 
-# The misspellings are the original's, and running clusters carry them.
+# The misspellings come from the original operator. Clusters that it built have these labels, so
+# they must not be corrected.
 CONTROLLER_LABEL = "kubeclusetr.org/controller-name"
 NAME_LABEL = "kubeclusetr.org/clusetr-name"
 SCHEMA_LABEL = "kubeclusetr.org/clusetr-type"

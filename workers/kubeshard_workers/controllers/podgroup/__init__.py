@@ -1,4 +1,4 @@
-"""Reports how far each PodGroup's pods have got. It never creates, deletes or schedules one."""
+"""Reports each PodGroup's phase and pod counts. It never creates, deletes or schedules a pod."""
 
 from pathlib import Path
 
@@ -26,11 +26,13 @@ def report_phase(group: PodGroup, ctx: Context) -> None:
     members = ctx.related(Pod)
     status = next_status(group, members)
     if status.phase in FINAL:
-        # It cannot be taken back, and the cached pods may be those of an earlier namesake.
+        # A final phase is never changed again, and the cache may still hold the pods of an earlier
+        # group with this name. So check with the API server that one of the pods that decide the
+        # phase still exists.
         cached = witness(status.phase, members).metadata
         live = ctx.fetch(Pod, cached.full_name)
         if live is None or live.metadata.uid != cached.uid:
-            return  # the pod watch is behind, and wakes this key when it catches up
+            return  # the pod watch lags, and will enqueue this key when it catches up
     ctx.patch_status(
         group,
         phase=status.phase,

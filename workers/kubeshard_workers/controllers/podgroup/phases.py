@@ -1,4 +1,4 @@
-"""The decisions: which status a group's members give it."""
+"""Computes a PodGroup's status from its member pods. No I/O."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,10 @@ FINAL = ("Finished", "Failed")
 
 
 def has_timed_out(group: PodGroup) -> bool:
-    """Only schedulers up to v0.25 set the start time. The current time plays no part."""
+    """True if a waiting group's scheduling began over 48 hours after its creation.
+
+    Only schedulers up to v0.25 set the start time. The current time plays no part.
+    """
     status = group.status
     return (
         status.phase in ("Pending", "Scheduling")
@@ -45,7 +48,7 @@ def next_status(group: PodGroup, members: Sequence[Pod]) -> GroupStatus:
 
 
 def witness(final_phase: str, members: Sequence[Pod]) -> Pod:
-    """A member on which that phase rests."""
+    """Returns a member that caused the final phase: a succeeded pod, or a failed one."""
     wanted = "Succeeded" if final_phase == "Finished" else "Failed"
     return next(pod for pod in members if pod.status.phase == wanted)
 

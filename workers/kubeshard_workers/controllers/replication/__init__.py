@@ -1,7 +1,8 @@
-"""Publishes chosen objects of every cluster into one hub, each wrapped in a CachedObject.
+"""Copies chosen objects of every cluster into one hub cluster, each wrapped in a CachedObject.
 
-One controller has a key for each published resource, and decides. The other has a key for each
-object, and copies.
+A publication (a ClusterCachedResource) says which objects of a resource to copy. There are two
+controllers. The planner has a key for each published resource, checks its publications, and stores
+a plan. The copier has a key for each object, and writes or deletes its copy by that plan.
 """
 
 from collections.abc import Collection

@@ -1,4 +1,7 @@
-"""Decides what is to happen to a resource's copies. Whatever is in doubt pauses them."""
+"""Decides whether to publish a resource, withdraw its copies, or pause.
+
+Pausing leaves the copies as they are. It is the choice whenever a check is inconclusive.
+"""
 
 from msgspec.structs import replace
 
@@ -25,7 +28,7 @@ def decide(publication: Publication | None, before: Plan, ctx: Context) -> Decis
     else:
         plan, conditions = _for_a_live_one(publication, before, ctx)
     if latest := publication and ctx.one(Publication, publication.metadata.name):
-        metadata = latest.metadata  # the checks may have edited its spec
+        metadata = latest.metadata  # the checks may have added an identity to the spec
         plan = replace(plan, publication=metadata.uid, generation=metadata.generation)
     if plan.action != "pause" and (problem := _hub_problem(ctx, create=plan.action == "publish")):
         return replace(plan, action="pause"), [*conditions, problem]
@@ -59,7 +62,8 @@ def _for_a_live_one(publication: Publication, before: Plan, ctx: Context) -> Dec
         client.has_any(served, namespace)  # only to learn whether it may be listed
     except ApiError as error:
         if error.reason == "NotServed":
-            # A server that is starting may briefly deny a group, so it has to say so twice.
+            # An API server that is starting may briefly report that a group is not served. So the
+            # copies are withdrawn only if two checks in a row say so.
             gone = is_unserved(spec.group, spec.resource, ctx)
             plan = replace(withdraw if gone and before.unserved else pause, unserved=gone)
             return invalid(plan, "ResourceNotFound", error)
@@ -91,7 +95,7 @@ def _for_a_live_one(publication: Publication, before: Plan, ctx: Context) -> Dec
 
 
 def is_unserved(group: str, resource: str, ctx: Context) -> bool:
-    """True only if discovery has answered, and no version has it."""
+    """True only if discovery has answered, and no version of the group has the resource."""
     try:
         ctx.client().find(group, resource)
     except ApiError as error:

@@ -1,4 +1,7 @@
-"""One pass over one object: makes its copy right, or removes it once a live read agrees."""
+"""The copier's pass over one object: creates, updates or deletes its copy in the hub.
+
+A copy is deleted only after a read from the API server confirms that it is no longer wanted.
+"""
 
 import re
 
@@ -20,21 +23,23 @@ from kubeshard_workers.controllers.replication.policy import SECRETS
 from kubeshard_workers.controllers.replication.views import Copy, Publication, Source, digest_of
 from kubeshard_workers.controllers.replication.wrapping import Manifest, without_values, wrap
 
-_RETRY_CONFLICT = 30  # somebody else's object is not watched
+_RETRY_CONFLICT = 30  # the conflicting object is not watched, so it has to be polled
 _RETRY_CONFIRMATION = 5
 _TOO_LARGE = Hitch(
     reason="TooLarge",
     message="it is above 1 MiB, or too large or deep for the hub, so only its name is copied",
     has_copy=True,
 )
-# In the words of etcd, of gRPC on the way there, and of Go's JSON and YAML decoders.
+# The messages with which etcd, its gRPC client, and Go's JSON and YAML decoders refuse an object
+# that is too large or too deeply nested.
 _SIZE_REFUSAL = re.compile("request is too large|larger than max|exceeded max depth")
 
 
 def copy_object(key: Key, ctx: Context) -> None:
     resource, _, name = key.name.partition("/")
     copy = ctx.one(Copy)
-    # Without a plan nothing is known. One is on its way, with a sweep.
+    # Without a plan there is nothing to do yet. When the planner makes one, it enqueues all the
+    # keys of this resource again.
     plan = progress.plan if (progress := ctx.recall(Progress, resource)) else None
     if plan and plan.action == "pause":
         return
@@ -80,7 +85,7 @@ class _Pass:
         if self._copy:
             if self._is_surely_unwanted():
                 ctx.delete([self._copy])
-            else:  # a watch is behind
+            else:  # the API server disagrees with the cache or the plan, so look again soon
                 ctx.again_after(_RETRY_CONFIRMATION)
         return Hitch(reason=EXCLUDED) if cached else None
 
@@ -138,7 +143,10 @@ class _Pass:
         return client.get(client.find(self._group, self._plural, version), self._name)
 
     def _wanted(self, live: Manifest | None) -> Source | None:
-        """Tests the very body that would be written."""
+        """Returns the object as it is to be copied, or None if the plan excludes it.
+
+        The checks are made on the same body that would be written, and not on a cached version.
+        """
         if live is None or (subject := self._plan.subject) is None:
             return None
         metadata = live["metadata"]
@@ -163,7 +171,8 @@ class _Pass:
                 return True
             if source := self._wanted(live):
                 return source.terminating and not source.has_finalizers
-        # It is the publication that rules this out, so that has to be the one that was planned for.
+        # Only the plan excludes this object, and the plan may be out of date. Before deleting,
+        # check that the active publication is still the one that the plan was made from.
         active = oldest_first(
             each
             for each in map(Publication.from_dict, ctx.client().list(Publication))

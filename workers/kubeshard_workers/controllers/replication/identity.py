@@ -23,7 +23,7 @@ class Namespace(Resource, api="v1"):
 
 
 class IdentityError(Exception):
-    """A condition's reason, and its message."""
+    """Its two arguments are the reason and the message for the `IdentityValid` condition."""
 
 
 def identity_hash(publication: Publication, ctx: Context) -> str:
@@ -62,7 +62,9 @@ def _generate(publication: Publication, ctx: Context) -> SecretReference:
     except ApiError as error:
         if error.reason != "AlreadyExists":
             raise IdentityError("IdentityGenerationFailed", str(error)) from None
-        if client.get(Secret, f"{namespace}/{name}") is None:  # another key made the namespace
+        # AlreadyExists was about the namespace, which another key has just created, so the Secret
+        # is still missing.
+        if client.get(Secret, f"{namespace}/{name}") is None:
             return _generate(publication, ctx)
     reference = SecretReference(namespace=namespace, name=name)
     ctx.patch(publication, spec=replace(publication.spec, identity=Identity(secret_ref=reference)))

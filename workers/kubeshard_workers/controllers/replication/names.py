@@ -1,4 +1,4 @@
-"""Names and labels in the hub. A slug is for people; the hash makes a name unique."""
+"""Names and labels in the hub. Each name has a readable part, and a hash that makes it unique."""
 
 import re
 from functools import lru_cache
@@ -33,7 +33,7 @@ def resource_label(group: str, resource: str) -> str:
 
 
 def resource_key(group: str, resource: str) -> str:
-    """As kubectl spells it. An object's key is this, a slash and its full name."""
+    """The planner's key, such as `deployments.apps`. The copier's keys add `/<full name>`."""
     return f"{resource}.{group}" if group else resource
 
 

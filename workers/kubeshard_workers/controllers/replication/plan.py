@@ -1,4 +1,4 @@
-"""What the two controllers tell each other, through their records."""
+"""The records in Redis through which the planner and the copier communicate."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -21,7 +21,7 @@ EXCLUDED = "Excluded"
 
 
 class Subject(Fields):
-    """A resource as its cluster serves it, and the part that is to be published."""
+    """What to publish: a resource's API version and kind, and which of its objects."""
 
     api: str
     kind: str
@@ -30,7 +30,7 @@ class Subject(Fields):
     secret_values: bool
 
     def watch(self, ctx: Context, resource: str) -> Any:
-        # Leaving out what is ours lets the hub be a source too.
+        # Exclude the objects that replication itself created, so that the hub can be a source too.
         selector = ",".join(filter(None, [self.selection.labels, f"!{names.INSTALLATION}"]))
         return ctx.watch(
             SecretHead if resource == SECRETS else Source,
@@ -46,7 +46,7 @@ class Subject(Fields):
 class Plan(Fields):
     action: Literal["publish", "pause", "withdraw"]
     publication: str = ""
-    """The UID of the active one."""
+    """The UID of the active publication, which is the oldest one for the resource."""
     generation: int = 0
     subject: Subject | None = None
     identity_hash: str = ""
@@ -54,17 +54,19 @@ class Plan(Fields):
 
 
 class Progress(msgspec.Struct):
+    """The planner's record for one resource: the plan, and when each periodic task is next due."""
+
     plan: Plan
     conditions: list[Condition] = []
     checked: str = ""
-    """What the plan was made from."""
+    """A hash of the settings and publications that the plan was made from."""
     check_at: float = 0
     sweep_at: float = 0
     count_at: float = 0
 
 
 class Hitch(Fields):
-    """Why an object has no copy, or not a whole one."""
+    """The copier's record for an object that has no copy, or an incomplete one. It says why."""
 
     reason: str
     message: str = ""
@@ -72,7 +74,7 @@ class Hitch(Fields):
 
 
 def oldest_first(publications: Iterable[Publication]) -> list[Publication]:
-    """Of those for one resource, the first is active."""
+    """Sorts by age. Among the publications of one resource, only the oldest is active."""
     return sorted(
         publications, key=lambda each: (each.metadata.creation_timestamp, each.metadata.name)
     )
@@ -84,6 +86,6 @@ def passed(kind: str) -> Condition:
 
 def failed(kind: str, reason: str, message: object) -> Condition:
     text = str(message)
-    if len(text) > 1000:  # the cause comes last, so the middle goes
+    if len(text) > 1000:  # cut the middle, because the cause is usually at the end
         text = f"{text[:500]} … {text[-500:]}"
     return Condition(type=kind, status="False", reason=reason, message=text, severity="Error")

@@ -48,7 +48,7 @@ class Policy:
         namespaces = {each.namespace for each in entries}
         return Allowance(
             () if "" in namespaces else tuple(sorted(namespaces)),
-            all(each.secret_mode == "full" for each in entries),  # in doubt, the safer one
+            all(each.secret_mode == "full" for each in entries),  # if entries disagree, no values
         )
 
     def permits(self) -> Iterator[Permit]:

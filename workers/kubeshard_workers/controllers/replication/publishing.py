@@ -1,4 +1,9 @@
-"""One pass over all the publications of one resource: plan, sweep, count, and let go."""
+"""The planner's pass over all the publications of one resource.
+
+It makes the plan, counts the objects and their copies, and removes the finalizer of a deleted
+publication once its copies are gone. From time to time it also sweeps: it enqueues the copier's key
+for every object and every copy, so that all are compared again.
+"""
 
 import time
 from hashlib import blake2b
@@ -56,7 +61,8 @@ def publish_resource(key: Key, ctx: Context) -> None:
     try:
         counts = _sweep_and_count(progress, ctx)
     except Incomplete:
-        # The key runs again after the listing. A new watch cannot tell what went before it began.
+        # A watch is still listing, and the key runs again when it has finished. Sweep then, because
+        # a new watch reports no objects that were deleted before it began.
         counts, progress.sweep_at = None, 0
         ctx.again_after(_RECHECK_TROUBLED)
     ctx.put(progress)
@@ -71,7 +77,7 @@ def publish_resource(key: Key, ctx: Context) -> None:
 
 
 def _grounds(ctx: Context) -> str:
-    """Editing a spec or an annotation has everything checked again at once."""
+    """A hash of the plan's inputs. When it changes, the checks are repeated at once."""
     everything = (each.metadata for each in oldest_first(ctx.related(Publication)))
     facts = [
         (m.uid, m.generation, m.deletion_timestamp, sorted(m.annotations.items()))
@@ -108,7 +114,8 @@ def _report(
         problems = sorted(key for key, hitch in hitches.items() if hitch.reason != EXCLUDED)
         counts = Counts(local=counts.local - (len(hitches) - len(problems)), cache=counts.cache)
         if progress.plan.action == "publish":
-            # An object whose name is somebody else's in the hub will not get a copy by waiting.
+            # An object whose copy's name is taken in the hub will never get a copy, so it must not
+            # keep the publication from becoming Ready.
             lacking = sum(hitches[key].reason == "Conflict" for key in problems)
             drained = counts.cache + lacking == counts.local
             conditions.append(passed("ReplicationStarted"))
@@ -121,7 +128,7 @@ def _report(
             elif drained or publication.status.phase == "Ready":
                 conditions.append(passed("Synced"))
     elif progress.plan.action == "publish" and (subject := progress.plan.subject):
-        stored = publication.status.conditions  # a listing changes nothing, unless it fails
+        stored = publication.status.conditions  # kept while a watch is still listing
         conditions += [each for each in stored if each.type in ("ReplicationStarted", "Synced")]
         if trouble := subject.watch(ctx, ctx.key.name).trouble():
             conditions.append(failed("Synced", "SourceUnavailable", trouble))
@@ -139,7 +146,7 @@ def _report(
 def _set_status(
     publication: Publication, ctx: Context, conditions: list[Condition], **fields: object
 ) -> None:
-    """Conditions that were not judged this time go, since they may no longer hold."""
+    """Writes the status. Conditions that are not given are removed, as they may be out of date."""
     judged = {each.type for each in conditions}
     current = tuple(
         each for each in with_conditions(publication, *conditions) if each.type in judged

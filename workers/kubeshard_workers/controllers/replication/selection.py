@@ -10,7 +10,7 @@ Manifest = dict[str, Any]
 
 
 class Selection(Fields):
-    """Labels and names both apply, each only if it is set."""
+    """An object must match the labels, if there are any, and the names, if there are any."""
 
     labels: str = ""
     names: frozenset[str] = frozenset()
@@ -26,7 +26,10 @@ class Selection(Fields):
         return bool(self.filter([obj])) and Selector.parse(self.labels).matches(labels)
 
     def list_options(self) -> dict[str, str]:
-        """For `Client.list`. Names are left to `filter`: a field selector holds only one."""
+        """Options for `Client.list`.
+
+        A field selector can match only one name, so apply `filter` to the result for the names.
+        """
         return {"selector": self.labels}
 
     def filter(self, items: Iterable[Manifest]) -> list[Manifest]:

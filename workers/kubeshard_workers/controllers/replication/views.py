@@ -103,7 +103,7 @@ class Source(Resource):
 
 
 class SecretHead(Resource):
-    """Only tells that a Secret has changed. Its content is always read live."""
+    """A Secret's metadata, to notice changes. Its content is never cached, and is read live."""
 
 
 class Origin(Fields):
@@ -114,7 +114,10 @@ class Origin(Fields):
     name: str = ""
 
     def key_at(self, metadata: Metadata) -> str | None:
-        """None unless this is the very place where we would put a copy of that."""
+        """The copier's key for this origin.
+
+        Returns None unless `metadata` has the namespace and name that this origin's copy would get.
+        """
         name = names.copy_name(self.group, self.resource, self.namespace, self.name)
         if (metadata.namespace, metadata.name) != (names.hub_namespace(self.cluster), name):
             return None
@@ -127,7 +130,7 @@ class _OriginSpec(Fields):
 
 
 class CopyOrigin(Resource, api=names.API, kind="CachedObject"):
-    """Changes only when a copy comes or goes, which is all that counting needs."""
+    """Only a copy's origin. The planner counts these, so updates of a copy do not trigger it."""
 
     spec: _OriginSpec = field(default_factory=_OriginSpec)
 
@@ -144,14 +147,15 @@ class Copy(Resource, api=names.API, kind="CachedObject"):
     def of(cls, obj: dict[str, Any]) -> Self:
         head = msgspec.convert(obj, CopyOrigin)
         metadata, key = head.metadata, head.spec.source.key_at(head.metadata)
-        # Even a hash would let a weak password be guessed, so a Secret's copy is compared live.
+        # Even a hash in Redis would let a weak password be guessed. So a Secret's copy gets no real
+        # digest, and is read from the hub for each comparison.
         is_secret = head.spec.source.resource == SECRETS
         digest = metadata.resource_version.encode() if is_secret else digest_of(obj)
         return cls(metadata=metadata, key=key, digest=digest)
 
 
 def digest_of(copy: dict[str, Any]) -> bytes:
-    """Of all that is ours in a CachedObject."""
+    """A hash of the parts of a CachedObject that we write: its spec, labels and annotations."""
     labels, annotations = (copy["metadata"].get(part, {}) for part in ("labels", "annotations"))
     ours = [
         *map(labels.get, _OUR_LABELS),

@@ -52,7 +52,7 @@ def wrap(source: Source, cluster: str, resource: str, plan: Plan, installation: 
 
 
 def unwrap(copy: Manifest) -> Manifest:
-    """The original, as far as it is known."""
+    """Rebuilds the original object, from as much of it as the copy holds."""
     origin, annotations = copy["spec"]["source"], copy["metadata"].get("annotations", {})
     original = copy["spec"].get("object") or {
         "apiVersion": annotations.get(names.ORIGINAL_API),
@@ -72,7 +72,7 @@ def unwrap(copy: Manifest) -> Manifest:
 
 
 def without_values(secret: Manifest) -> Manifest:
-    """Annotations go too, since tools keep the last applied values in them."""
+    """Drops a Secret's data, and also its annotations, where tools keep the last applied values."""
     metadata = {name: value for name, value in secret["metadata"].items() if name != "annotations"}
     kept = {name: value for name, value in secret.items() if name not in ("data", "stringData")}
     return kept | {"metadata": metadata}

@@ -13,11 +13,11 @@ from kubeshard_workers.controllers.workloads.tally import Tally, tally
 from kubeshard_workers.controllers.workloads.views import Pod
 
 _RETRY_FAILED = 30
-_RETRY_BROKEN_CHAIN = 300  # a change to the chain wakes the key anyway, if its kinds are watched
+_RETRY_BROKEN_CHAIN = 300  # long, because a change to a watched owner enqueues the key anyway
 
 
 def siblings(pod: Pod) -> str:
-    """Pods with one controller have one top owner, so it is looked up once for them all."""
+    """The key of a pod. Pods with the same controller share it, and so share one owner lookup."""
     namespace, parent = pod.metadata.namespace, pod.metadata.parent
     return (
         f"{namespace}/{parent.api_version}/{parent.kind}/{parent.name}/{parent.uid}"

@@ -1,4 +1,4 @@
-"""The sums: of the pods that share a controller, and of the tallies that share a top owner."""
+"""Adds up the pods of one controller into a tally, and the tallies of one top owner into a row."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from kubeshard_workers.controllers.workloads.views import Pod
 Bucket = Literal["owned", "unowned", "static", "unresolved"]
 
 BAD_AMOUNT = "BadAmount"
-"""Begins the error about an amount that is left out of its row, and so out of every sum."""
+"""The prefix of the error for an unusable amount, which is left out of its row and of all sums."""
 
 # Far above any real amount, and low enough that any sum of such amounts can be parsed again.
 _LARGEST = Quantity.parse("1e30")
@@ -23,7 +23,7 @@ _LARGEST = Quantity.parse("1e30")
 
 class Tally(Fields):
     namespace: str
-    """The pods', which a cluster-scoped owner does not share."""
+    """The pods' namespace. A cluster-scoped owner has none of its own."""
     bucket: Bucket
     owner: OwnerKey | None
     errors: tuple[str, ...]
@@ -73,7 +73,11 @@ def tally(pods: Sequence[Pod], bucket: Bucket, owner: OwnerKey | None, error: st
 
 
 def by_workload(tallies: Iterable[Tally]) -> list[Tally]:
-    """One for each namespace and top owner, or bucket. A rollout's ReplicaSets meet here."""
+    """Merges the tallies into one for each namespace and top owner.
+
+    For example, the old and new ReplicaSets of a rollout become one row for their Deployment. Pods
+    with no top owner are merged by bucket.
+    """
     alike: dict[object, list[Tally]] = {}
     for each in map(_without_huge_amounts, tallies):
         owner = each.owner and (each.owner.group, each.owner.kind, each.owner.name)
@@ -82,7 +86,7 @@ def by_workload(tallies: Iterable[Tally]) -> list[Tally]:
 
 
 def total(tallies: Sequence[Tally]) -> Tally:
-    """The sum, under the first one's name."""
+    """The sum of the tallies, with the namespace, bucket and owner of the first."""
     phases: Counter[str] = Counter()
     requests: Amounts = {}
     limits: Amounts = {}
