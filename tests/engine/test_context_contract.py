@@ -48,6 +48,10 @@ class Service(Resource, api="v1"):
     pass
 
 
+class Node(Resource, api="v1"):
+    pass
+
+
 class Note(msgspec.Struct):
     text: str
 
@@ -110,6 +114,7 @@ def test_reads(world):
         assert (ctx.count(Pod), ctx.count(ConfigMap), ctx.one(Pod, "other")) == (1, 0, None)
         assert ctx.fetch(Widget, ctx.key.name).spec == ctx.one(Widget).spec
         assert ctx.fetch(Pod, f"{world.namespace}/other") is None
+        assert ctx.client().get(Node, "none") is None
         assert ctx.watch(Service, names=[]).all() == []
         assert ctx.recall(Note) is None
         assert ctx.recall_all(Note) == {}

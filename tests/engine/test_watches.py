@@ -265,7 +265,7 @@ def test_an_upgrade_that_changes_a_view_lists_again_and_frees_the_old_one(site, 
     ns.patch("widgets", "w", spec={"value": 2})
     wait_for(lambda: backlog(site.store).total(), "the key to fall due")
     assert ns.status("widgets", "w") == {"value": 1}
-    wait_for_log(producer, "held by a producer that does not feed")
+    wait_for_log(producer, "held by a producer that does not fill")
     old[0].process.terminate()
     ns.expect_widget("w", value=7)
     wait_for(lambda: not site.client.exists(old_records), "the old view to be removed")

@@ -193,7 +193,7 @@ def test_a_cold_shard_is_woken_by_an_rq_job_and_stock_rq_sees_the_worker(site, n
 def test_emptying_the_queues_loses_no_work(site, ns):
     site.launch("producer", WIDGETS)
     ns.widget("w")
-    wait_for(lambda: backlog(site.store).total(), "the key")
+    wait_for(lambda: sum(queue.count for queue in Queue.all(site.client)), "the job")
     assert sum(queue.empty() for queue in Queue.all(site.client)) == 1
     site.launch("worker", WIDGETS)
     ns.expect_widget("w", value=0)

@@ -73,7 +73,7 @@ def test_a_key_does_not_run_while_its_write_is_missing_from_the_cache(site, ns, 
     wait_for_log(worker, "^pass$")
     proxy.hold("/widgets")
     gate.unlink()
-    held = f"xmain\twidget\t{ns.name}/w"
+    held = f"hold\tmain\twidget\t{ns.name}/w"
     wait_for(lambda: site.client.zscore(f"{PREFIX}timers", held), "the key to be held")
     assert len(logged(worker, "^pass$")) == 1
     proxy.release()

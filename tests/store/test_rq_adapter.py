@@ -42,23 +42,24 @@ def finish(store, key, verdict):
 
 def test_jobs_follow_the_backlog_up_to_a_cap(store, stock):
     enqueue(store, keys("a", 10))
-    [job] = stock.jobs
+    [job] = wait_for(lambda: stock.jobs, "the job")
     assert (job.func_name, list(job.args), job.description) == (DRAIN, [0], "drain shard 0")
     assert abs(job.enqueued_at.timestamp() - time.time()) < 5
     assert 0 < store.client.ttl(job.key) <= 60
     enqueue(store, keys("b", 100))
-    assert stock.count == 2
+    becomes(lambda: stock.count, 2)
     enqueue(store, keys("c", 500))
-    assert stock.count == 4
+    becomes(lambda: stock.count, 4)
 
 
 def test_a_warm_shard_is_signalled_without_a_job(store, stock):
     finish(store, *keys("a", 1), "done")
-    stock.empty()
+    wait_for(stock.empty, "the job of the cold shard")
     queue = WorkQueue(store, "c", {"things": []})
     queue.wait_for_work([0], 0.01)
     enqueue(store, keys("b", 1))
-    assert (queue.wait_for_work([0], 1), stock.count) == (0, 0)
+    assert queue.wait_for_work([0], 1) == 0
+    assert (queue.wait_for_work([0], 0.2), stock.count) == (None, 0)
 
 
 def test_a_failed_job_goes_with_its_keys_first_success(store, stock):
@@ -68,7 +69,7 @@ def test_a_failed_job_goes_with_its_keys_first_success(store, stock):
     [job] = map(stock.fetch_job, stock.failed_job_registry.get_job_ids())
     assert (job.func_name, job.latest_result().exc_string) == (RETRY, "the traceback")
     finish(store, key, "done")
-    assert (stock.failed_job_registry.count, store.client.keys("rq:*key-*")) == (0, [])
+    becomes(lambda: (stock.failed_job_registry.count, store.client.keys("rq:*key-*")), (0, []))
 
 
 def test_a_failure_that_was_listed_after_the_success_is_taken_back(store, stock):

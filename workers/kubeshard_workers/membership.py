@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet import workers
-from kubeshard.store.fleet.messages import Heartbeat
+from kubeshard.store.fleet.messages import Heartbeat, Registration
 from kubeshard.store.fleet.reports import Coverage, WorkerDetails, decode_details
 from kubeshard.store.upgrade import format_1
 from kubeshard.store.workqueue.requeue import known_subqueues, requeue
@@ -39,23 +39,31 @@ class Membership:
         )
         self._joined_at = heartbeat.joined_at
         if heartbeat.departed:
-            self._requeue_after(heartbeat)
-            workers.forget(store, [each.worker for each in heartbeat.departed])
+            subqueues = known_subqueues(store)
+            done = [d for d in heartbeat.departed if self._act_on(d, heartbeat.live, subqueues)]
+            workers.forget(store, [each.worker for each in done])
         return heartbeat
 
-    def _requeue_after(self, heartbeat: Heartbeat) -> None:
-        subqueues = known_subqueues(self._store)
-        live = [(each.joined_at, decode_details(each.details).coverage) for each in heartbeat.live]
-        for departed in heartbeat.departed:
-            gone = decode_details(departed.details).coverage
-            elders = [
-                coverage
-                for joined_at, coverage in live
-                if joined_at < departed.joined_at and coverage.fleet == gone.fleet
-            ]
-            orphaned = [s for s in subqueues if gone.includes(s) and not _covers(elders, gone, s)]
-            # A worker that has died may have been killed by a paused key, which then stays paused.
-            requeue(self._store, orphaned, pardon=departed.has_left)
+    def _act_on(
+        self, departed: Registration, live: Sequence[Registration], subqueues: Sequence[str]
+    ) -> bool:
+        """Requeues what the worker was the oldest to serve. False if that is not yet known."""
+        gone = decode_details(departed.details).coverage
+        elders = [
+            (each.heard_at > departed.heard_at, coverage)
+            for each in live
+            if each.joined_at < departed.joined_at
+            and (coverage := decode_details(each.details).coverage).fleet == gone.fleet
+        ]
+        # An older worker that has not called since may have crashed a moment ago. Unless the others
+        # are enough, the decision waits until it calls or is found dead.
+        heard = [coverage for has_called, coverage in elders if has_called]
+        orphaned = [s for s in subqueues if gone.includes(s) and not _covers(heard, gone, s)]
+        if orphaned and len(heard) < len(elders):
+            return False
+        # A worker that has died may have been killed by a paused key, which then stays paused.
+        requeue(self._store, orphaned, pardon=departed.has_left)
+        return True
 
 
 def _covers(elders: Sequence[Coverage], gone: Coverage, subqueue: str) -> bool:

@@ -12,7 +12,7 @@ from redis.exceptions import AuthenticationError, NoPermissionError, NoScriptErr
 
 from kubeshard.errors import Fenced, RedisFull, RedisUnavailable, ScriptError, SetupError
 from kubeshard.store import keys
-from kubeshard.store.messages import Notice, decode
+from kubeshard.store.rq_adapter.courier import Courier
 from kubeshard.store.scripts import Bundle, Script, bundle
 from kubeshard.store.url import connect, describe
 
@@ -55,6 +55,7 @@ class Store:
         self.address = describe(url)
         self.shard_count = shard_count
         self._local = threading.local()
+        self._courier = Courier(self.client)
         self._primary: object = None
         self.fullness: RedisFull | None = None
         """Set while even small calls find Redis full."""
@@ -129,7 +130,7 @@ class Store:
             raise self._translate(error, lua) from None
         replies[0], notices = replies[0]
         if notices:
-            self._show_in_rq(decode(list[Notice], notices))
+            self._courier.add(notices)
         return replies
 
     def _evaluate(
@@ -140,14 +141,6 @@ class Store:
             return self._send([("EVALSHA", lua.digest, *arguments), *commands])
         except NoScriptError:
             return self._send([("EVAL", lua.source, *arguments), *commands])
-
-    def _show_in_rq(self, notices: list[Notice]) -> None:
-        # Importing RQ takes 30 ms, which commands such as `status` need not wait for.
-        from kubeshard.store.rq_adapter.jobs import act_on
-
-        # No work depends on this: every worker looks at all its shards once a second anyway.
-        with contextlib.suppress(redis.RedisError):
-            act_on(self.client, notices)
 
     def command(self, *words: object) -> Any:
         try:

@@ -40,8 +40,11 @@ class MemoryCluster(Cluster):
         """Each with its subresource."""
 
     def serve(self, resource: type[Resource]) -> None:
-        if hasattr(resource, "__api__"):
-            self._kinds.setdefault((resource.__api__, resource.__plural__), resource)
+        if (
+            hasattr(resource, "__api__")
+            and (resource.__api__, resource.__plural__) not in self._kinds
+        ):
+            self._kinds[resource.__api__, resource.__plural__] = resource
             self.discovery.forget(resource.__api__)
 
     def objects_of(self, api: str, kind: str) -> dict[str, Manifest]:
@@ -130,6 +133,8 @@ class MemoryCluster(Cluster):
 
     def _discover(self, path: str) -> Manifest:
         name = path.split("/", 2)[-1]
+        for view in _subclasses(Resource):  # a reconcile may name any view to `ctx.client()`
+            self.serve(view)
         if path.startswith("/apis/") and "/" not in name:
             apis = sorted({api for api, _ in self._kinds if api.startswith(f"{name}/")})
             return {"name": name, "versions": [{"groupVersion": api} for api in apis]}
@@ -148,6 +153,12 @@ class MemoryCluster(Cluster):
 
     def _refuse(self, code: int, reason: str, message: str) -> NoReturn:
         raise ApiError(message, code, reason, cluster=self.name)
+
+
+def _subclasses(view: type[Resource]) -> Iterator[type[Resource]]:
+    for each in view.__subclasses__():
+        yield each
+        yield from _subclasses(each)
 
 
 def _no_endpoint() -> NoReturn:

@@ -126,7 +126,7 @@ class DigitalOcean:
         self._account = account
         self._now = session.now
         self._pending = session.memory
-        """By IP: an action's id, and until when it is remembered."""
+        """For each IP that is being assigned: the action's id, and the time to stop polling it."""
 
     def ip_to_provider_id(self, ip: str) -> str:
         if self._is_moving(ip):

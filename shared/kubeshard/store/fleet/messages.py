@@ -18,6 +18,7 @@ class Registration(NamedTuple):
     worker: str
     joined_at: int
     """In microseconds. The worker brings this back, so that it keeps its age through a flush."""
+    heard_at: int
     has_left: bool
     """It has said goodbye, and so has not crashed."""
     details: bytes

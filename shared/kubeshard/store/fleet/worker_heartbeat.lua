@@ -23,6 +23,7 @@ local joined_at = args.joined_at or runtime.microseconds
 local registration = messages.Registration.new({
   worker = args.worker,
   joined_at = joined_at,
+  heard_at = now,
   has_left = args.leaving,
   details = args.details,
 })
