@@ -113,7 +113,7 @@ class Passes:
 def _outcome(current: Pass, ending: _Ending, cpu_seconds: float) -> Outcome:
     claim, state, resync = current.claim, current.state, current.controller.resync
     lacks_object = current.snapshot.lacks_own_object
-    is_gone = lacks_object and ending in (_SUCCESS, _REQUEUE_AFTER)
+    is_gone = lacks_object and (ending is _SUCCESS or ending is _REQUEUE_AFTER)
     streak = None if ending is _POSTPONED else slow_if_self_waking(current)
     # A pass whose update was refused would have written, so it ends no streak.
     is_quiet = ending is not _POSTPONED and not current.update_log.updates

@@ -8,11 +8,11 @@ turned into Lua. The script's own file returns its result.
 
 import json
 import re
-from functools import cache
+from functools import cache, partial
 from hashlib import sha1
 from importlib import import_module
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kubeshard.store import keys
 from kubeshard.store.keys import Area, RedisKey
@@ -50,13 +50,14 @@ def bundle(module: str, *, when_full: bool = False) -> Bundle:
     area = _area_of(module, "".join(filter(None, sources.values())))
     if area is Area.PARTITION:  # such a script first checks whether Redis has lost data
         sources = _sources("epoch", module)
-    used = "".join(filter(None, sources.values()))
     # With a shebang, a replica or a full server refuses the script before its first write.
     text, first_lines = "#!lua flags=allow-oom\n" if when_full else "#!lua\n", {}
-    for name, lua in sources.items():
+    functions: dict[str, str] = {}
+    inlined = {name: _inline(lua, functions) for name, lua in sources.items() if lua is not None}
+    text += "".join(f"local {name} = {lua}\n" for name, lua in functions.items())
+    for name, lua in inlined.items():
         first_lines[name] = text.count("\n") + 1
-        body = _from_python(name, used) if lua is None else lua
-        body = _REQUIRE.sub(lambda found: _variable(found[1]), body)
+        body = _REQUIRE.sub(lambda found: _variable(found[1]), lua)
         text += f"local {_variable(name)} = (function() {body}\nend)()\n"
     text += f"return {_variable('runtime')}.finish({_variable(module)})\n"
     return Bundle(text, sha1(text.encode(), usedforsecurity=False).hexdigest(), area, first_lines)
@@ -90,29 +91,39 @@ def _variable(module: str) -> str:
     return f"module_{module.replace('.', '_')}"
 
 
-def _from_python(module: str, lua: str) -> str:
-    """Only the names that the script mentions, since Redis builds the table anew in each call."""
-    declared = vars(import_module(f"{__package__}.{module}"))
-    mentioned = sorted(declared.keys() & set(re.findall(r"\.([A-Z]\w*)", lua)))
-    if module == "keys":
-        mentioned = sorted(set(re.findall(r"\bkeys\.([A-Z_]+)\b", lua)))
-    fields = ", ".join(f"{name} = {_as_lua(declared[name])}" for name in mentioned)
-    return f"return {{ {fields} }}"
+def _inline(lua: str, functions: dict[str, str]) -> str:
+    """Replaces all that a Lua file takes from Python modules.
+
+    Redis runs a script's whole source in every call, so tables of declarations would be built anew
+    each time. Instead, a constant or a key's name becomes a literal. A function, which builds a
+    key's name or reads or makes a message, is added to `functions` and called by its name there.
+    """
+    for line, alias, module in re.findall(r"^(local (\w+) = require\('([\w.]+)'\))", lua, re.M):
+        if read_lua(module) is None:
+            declared = vars(import_module(f"{__package__}.{module}"))
+            mention = rf"(?<![\w.]){alias}\.([A-Z]\w*)(?:\.(read|new))?"
+            lua = re.sub(mention, partial(_as_lua, declared, functions), lua.replace(line, ""))
+    return lua
 
 
-def _as_lua(value: object) -> str:
-    if isinstance(value, RedisKey):
-        # A script's one declared key is its area's prefix.
-        pieces = re.split(r"{(\w+)}", value.template)
-        terms = [piece if i % 2 else json.dumps(piece) for i, piece in enumerate(pieces) if piece]
-        name = " .. ".join(["KEYS[1]", *terms])
-        return f"function({', '.join(pieces[1::2])}) return {name} end" if pieces[1:] else name
-    if names := getattr(value, "__match_args__", None):
-        named = ", ".join(f"{name} = a[{position}]" for position, name in enumerate(names, 1))
-        ordered = ", ".join(f"t.{name}" for name in names)
-        read, new = (
-            f"function(a) return {{ {named} }} end",
-            f"function(t) return {{ {ordered} }} end",
-        )
-        return f"{{ read = {read}, new = {new} }}"
-    return json.dumps(value)
+def _as_lua(declared: dict[str, Any], functions: dict[str, str], mention: re.Match[str]) -> str:
+    name, action = mention.groups()
+    value = declared[name]
+    if action:
+        name, fields = f"{action}_{name}", value.__match_args__
+        if action == "read":
+            named = ", ".join(f"{field} = a[{at}]" for at, field in enumerate(fields, 1))
+            functions[name] = f"function(a) return {{ {named} }} end"
+        else:
+            functions[name] = f"function(t) return {{ t.{', t.'.join(fields)} }} end"
+        return name
+    if not isinstance(value, RedisKey):
+        return json.dumps(value)
+    first, *rest = re.split(r"{(\w+)}", value.template)
+    start = json.dumps(value.area.value + first)
+    if not rest:
+        return start
+    terms = [json.dumps(piece) if at % 2 else piece for at, piece in enumerate(rest) if piece]
+    joined = " .. ".join([start, *terms])
+    functions[f"key_{name}"] = f"function({', '.join(rest[::2])}) return {joined} end"
+    return f"key_{name}"

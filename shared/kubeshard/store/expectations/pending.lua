@@ -9,7 +9,6 @@ local timers = require('workqueue.timers')
 local timing = require('timing')
 
 local call, now = redis.call, runtime.now
-local Stored = messages.StoredExpectation
 
 local pending = {}
 
@@ -45,7 +44,7 @@ local function watch_of(write) return string.match(write, '^[^\n]*') end
 
 local function load(key, write)
   local stored = call('HGET', keys.EXPECTED(key), write)
-  return stored and Stored.read(cmsgpack.unpack(stored))
+  return stored and messages.StoredExpectation.read(cmsgpack.unpack(stored))
 end
 
 -- Stores a write's new state, which is an Expectation. `priority` is that of the pass that wrote.
@@ -57,7 +56,7 @@ function pending.record(key, write, expectation, priority)
     return
   end
   stored.priority, stored.expires_at = priority, now + timing.EXPIRY_MS
-  call('HSET', keys.EXPECTED(key), write, cmsgpack.pack(Stored.new(stored)))
+  call('HSET', keys.EXPECTED(key), write, cmsgpack.pack(messages.StoredExpectation.new(stored)))
   if stored.state == messages.AWAITING then
     call('ZADD', keys.AWAITED(watch), 0, awaited_member(stored.detail, write, key))
   end
@@ -95,7 +94,7 @@ function pending.check(key)
   local unconfirmed, must_wait = {}, false
   local found = call('HGETALL', keys.EXPECTED(key))
   for i = 1, #found, 2 do
-    local write, stored = found[i], Stored.read(cmsgpack.unpack(found[i + 1]))
+    local write, stored = found[i], messages.StoredExpectation.read(cmsgpack.unpack(found[i + 1]))
     if stored.expires_at <= now then
       call('ZREM', keys.AWAITED(watch_of(write)), awaited_member(stored.detail, write, key))
       call('HDEL', keys.EXPECTED(key), write)

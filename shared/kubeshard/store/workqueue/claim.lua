@@ -35,30 +35,38 @@ local function start_turn(subqueue, priority, shard)
     views = eligibility.views_of(subqueue),
     state_shape = call('HGET', keys.STATE_SHAPES, subqueue),
     prefixes = call('HGETALL', keys.PER_OBJECT_PREFIXES(subqueue)),
+    any_failures = call('EXISTS', keys.FAILURES) == 1,
     -- These hashes are nearly always empty, and then need no look for each key.
     any_special = call('EXISTS', keys.AFTER_STALE_PASS, keys.STREAKS, keys.SUSPECTS) > 0,
   }
 end
 
 local function lease(key, due_since, turn)
-  local unconfirmed_writes = pending.check(key)
+  -- Most keys have none of these three, and one call tells that.
+  local has_leftovers = call(
+    'EXISTS',
+    keys.EXPECTED(key),
+    keys.SUBSCRIPTIONS(key),
+    keys.ECHOES(key)
+  ) > 0
+  local unconfirmed_writes = not has_leftovers and {} or pending.check(key)
   if not unconfirmed_writes then return end
   local streak = turn.any_special and call('HGET', keys.STREAKS, key)
   streak = streak and messages.Streak.read(cmsgpack.unpack(streak))
   if streak and echoes.can_skip(key, streak) then return end
-  subscriptions.clear(key)
+  if has_leftovers then subscriptions.clear(key) end
   local name = string.sub(key, #turn.subqueue + 2)
   local fields = {
     stored_key = key,
     shard = turn.shard,
     priority = turn.priority,
     waited_ms = now - due_since,
-    failures = tonumber(call('HGET', keys.FAILURES, key)) or 0,
+    failures = turn.any_failures and tonumber(call('HGET', keys.FAILURES, key)) or 0,
     unconfirmed_writes = unconfirmed_writes,
     state_shape = turn.state_shape,
     state = turn.state_shape and call('HGET', keys.STATE(turn.subqueue), name),
     after_stale_pass = turn.any_special and call('HEXISTS', keys.AFTER_STALE_PASS, key) or 0,
-    is_echo = call('DEL', keys.ECHOES(key)),
+    is_echo = has_leftovers and call('DEL', keys.ECHOES(key)) or 0,
     streak_history = streak and streak.history,
     suspicion = turn.any_special and suspects.suspicion_of(key),
   }

@@ -29,21 +29,22 @@ local function finish_stale(key, outcome)
   if outcome.went_outside or was_voided then queue.add(key, messages.FRESH) end
 end
 
--- These hashes are nearly always empty, so one look in each script saves two calls for each key.
-local any_stopped, any_suspects
+-- Some hashes are nearly always empty. One look at each in a script saves a call for every key.
+local in_use = {}
+
+local function is_in_use(hash)
+  if in_use[hash] == nil then in_use[hash] = call('EXISTS', hash) == 1 end
+  return in_use[hash]
+end
 
 local function note_result(key, outcome)
-  if any_stopped == nil then
-    any_stopped, any_suspects =
-      call('EXISTS', keys.STOPPED) == 1, call('EXISTS', keys.SUSPECTS) == 1
-  end
   history.note_pass(key, outcome.result, outcome.error)
   if outcome.result == messages.TERMINAL then
     call('HSET', keys.STOPPED, key, '')
-  elseif any_stopped then
+  elseif is_in_use(keys.STOPPED) then
     call('HDEL', keys.STOPPED, key)
   end
-  if any_suspects then suspects.acquit(key, outcome.token) end
+  if is_in_use(keys.SUSPECTS) then suspects.acquit(key, outcome.token) end
 end
 
 local function forget(key)
@@ -101,8 +102,11 @@ return function(key, outcome)
     leases.release(key)
   end
   if outcome.verdict == messages.DONE then
-    history.clear_failures(key)
-    if call('HGET', keys.AFTER_STALE_PASS, key) == outcome.token then
+    if is_in_use(keys.FAILURES) then history.clear_failures(key) end
+    if
+      is_in_use(keys.AFTER_STALE_PASS)
+      and call('HGET', keys.AFTER_STALE_PASS, key) == outcome.token
+    then
       call('HDEL', keys.AFTER_STALE_PASS, key)
     end
   elseif outcome.verdict == messages.FAILED then
