@@ -3,11 +3,15 @@
 import subprocess
 from collections import Counter
 
+import msgspec
 import pytest
 
+from kubeshard.store.connection import Store
+from kubeshard.store.fleet.reports import Coverage, Serving, WorkerDetails
 from kubeshard.store.inspection.overview import overview
 from kubeshard_cli.children import KUBESHARD
 from kubeshard_cli.sandbox.waiting import wait_for
+from kubeshard_workers.membership import Membership
 from tests.support.installation import logged
 from tests.support.objects import becomes
 from tests.support.redis_keys import FLEET, PREFIX
@@ -182,3 +186,20 @@ def test_requeue_runs_all_keys_of_a_controller_or_one(site, ns, rollout):
     ]:
         code, output = rollout.requeue(*arguments)
         assert (code, error in output) == (1, True)
+
+
+def test_an_older_worker_that_has_just_crashed_does_not_hide_a_deploy(sandbox):
+    store = Store(sandbox.redis().url, 16)
+    client, key = store.client, "c\tthings\tkiller"
+    details = WorkerDetails(Coverage("fleet", [0], ["things"], []), Serving([], 0, [], []))
+    client.zadd(f"{PREFIX}scopes", {"c\tthings": 1})
+    client.zadd(f"{PREFIX}blamed", {key: (for_ever := 2e12)})
+    client.hset(f"{PREFIX}suspects", key, msgspec.msgpack.encode({"losses": 2}))
+    crashed, old, new = (Membership(store, name) for name in ("crashed", "old", "new"))
+    for worker in (crashed, old, new):
+        worker.renew(details)
+    old.leave(details)
+    client.zadd(f"{FLEET}workers", {"crashed": 1})
+    new.renew(details)
+    assert client.zscore(f"{PREFIX}blamed", key) < for_ever
+    assert client.hkeys(f"{FLEET}members") == [b"new"]

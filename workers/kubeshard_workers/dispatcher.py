@@ -1,8 +1,12 @@
 """The one thread of a worker that talks to the work queue.
 
-Each of its steps is one *exchange* with Redis: it hands in the outcomes of finished passes, and
-claims as many keys as the pool of threads has room for. Once a second, a step is also a *tick*,
-which renews the leases of running passes and looks at all shards, in case a signal was lost.
+It works in steps. A step makes an *exchange* with Redis: it hands in the outcomes of finished
+passes, and claims as many keys as the pool of threads has room for.
+
+It claims only from shards for which it has had a *signal*. Whoever enqueues a key sends one, as an
+item on a Redis list or as a job of the RQ job queue, and other threads pass it on to `signal`.
+Once a second, a step is also a *tick*. That renews the leases of running passes, and looks at all
+shards, in case a signal was lost.
 """
 
 import contextlib
@@ -55,7 +59,8 @@ class Dispatcher:
         self._attention = threading.Event()
         self._signals: deque[tuple[int, threading.Event | None]] = deque()
         self._draining: dict[int, threading.Event | None] = {}
-        """The shards that may have due keys. An RQ job may be waiting for each to be drained."""
+        """The shards that may have due keys. If an RQ job gave the signal, that job is shown as
+        running until its event is set, which happens when the shard has no due keys left."""
         self._outcomes: list[Outcome] = []
         """They are kept until Redis has confirmed them."""
         self._hung: set[Claim] = set()
@@ -84,13 +89,14 @@ class Dispatcher:
             give_up_at = time.monotonic() + _SHUTDOWN_GRACE
             while time.monotonic() < give_up_at and self._step(is_stopping=True):
                 pass
-            with contextlib.suppress(RedisUnavailable):  # the others then find this worker dead
+            # If Redis is away, the other workers notice later that this one has stopped calling.
+            with contextlib.suppress(RedisUnavailable):
                 self._membership.leave(self._details())
         finally:
             self._pool.close()
 
     def _step(self, *, is_stopping: bool) -> bool:
-        """Makes one exchange, and waits until there is a reason for the next.
+        """Makes an exchange, and waits until there is a reason for the next step.
 
         Returns False if the worker is stopping and holds no more keys.
         """
@@ -163,7 +169,10 @@ class Dispatcher:
         self._outcomes += [claim.hand_back() for claim in waiting]
 
     def _claim_spare(self, now: float) -> None:
-        """While one namespace's slow passes fill the threads, other namespaces get spare ones."""
+        """Makes a second exchange, for keys of the namespaces that have no pass running here.
+
+        While one namespace's slow passes fill the pool, it starts a few extra threads for those.
+        """
         if now - self._spare_claimed_at < SURVEY_EVERY:
             return
         self._spare_claimed_at = now

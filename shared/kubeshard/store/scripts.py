@@ -35,7 +35,8 @@ class Bundle(NamedTuple):
 
     def place_of(self, line: int) -> str:
         """The file and line that a line of `source` came from."""
-        first, module = max((at, name) for name, at in self.first_lines.items() if at <= line)
+        begun = [(at, name) for name, at in self.first_lines.items() if at <= line]
+        first, module = max(begun, default=(1, "generated"))
         return f"{module.replace('.', '/')}.lua:{line - first + 1}"
 
 

@@ -62,9 +62,10 @@ def named_keys():
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_declared_script_bundles(script):
-    source = bundle(script).source
-    assert LUA[script].splitlines()[-1] in source
-    assert "require(" not in source
+    bundled = bundle(script)
+    assert list(bundled.first_lines)[-1] == script
+    code = re.sub(r"--.*", "", bundled.source)
+    assert re.findall(r"require\(|\b(?:keys|messages|timing)\.[A-Z]\w*", code) == []
 
 
 def test_every_lua_file_is_part_of_a_script():
@@ -107,11 +108,10 @@ def test_a_script_that_mixes_areas_is_refused(monkeypatch):
 @pytest.mark.parametrize("when_full", [False, True])
 def test_a_line_of_a_bundle_is_traced_to_its_file_and_line(when_full):
     bundled = bundle("workqueue.exchange", when_full=when_full)
-    lines = {
-        bundled.place_of(number): line
-        for number, line in enumerate(bundled.source.splitlines()[1:], 2)  # after the shebang
-    }
+    numbered = list(enumerate(bundled.source.splitlines(), 1))
+    first = min(bundled.first_lines.values())
+    lines = {bundled.place_of(number): line for number, line in numbered[first - 1 :]}
     for module in LUA.keys() & bundled.first_lines.keys():
         for number, line in enumerate(LUA[module].splitlines(), 1):
-            if "require(" not in line:  # bundling rewrites those lines
+            if not re.search(r"require\(|\.[A-Z]", line):  # bundling rewrites those lines
                 assert lines[f"{module.replace('.', '/')}.lua:{number}"].endswith(line)

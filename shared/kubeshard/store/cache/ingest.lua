@@ -1,6 +1,10 @@
 -- Stores one batch of watch events, or one page of a listing, and enqueues the keys that it
 -- changes.
 --
+-- Each cached object has a body, which is what a pass reads, and a short entry. The entry holds a
+-- digest of the body, the names of the object's keys, and the stamp of the last listing that saw
+-- it.
+--
 -- If a script fails halfway, Redis keeps the writes that it has made. So keys are enqueued before
 -- their objects are stored, and the watch's checkpoint moves last. No change is then lost: the
 -- producer sends the batch again.
@@ -28,7 +32,8 @@ local function ingest_view(batch)
   -- A view's first listing enqueues all its keys, changed or not, behind any fresh changes.
   local is_first_listing = is_listing and call('SISMEMBER', keys.LISTED, view) == 0
   local priority = is_first_listing and priorities.BACKGROUND or priorities.FRESH
-  local enqueued = {} -- by name; the pods of one group would otherwise enqueue it again and again
+  -- Many objects of a batch may share one key. This remembers the keys that are enqueued already.
+  local enqueued = {}
 
   local function enqueue_keys(key_names, object, may_be_echo)
     for _, name in ipairs(key_names) do
@@ -51,8 +56,9 @@ local function ingest_view(batch)
   local function apply(object, old, new, body, differs)
     local key_names = entries.key_names(new)
     local has_same_keys = entries.packed_names(old) == entries.packed_names(new)
-    -- Where each object has a key of its own, the view's other readers hear only that one has come
-    -- or gone.
+    -- A view of `ctx.watch(wakes=...)` has a prefix. Any change then enqueues the key that is named
+    -- by the prefix and the object. The keys that called `ctx.watch` are enqueued only when an
+    -- object appears or disappears.
     local is_news = differs and (prefix == '' or old == '' or new == '')
     if is_news or is_first_listing then
       enqueue_keys(key_names, object, has_same_keys and not is_listing)
@@ -69,7 +75,8 @@ local function ingest_view(batch)
         objects.store(view, name, object, body, not has_same_keys)
       end
     end
-    -- A listing stores even an unchanged entry, as its new stamp keeps it from being swept.
+    -- After a listing, sweep.lua deletes each object whose entry lacks that listing's stamp. So a
+    -- listing stores the entry even if the object is unchanged.
     if new ~= '' and (differs or is_listing) then call('HSET', keys.ENTRIES(view), object, new) end
   end
 
@@ -78,7 +85,8 @@ local function ingest_view(batch)
   for i, object in ipairs(args.objects) do
     local old, new, body = stored[i] or '', batch.entries[i], batch.bodies[i]
     if entries.lacks_names(new) then
-      -- Its key function has failed, and the body is the error. It stays with the keys that it had.
+      -- The author's key function has failed on this object, so its body holds that error. The
+      -- object keeps the keys that it had before, and their passes will meet the error.
       new = old ~= '' and new .. entries.packed_names(old) or ''
       call('HSET', keys.UNKEYED(view), object, body)
       result.unkeyed_changed = true

@@ -1,7 +1,8 @@
 -- Leases due keys to the calling worker, as many as it has room for.
 --
--- Turns are taken at three levels, so that no backlog keeps other work waiting: among the shards,
--- among the subqueues of a shard, and among the namespaces of a subqueue.
+-- A subqueue holds the keys of one controller in one cluster. Turns are taken at three levels, so
+-- that no backlog keeps other work waiting: among the shards, among the subqueues of a shard, and
+-- among the namespaces of a subqueue.
 local echoes = require('workqueue.echoes')
 local eligibility = require('workqueue.eligibility')
 local isolation = require('workqueue.isolation')
@@ -18,12 +19,13 @@ local suspects = require('workqueue.suspects')
 local args, call, now = runtime.args, redis.call, runtime.now
 
 local LEAST_PER_SHARD = 8 -- keys from one shard in one turn
-local NEEDS_HELP_AFTER = 50 -- milliseconds that a key may wait before other workers are called
+local NEEDS_HELP_AFTER = 50 -- milliseconds; see `has_work`
 
 local claim = { claims = {} }
 
 local room = args.room
--- Keys that turn out to be held back take time and no room, so the number looked at is limited too.
+-- Not every key that is taken from the queue becomes a claim (see `lease`). Those that do not still
+-- take time, so the number of keys that one script looks at has a limit of its own.
 local looks_left = 2 * runtime.STEP
 
 -- What all the claims of one subqueue's turn have in common.
@@ -36,13 +38,18 @@ local function start_turn(subqueue, priority, shard)
     state_shape = call('HGET', keys.STATE_SHAPES, subqueue),
     prefixes = call('HGETALL', keys.PER_OBJECT_PREFIXES(subqueue)),
     any_failures = call('EXISTS', keys.FAILURES) == 1,
-    -- These hashes are nearly always empty, and then need no look for each key.
+    -- Whether any key at all needs `ctx.after_stray` set, is slowed because it keeps waking itself,
+    -- or is suspected of killing workers. Nearly always none is, which saves three calls a key.
     any_special = call('EXISTS', keys.AFTER_STALE_PASS, keys.STREAKS, keys.SUSPECTS) > 0,
   }
 end
 
+-- Turns a key that has been taken from the queue into a claim, except in two cases. If the cache
+-- does not show its last writes yet, it is enqueued again when it does. And if only its own writes
+-- have woken it, pass after pass, it is left to its timer.
 local function lease(key, due_since, turn)
-  -- Most keys have none of these three, and one call tells that.
+  -- An earlier pass may have left expectations, subscriptions to what it read, or a note of its own
+  -- updates. Most keys have none of these, and one call tells that.
   local has_leftovers = call(
     'EXISTS',
     keys.EXPECTED(key),
@@ -78,7 +85,8 @@ local function lease(key, due_since, turn)
   room = room - 1
 end
 
--- The first namespaces in line, without those that the worker has asked to pass over.
+-- The first namespaces in line. When the worker claims for its spare threads, it names as `busy`
+-- the namespaces that already have passes running there, and those are left out.
 local function next_namespaces(line, subqueue, most)
   local found = {}
   for _, namespace in ipairs(call('ZRANGE', line, 0, most + args.busy_count - 1)) do
@@ -161,8 +169,9 @@ function claim.has_room_left() return room > 0 end
 -- True if the script has stopped only so as not to hold Redis any longer.
 function claim.was_cut_short() return looks_left <= 0 end
 
--- Whether the shard still has keys that this worker could run. With `may_call_for_help`, keys that
--- have been waiting draw other workers.
+-- Whether the shard still has due keys of a cluster and controller that this worker serves, even if
+-- it has no room for them now. Idle workers sleep until they get a signal. So with
+-- `may_call_for_help`, one is sent if such a key has already waited for NEEDS_HELP_AFTER.
 function claim.has_work(shard, may_call_for_help)
   for _, priority in ipairs({ messages.FRESH, messages.BACKGROUND }) do
     for _, subqueue in ipairs(call('ZRANGE', keys.DUE_SUBQUEUES(priority, shard), 0, -1)) do
