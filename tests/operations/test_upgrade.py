@@ -29,6 +29,17 @@ def released(tmp_path):
     return {"PYTHONPATH": os.pathsep.join(str(tmp_path / each) for each in PACKAGES)}
 
 
+def wait_until_old_workers_are_held(site):
+    """That is for longer than they would pause by themselves, and is renewed each second."""
+
+    def held_until():
+        return int(site.client.hget("kubeshard:1:meta", "claims_from") or 0)
+
+    wait_for(lambda: held_until() > 1000 * site.client.time()[0] + 7000, "the hold")
+    first = held_until()
+    wait_for(lambda: held_until() > first + 1500, "two renewals")
+
+
 def test_no_key_has_an_old_and_a_new_pass_nothing_is_remade_and_old_keys_go(
     site, ns, released, tmp_path
 ):
@@ -36,9 +47,6 @@ def test_no_key_has_an_old_and_a_new_pass_nothing_is_remade_and_old_keys_go(
         made = [each for kind in ("pods", "secrets", "services") for each in ns.items(kind)]
         made += copies(site.server, ns.name).values()
         return {each["metadata"]["uid"]: each["metadata"]["resourceVersion"] for each in made}
-
-    def now():
-        return 1000 * site.client.time()[0]
 
     def passes(worker):
         return [each["key"].partition("/")[2] for each in logged(worker, "^pass$")]
@@ -60,15 +68,10 @@ def test_no_key_has_an_old_and_a_new_pass_nothing_is_remade_and_old_keys_go(
     becomes(lambda: passes(old_worker), ["slow"])
 
     site.launch("producer", CONTROLLERS, **SETTINGS)
-    old_meta = "kubeshard:1:meta"
-    wait_for(lambda: int(site.client.hget(old_meta, "claims_from")) > now() + 6000, "the hold")
-    ns.widget("later", value=1)
     wait_for(lambda: site.client.keys(f"{PREFIX}due:main\twidget*"), "the new queue")
-    held_until = site.client.hget(old_meta, "claims_from")
-    wait_for(
-        lambda: int(site.client.hget(old_meta, "claims_from")) > int(held_until) + 1500,
-        "two more ticks",
-    )
+    wait_until_old_workers_are_held(site)
+    ns.widget("later", value=1)
+    wait_until_old_workers_are_held(site)
     assert (passes(old_worker), passes(new_worker)) == (["slow"], [])
 
     gate.unlink()
@@ -86,6 +89,7 @@ def test_old_workers_carry_on_after_a_rollback(site, ns, released):
     new = site.start_all(WIDGETS)
     site.variables = variables | released
     _, old_worker = site.start_all(WIDGETS)
+    wait_until_old_workers_are_held(site)
     ns.widget("during", value=1)
     ns.expect_widget("during", value=1)
     assert not logged(old_worker, "^pass$")
