@@ -7,7 +7,17 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from kubeshard import ApiError, Context, Controller, Fields, FullMetadata, Resource, by_label, field
+from kubeshard import (
+    ApiError,
+    Context,
+    Controller,
+    Fields,
+    FullMetadata,
+    KubeshardError,
+    Resource,
+    by_label,
+    field,
+)
 from kubeshard.testing import FakeContext
 from tests.support.objects import container
 from tests.support.passes import OnePass
@@ -212,8 +222,15 @@ def test_what_is_refused(world):
             (lambda: ctx.create(Pod, config("p")), "add Pod to the `owns`"),
             (lambda: ctx.create(ConfigMap, {"metadata": {"generateName": "c"}}), "fixed"),
             (lambda: ctx.apply(ConfigMap, elsewhere), "own nothing in the namespace"),
-            (lambda: ctx.put(Item(name="a")), "`record=Item`"),
+            (lambda: ctx.put(Item(name="a")), "has the type Note, and not Item"),
             (lambda: ctx.wake("typo", "a/b"), "no controller 'typo'"),
         ]:
             with pytest.raises(TypeError, match=message):
                 call()
+        with pytest.raises(ValueError, match="not a number"):
+            ctx.again_after(float("nan"))
+
+
+def test_the_fake_refuses_an_object_that_is_too_large_for_its_view():
+    with pytest.raises(KubeshardError, match="the limit is"):
+        FakeContext("shop/w", widgets).add(ConfigMap, config("c", "x" * 1_400_000))

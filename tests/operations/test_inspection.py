@@ -1,10 +1,13 @@
 """`status`, `explain`, the autoscaler's figure, and liveness."""
 
 import json
+import signal
 from functools import partial
 
 import pytest
 
+from kubeshard.store.inspection.diagnosis import diagnose
+from kubeshard.store.inspection.overview import overview
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support import commands
 from tests.support.installation import WIDGETS, http, metric
@@ -68,6 +71,21 @@ def test_explain_names_the_view_that_is_awaited_and_finds_an_objects_key(site, n
         *awaited,
     )
     says(say, ["status"], "degraded", "1/2", "answered 403")
+
+
+def test_status_sees_a_loss_of_data_before_the_producer_does(site, say):
+    producer = site.launch("producer", WIDGETS)
+    site.launch("worker", WIDGETS)
+    says(say, ["status"], "All is well.")
+    producer.process.send_signal(signal.SIGSTOP)
+    try:
+        site.client.hset(f"{PREFIX}meta", "run_id", "that of the server before a failover")
+        state = overview(site.store)
+    finally:
+        producer.process.send_signal(signal.SIGCONT)
+    assert {watch.state for watch in state.watches} == {"listing"}
+    assert "as Redis was lost or away" in diagnose(state, [])[0]
+    says(say, ["status"], "All is well.")
 
 
 def test_status_and_the_autoscaler_tell_a_backlog_from_an_outage(site, ns, proxy, say):

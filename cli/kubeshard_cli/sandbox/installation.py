@@ -144,6 +144,8 @@ class Installation(Sandbox):
         for key in (whole := overview(self.store)).failing_keys:
             if key.failures >= _GIVE_UP_AFTER:
                 raise AssertionError(f"{key.controller} fails on {key.name}: {key.error}")
+        if blamed := next(iter(whole.blamed_keys), None):
+            return f"{blamed.controller} fails on {blamed.name}: {blamed.error}"
         pages = [http(each.port, "/watches")[1] for each in self._producers if each.running]
         watches = [w for page in pages for w in msgspec.json.decode(page, type=list[WatchState])]
         if not watches or self.store.command("HLEN", keys.WATCH_HOLDERS.name()) != len(watches):

@@ -41,8 +41,14 @@ class KeyState:
 
     def put(self, value: msgspec.Struct | None, *, precious: bool) -> None:
         controller = self._controller
-        if controller.record is None or not isinstance(value, controller.record | None):
-            raise TypeError(f"give controller {controller.name} `record={type(value).__name__}`")
+        given = type(value).__name__
+        if controller.record is None:
+            raise TypeError(f"give controller {controller.name} `record={given}`")
+        if not isinstance(value, controller.record | None):
+            wanted = controller.record.__name__
+            raise TypeError(
+                f"the record of {controller.name} has the type {wanted}, and not {given}"
+            )
         packed = b"" if value is None else msgspec.msgpack.encode(StateValue(self._uid(), value))
         self.unsaved, self._has_put = StoredState(shape_of(controller.record), packed), True
         self.precious = self.unsaved if precious and packed else None

@@ -16,4 +16,6 @@ class Schedule:
 
     def again_after(self, seconds: float) -> None:
         """The earliest request wins."""
+        if math.isnan(seconds):  # it would count as 0, and the key would never rest
+            raise ValueError("the delay for `again_after` is not a number")
         self.delay = min(self.delay, max(0, seconds), _LONGEST_DELAY)

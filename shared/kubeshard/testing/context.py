@@ -84,6 +84,8 @@ class FakeContext(Context):
         obj = resource.from_dict(self._cluster.store(resource, plain))
         self._cluster.discovery.forget(resource.__api__)
         self.next_pass()
+        if view:  # this raises if a producer could not cache the object
+            view.load([self._memory.read_body(_CLUSTER, view, self._name, obj.metadata.full_name)])
         return obj
 
     def next_pass(self) -> None:

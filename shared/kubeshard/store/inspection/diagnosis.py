@@ -18,6 +18,8 @@ def diagnose(state: Overview, due: Sequence[Backlog]) -> list[str]:
 def _processes(state: Overview) -> Iterator[str]:
     if state.memory.is_full:
         yield "Redis is full, so nothing is reconciled. Delete what fills it, or raise maxmemory."
+    if state.claims_in:
+        yield f"Workers pause for another {state.claims_in:.1f} s, as Redis was lost or away."
     if not state.producers:
         yield "No producer is running, so no change is noticed."
     elif behind := sum(each.state != FOLLOWING for each in state.watches):
@@ -32,7 +34,7 @@ def _processes(state: Overview) -> Iterator[str]:
 
 def _keys(state: Overview, due: Sequence[Backlog]) -> Iterator[str]:
     for each in state.blamed_keys:
-        yield f"{Key(each.cluster, each.controller, each.name)} kills its workers, and is paused."
+        yield f"{Key(each.cluster, each.controller, each.name)} kills its workers."
     for key in (key for worker in state.workers for key in worker.hung):
         yield f"The reconcile of {key} hangs."
     if state.failing:

@@ -20,6 +20,9 @@ class Size(NamedTuple):
 
 class PartitionOverview(NamedTuple):
     watches: list[str]
+    listed_watches: list[str]
+    """Those whose views are complete."""
+    claims_in: int
     running: int
     pending_writes: int
     longest_write_wait: int

@@ -10,7 +10,14 @@ import msgspec
 from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet.messages import FleetOverview, Registration
-from kubeshard.store.fleet.reports import FAILING, Serving, WatchState, decode_details
+from kubeshard.store.fleet.reports import (
+    FAILING,
+    FOLLOWING,
+    LISTING,
+    Serving,
+    WatchState,
+    decode_details,
+)
 from kubeshard.store.inspection.messages import PartitionOverview, Size, UnwellKey
 from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
@@ -58,6 +65,8 @@ class Overview(msgspec.Struct):
     producers: int
     watches: list[WatchState]
     workers: list[WorkerState]
+    claims_in: float
+    """Seconds until workers may claim keys again, after Redis has lost data or been away."""
     running: int
     pending_writes: int
     longest_write_wait: float
@@ -83,16 +92,22 @@ def overview(store: Store) -> Overview:
     fleet = decode(FleetOverview, store.run(_READ_FLEET))
     partition = decode(PartitionOverview, store.run(_READ_PARTITION))
     watches = {name: WatchState(*name.split(SEPARATOR)) for name in partition.watches}  # type: ignore[arg-type]
+    listed = set(partition.listed_watches)
     for report in fleet.reports:
         for each in msgspec.msgpack.decode(report.watches, type=list[WatchState]):
             each.staleness = (each.staleness or 0) + (fleet.now - report.made_at) / 1000
-            watches[scoped(each.cluster, each.watch)] = each
+            name = scoped(each.cluster, each.watch)
+            # A producer takes a moment to notice that Redis has lost the watch's objects.
+            if each.state == FOLLOWING and name not in listed:
+                each.state = LISTING
+            watches[name] = each
     largest = list(map(_cache_size, partition.largest))
     return Overview(
         problems=sorted(set(fleet.problems)),
         producers=fleet.producers,
         watches=[watches[name] for name in sorted(watches)],
         workers=list(map(_worker, sorted(fleet.workers))),
+        claims_in=partition.claims_in / 1000,
         running=partition.running,
         pending_writes=partition.pending_writes,
         longest_write_wait=partition.longest_write_wait / 1000,

@@ -1,5 +1,6 @@
 -- Returns a PartitionOverview. Its cost grows with the number of watches, and not with that of
 -- keys.
+local epoch = require('epoch')
 local keys = require('keys')
 local messages = require('inspection.messages')
 local names = require('names')
@@ -27,6 +28,8 @@ end
 local memory = call('INFO', 'memory')
 local overview = {
   watches = call('ZRANGE', keys.WANTED, runtime.now - UNHELD_SHOWN_FOR, '+inf', 'BYSCORE'),
+  listed_watches = {},
+  claims_in = math.max(0, epoch.claims_from - runtime.now),
   running = call('ZCARD', keys.LEASES),
   pending_writes = 0,
   longest_write_wait = 0,
@@ -41,6 +44,11 @@ local overview = {
   largest = {},
 }
 for _, watch in ipairs(overview.watches) do
+  -- A watch's views become complete together, so one of them speaks for all.
+  local view = call('SRANDMEMBER', keys.VIEWS(watch))
+  if view and call('SISMEMBER', keys.COMPLETE, view) == 1 then
+    table.insert(overview.listed_watches, watch)
+  end
   overview.pending_writes = overview.pending_writes + call('ZCARD', keys.AWAITED(watch))
   overview.longest_write_wait = math.max(overview.longest_write_wait, pending.longest_wait(watch))
 end

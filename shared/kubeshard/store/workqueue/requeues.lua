@@ -14,7 +14,10 @@ local requeues = {}
 
 -- Enqueues a key as if for the first time: its backoff starts over, and it is no longer slowed.
 function requeues.start_over(key, priority)
-  if call('HEXISTS', keys.FAILURES, key) == 1 then call('HSET', keys.FAILURES, key, 0) end
+  -- The count of a key that kills workers stays, since it has a pause of its own and no backoff.
+  if call('HEXISTS', keys.FAILURES, key) == 1 and not call('ZSCORE', keys.BLAMED, key) then
+    call('HSET', keys.FAILURES, key, 0)
+  end
   call('HDEL', keys.STREAKS, key)
   -- Its state may say that other services are already right, which the new code has to check.
   local subqueue, name = names.split_key(key)
