@@ -87,19 +87,20 @@ def _insist(action):
 def key_kills_workers(rig, _):
     """It lasts until the key has been stuck for so long that `status` has to tell."""
     load, began, deaths = rig.loads[CLUSTERS[0]], time.time(), 0
-    (rig.orders / "crash").touch()
+    # Every cluster has a widget of that name, and the checker allows for the deaths of one key.
+    (order := rig.orders / f"crash-{load.ns.name}").touch()
     yield from _insist(lambda: load.edit_widget("killer"))
     ends_at = time.time() + STUCK_AFTER + 5
     while time.time() < ends_at + 0.5:
         if time.time() > ends_at:
-            (rig.orders / "crash").unlink(missing_ok=True)
+            order.unlink(missing_ok=True)
         yield 0.1
         for name, child in list(rig.processes.items()):
             if child.process.poll() == -signal.SIGKILL:
                 child.ended_by, deaths = signal.SIGKILL, deaths + 1
                 rig.ended.append(child)
                 rig.launch(name)
-    (rig.orders / "crash").unlink(missing_ok=True)
+    order.unlink(missing_ok=True)
     rig.crashes.append((began, time.time(), deaths))
     yield from _insist(lambda: load.edit_widget("killer"))
 

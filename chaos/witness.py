@@ -53,7 +53,10 @@ def _stall_if_told():
 def sign_the_ledger(widget, ctx):
     if widget.spec.padding:  # it is only there to fill Redis
         return
-    if widget.metadata.name == "killer" and (ORDERS / "crash").exists():
+    if (
+        widget.metadata.name == "killer"
+        and (ORDERS / f"crash-{widget.metadata.namespace}").exists()
+    ):
         os.kill(os.getpid(), signal.SIGKILL)
     while (ORDERS / "hang").exists():
         time.sleep(0.05)
