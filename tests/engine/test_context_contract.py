@@ -232,5 +232,6 @@ def test_what_is_refused(world):
 
 
 def test_the_fake_refuses_an_object_that_is_too_large_for_its_view():
+    widget = {"metadata": {"name": "w"}, "spec": {"items": [{"name": "x" * 1_400_000}]}}
     with pytest.raises(KubeshardError, match="the limit is"):
-        FakeContext("shop/w", widgets).add(ConfigMap, config("c", "x" * 1_400_000))
+        FakeContext("shop/w", widgets).add(Widget, widget)

@@ -76,7 +76,7 @@ def test_on_sigterm_a_worker_finishes_what_it_runs_and_leaves_the_rest(site, ns,
     gate.unlink()
     assert worker.process.wait(10) == 0
     assert (ns.status("widgets", "running"), ns.status("widgets", "waiting")) == ({"value": 1}, {})
-    assert not site.client.exists(f"{PREFIX}leases")
+    assert not site.client.exists(f"{PREFIX}lease_holders")
     assert Worker.all(site.client) == []
 
 
