@@ -5,6 +5,7 @@ import re
 import pytest
 
 from kubeshard.store.connection import Store
+from kubeshard.store.keys import Area
 from kubeshard_cli.sandbox.waiting import reserved_port
 
 
@@ -81,7 +82,10 @@ def test_a_volatile_policy_is_safe_because_no_state_expires(site, ns):
     site.start_all("podgroup")
     ns.group("g", 1)
     ns.expect_group("g", "Pending")
-    assert {site.client.ttl(key) for key in site.client.keys("kubeshard:*")} - {-2} == {-1}
+    # Workers renew these every few seconds. Without `first`, one only waits before it buys.
+    renewed = tuple(f"{Area.FLEET.value}{name}" for name in ("roll_call:", "first:", "problems"))
+    state = [key for key in site.client.keys("kubeshard:*") if not key.decode().startswith(renewed)]
+    assert {site.client.ttl(key) for key in state} - {-2} == {-1}
 
 
 def test_a_port_that_is_taken(site):
