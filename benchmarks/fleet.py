@@ -8,6 +8,7 @@ import time
 
 import msgspec
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import contenders
 from benchmarks.throughput import ROUNDS, library_sender
@@ -102,7 +103,22 @@ def _time_changes(hub, source, report, running, samples=300):
     report.add("The same, p99", statistics.quantiles(times, n=100)[-1], "ms", at_most=100)
 
 
+def _writes_of(world, resource):
+    """As the API server itself has counted them."""
+    page = world.server.cluster.request("GET", "/metrics").decode()
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(page)
+        for sample in family.samples
+        if sample.name == "apiserver_request_total"
+        and sample.labels["resource"] == resource
+        and sample.labels["verb"] not in ("GET", "LIST", "WATCH")
+    )
+
+
 def _restart(hub, report, running, count):
+    copies_written = _writes_of(hub, "cachedobjects")
+    assert copies_written >= count
     for child in running.children[:2]:
         child.kill()
     running.redis.client.flushall()
@@ -118,6 +134,8 @@ def _restart(hub, report, running, count):
         for method in ("POST", "PUT", "PATCH", "DELETE")
     )
     report.add("Writes to the hub after a restart with Redis flushed", writes, "", at_most=0)
+    rewritten = _writes_of(hub, "cachedobjects") - copies_written
+    report.add("The same: writes of copies", rewritten, "", at_most=0)
 
 
 def isolation(calm, report, count, samples=200):
