@@ -107,6 +107,17 @@ class Store:
             )
         self.run(_OPEN, unused=unused)
 
+    def of(self, name: str) -> "Store":
+        """The store for one cluster's partition. Scripts on partition keys must be run on that.
+
+        `name` is the cluster, or a key, subqueue, view or watch of it.
+        """
+        return self
+
+    def key(self, declared: keys.RedisKey, *parts: object) -> str:
+        """The name of a Redis key, in this store's partition if it is a partition's key."""
+        return declared.name(*parts)
+
     def run(self, script: Script, **args: object) -> Any:
         """The script finds the keyword arguments in `runtime.args`."""
         return self.run_with(script, args)[0]

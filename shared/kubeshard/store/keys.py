@@ -1,7 +1,7 @@
 """Every Redis key that kubeshard uses, with its type, its contents and its lifetime.
 
 A key's name is the prefix of its `Area`, and then its template. Python gets a name from
-`LEASES.name()` or `OBJECTS.name(view, name)`, and Lua from `keys.LEASES` or
+`store.key(keys.LEASES)` or `store.key(keys.OBJECTS, view, name)`, and Lua from `keys.LEASES` or
 `keys.OBJECTS(view, name)`. RQ's own keys begin with `rq:`, and only `rq_adapter` knows them.
 
 The templates and descriptions use these terms. Their parts are joined by tabs.
@@ -29,7 +29,8 @@ class Area(Enum):
     """
 
     PARTITION = "kubeshard:2:{0}:"
-    """Whole clusters: their cache, queue, leases and expectations. All are in partition 0."""
+    """Whole clusters: their cache, queue, leases and expectations. This is the prefix of a single
+    primary's only partition. Those of a Redis Cluster have other tags; see `partitions.py`."""
     FLEET = "kubeshard:2:{fleet}:"
     """What spans clusters."""
     FORMAT_1 = "kubeshard:1:"
@@ -42,8 +43,10 @@ class RedisKey:
         self.kind, self.contents, self.lifetime = kind, contents, lifetime
         self._positional = re.sub(r"{\w+}", "{}", template)
 
-    def name(self, *parts: object) -> str:
-        return self.area.value + self._positional.format(*parts)
+    def name(self, *parts: object, partition: str = Area.PARTITION.value) -> str:
+        """`partition` is the prefix to use if this is a partition's key."""
+        prefix = partition if self.area is Area.PARTITION else self.area.value
+        return prefix + self._positional.format(*parts)
 
 
 def _partition(template: str, kind: str, contents: str, lifetime: str) -> RedisKey:
@@ -326,6 +329,18 @@ ROLL_CALL_DUTY = _fleet(
     "string",
     "the worker that looks there for other installations",
     "three seconds",
+)
+ACTIVE_PARTITIONS = _fleet(
+    "wake_up:{shard}:{controller}",
+    "sorted set",
+    "partition of a Redis Cluster that has due keys -> since when. It stands in for WAKE_UP.",
+    "until an idle worker takes it",
+)
+PERMITS = _fleet(
+    "permits:{controller}",
+    "hash",
+    "worker -> its part of `Controller(concurrency=)`, and until when",
+    "as long as that worker's leases",
 )
 LIMIT = _fleet(
     "limit:{name}", "list", "the times of a rate limit's requests", "as long as its longest window"

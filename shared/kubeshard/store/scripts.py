@@ -53,7 +53,7 @@ def bundle(module: str, *, when_full: bool = False) -> Bundle:
         sources = _sources("epoch", module)
     # With a shebang, a replica or a full server refuses the script before its first write.
     text, first_lines = "#!lua flags=allow-oom\n" if when_full else "#!lua\n", {}
-    functions: dict[str, str] = {}
+    functions = {"PREFIX": "KEYS[1]"}
     inlined = {name: _inline(lua, functions) for name, lua in sources.items() if lua is not None}
     text += "".join(f"local {name} = {lua}\n" for name, lua in functions.items())
     for name, lua in inlined.items():
@@ -121,7 +121,8 @@ def _as_lua(declared: dict[str, Any], functions: dict[str, str], mention: re.Mat
     if not isinstance(value, RedisKey):
         return json.dumps(value)
     first, *rest = re.split(r"{(\w+)}", value.template)
-    start = json.dumps(value.area.value + first)
+    # A script declares one key, which is its area's prefix. So one script serves every partition.
+    start = f"(PREFIX .. {json.dumps(first)})"
     if not rest:
         return start
     terms = [json.dumps(piece) if at % 2 else piece for at, piece in enumerate(rest) if piece]

@@ -49,7 +49,8 @@ def read_bodies(
 
     Redis notes which of them change meanwhile, and those are read again at the end.
     """
-    objects = keys.OBJECTS.name(view, name)
+    store = store.of(view)
+    objects = store.key(keys.OBJECTS, view, name)
     about = {"view": view, "name": name, "reader": secrets.token_hex(8)}
     begun, (cursor, found) = store.run_with(
         _BEGIN_READ,
@@ -75,15 +76,16 @@ def read_bodies(
 
 
 def view_state(store: Store, view: str, watch: str) -> ViewState:
-    return decode(ViewState, store.run(_VIEW_STATE, view=view, watch=watch))
+    return decode(ViewState, store.of(view).run(_VIEW_STATE, view=view, watch=watch))
 
 
 def _read(
     store: Store, view: str, name: str, request: WatchRequest | None, command: str, *words: str
 ) -> Any:
+    store = store.of(view)
     begun, answer = store.run_with(
         _BEGIN_READ,
         {"view": view, "name": name, "request": request},
-        (command, keys.OBJECTS.name(view, name), *words),
+        (command, store.key(keys.OBJECTS, view, name), *words),
     )
     return None if begun.decode() == INCOMPLETE else b"" if answer is None else answer

@@ -43,7 +43,7 @@ class CacheWriter:
     """Every call raises `Fenced` once another producer has the watch."""
 
     def __init__(self, store: Store, cluster: str, views: Sequence[View], token: str) -> None:
-        self._store = store
+        self._store = store.of(cluster)
         self._cluster = cluster
         self._views = views
         self._targets = [_target(cluster, view) for view in views]
@@ -136,7 +136,7 @@ class CacheWriter:
         """
         self.unkeyed_changed = False
         for target in self._targets:
-            name = keys.UNKEYED.name(target.view)
+            name = self._store.key(keys.UNKEYED, target.view)
             if found := self._store.command("HRANDFIELD", name, 1, "WITHVALUES"):
                 others = self._store.command("HLEN", name) - 1
                 problem = msgspec.msgpack.decode(found[1], type=str)

@@ -11,11 +11,12 @@ def count_event(
     store: Store, key: str, source: str, event: str, *, occurrences: int, once: bool
 ) -> int:
     """Returns the Event's count, or 0 if it is not to be sent. Each `source` has a rate limit."""
-    count: int = store.run(
+    count: int = store.of(key).run(
         _COUNT, key=key, source=source, event=event, occurrences=occurrences, once=once
     )
     return count
 
 
 def forget_event(store: Store, key: str, event: str) -> None:
-    store.command("HDEL", keys.EVENT_COUNTS.name(key), event)
+    store = store.of(key)
+    store.command("HDEL", store.key(keys.EVENT_COUNTS, key), event)

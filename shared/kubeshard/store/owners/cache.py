@@ -40,7 +40,7 @@ class OwnerCache:
     ) -> list[Link]:
         """`views` is a packed map from kinds to `SharedView`. `start` is kind, namespace, name."""
         kind, namespace, name = start
-        reply = self._store.run(
+        reply = self._store.of(cluster).run(
             _READ_CHAIN,
             cluster=cluster,
             views=views,
@@ -82,7 +82,7 @@ class OwnerCache:
         return {"value": value, "is_error": is_error, "due_in_ms": round(1000 * due_in)}
 
     def _run(self, action: str, cluster: str, entry: str | None, **args: object) -> Any:
-        return self._store.run(
+        return self._store.of(cluster).run(
             _REPLIES,
             action=action,
             cluster=cluster,

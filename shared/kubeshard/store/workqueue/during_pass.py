@@ -25,7 +25,7 @@ class Intent(NamedTuple):
 
 
 def before_acting(store: Store, claim: Claim, intent: Intent) -> None:
-    store.run(
+    store.of(claim.key.cluster).run(
         _BEFORE_ACTING,
         key=claim.key.stored,
         token=claim.token,
@@ -40,7 +40,7 @@ def before_acting(store: Store, claim: Claim, intent: Intent) -> None:
 
 def note_trial(store: Store, claim: Claim, inputs: str, beside: Sequence[Claim] | None) -> None:
     """`beside` are the suspects that already run on this worker, or None if this one won't run."""
-    store.run(
+    store.of(claim.key.cluster).run(
         _NOTE_TRIAL,
         key=claim.key.stored,
         token=claim.token,

@@ -8,10 +8,12 @@ from kubeshard.store.workqueue.messages import LastPass
 
 
 def last_error(store: Store, key: Key) -> str:
-    passes = keys.LAST_PASSES.name(scoped(key.cluster, key.controller))
+    store = store.of(key.cluster)
+    passes = store.key(keys.LAST_PASSES, scoped(key.cluster, key.controller))
     stored = store.command("HGET", passes, key.name)
     return unpack(LastPass, stored).error if stored else ""
 
 
 def is_failing(store: Store, key: Key) -> bool:
-    return bool(store.command("HEXISTS", keys.FAILURES.name(), key.stored))
+    store = store.of(key.cluster)
+    return bool(store.command("HEXISTS", store.key(keys.FAILURES), key.stored))

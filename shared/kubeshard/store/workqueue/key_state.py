@@ -39,9 +39,10 @@ def read_states(store: Store, subqueue: str, shape: type) -> dict[str, bytes]:
 
 
 def _read(store: Store, subqueue: str, shape: type, command: str, *words: str) -> Any:
+    store = store.of(subqueue)
     has_shape, answer = store.run_with(
         _HAS_SHAPE,
         {"subqueue": subqueue, "shape": shape_of(shape)},
-        (command, keys.STATE.name(subqueue), *words),
+        (command, store.key(keys.STATE, subqueue), *words),
     )
     return answer if has_shape else None

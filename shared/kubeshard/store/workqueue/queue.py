@@ -157,7 +157,11 @@ class WorkQueue:
 
     def wait_for_work(self, shards: Iterable[int], timeout: float) -> int | None:
         """Returns a shard on which a key has fallen due, or None after `timeout` seconds."""
-        lists = [keys.WAKE_UP.name(shard, name) for shard in shards for name in self._controllers]
+        lists = [
+            self.store.key(keys.WAKE_UP, shard, name)
+            for shard in shards
+            for name in self._controllers
+        ]
         popped = self.store.command("BLPOP", *lists, timeout)
         return int(popped[1]) if popped else None
 
