@@ -1,32 +1,26 @@
 """An installation of the released commit is upgraded in place. Its code comes from git."""
 
-import os
-import subprocess
-
 import pytest
 
+from benchmarks import released as release
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support import kubeclusters as kc
 from tests.support.hub import Publication, copies
 from tests.support.installation import WIDGETS, logged
 from tests.support.objects import becomes
 from tests.support.redis_keys import PREFIX
-from tests.support.servers import ROOT
 
-RELEASE = "b371319"
-PACKAGES = ("shared", "producer", "workers", "cli")
 CONTROLLERS = f"{WIDGETS},kubecluster,replication"
 SETTINGS = {"hub": "main", "publish": "configmaps"}
 
 
-@pytest.fixture
-def released(tmp_path):
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
     """The variables that make a process run the released code."""
-    archive = subprocess.run(["git", "archive", RELEASE, *PACKAGES], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout has no git history")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-    return {"PYTHONPATH": os.pathsep.join(str(tmp_path / each) for each in PACKAGES)}
+    try:
+        return release.variables(tmp_path_factory.mktemp("released"))
+    except release.NoHistoryError as error:
+        pytest.skip(str(error))
 
 
 def wait_until_old_workers_are_held(site):
