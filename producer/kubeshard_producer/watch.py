@@ -8,12 +8,9 @@ import contextlib
 import random
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from itertools import takewhile
 from urllib.parse import urlencode
-
-import msgspec
 
 from kubeshard.api.view import ASKED, View
 from kubeshard.errors import (
@@ -34,6 +31,7 @@ from kubeshard.store.cache.writer import MOST_OBJECTS, CacheWriter
 from kubeshard.store.fleet.reports import FAILING, FOLLOWING, LISTING, WatchState
 from kubeshard_producer.field_check import check_fields
 from kubeshard_producer.hang_guard import Call, HangGuard
+from kubeshard_producer.listing import Listing
 from kubeshard_producer.metrics import EVENTS, LISTS
 from kubeshard_producer.restore_check import server_is_behind
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
@@ -42,7 +40,6 @@ from kubeshard_producer.watch_timeout import WatchTimeout
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
 _RETRY_WHEN_FULL = 2
 _LASTING = 1  # seconds; a watch that ends sooner counts as failed, and is retried with backoff
-_MOST_BYTES = 2 << 20
 # Waking the thread costs far more than handling one event. So while events arrive close together,
 # it sleeps briefly between reads to get them in batches, and for longer if the last batch changed
 # nothing in the cache. A single change on a quiet stream is handled at once.
@@ -232,23 +229,21 @@ class Watch(threading.Thread):
         return went_back
 
     def _list(self, api_resource: APIResource) -> None:
+        listing = Listing(
+            self._cluster,
+            api_resource,
+            self._namespace,
+            self._narrowing,
+            self._accept("List"),
+            seen=self._writer.position,
+            written=any(view.written for view in self._views),
+        )
         self._writer.begin_listing()
         self._following, began = False, time.monotonic()
-        collection = api_resource.collection(self._namespace)
-        # If a 429 holds this kind back, raise now and wait in `run`. Waiting here would occupy one
-        # of the cluster's few slots for listing, which other kinds need.
-        self._cluster.traffic.await_kind(collection, deadline=0)
-        pages = self._cluster.pages(collection, self._narrowing, self._accept("List"))
-        # The server prepares the next page while this one is stored.
-        with ThreadPoolExecutor(1) as fetcher:
-            upcoming = fetcher.submit(next, pages, None)
-            while page := upcoming.result():
-                upcoming = fetcher.submit(next, pages, None)
-                version = page.metadata.resource_version
-                for batch in _batches(page.items or []):
-                    self._writer.ingest(self._translator.items(batch))
+        for batch in listing:
+            self._writer.ingest(self._translator.items(batch))
         self._listing_took = time.monotonic() - began
-        self._writer.finish_listing(version)
+        self._writer.finish_listing(listing.version)
         self._listing_took = 0
         LISTS.labels(**self._labels).inc()
 
@@ -328,13 +323,3 @@ class Watch(threading.Thread):
 
     def _accept(self, suffix: str) -> str:
         return metadata_only(suffix) if self._metadata_only else JSON
-
-
-def _batches(items: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:
-    """Bounded in bytes as well, since a view may keep whole objects."""
-    start = size = 0
-    for end, item in enumerate(items, 1):
-        size += len(item)
-        if size >= _MOST_BYTES or end - start == MOST_OBJECTS or end == len(items):
-            yield items[start:end]
-            start, size = end, 0
