@@ -7,6 +7,9 @@ call, and `ctx.is_first_installation` reports who heads the list.
 An installation that is alone only reads the Lease. If there are several, each keeps changing its
 entry as a heartbeat, and an entry that stops changing is removed. Each times that by its own clock,
 so clock skew does not matter.
+
+An installation that loses Redis's data and all its workers at once has forgotten its id. It knows
+its entry again by the database that is named there, as long as Redis itself has kept running.
 """
 
 import contextlib
@@ -40,8 +43,13 @@ class _Entry(msgspec.Struct):
     installation: str
     redis: str
     """Its address, without a login, so that a person can tell which installation this is."""
+    database: str
+    """See `RollCallDuty.database`. Only one installation can be using it."""
     beat: str
     """A random value, which a live installation keeps changing."""
+
+    def is_same(self, other: "_Entry") -> bool:
+        return self.installation == other.installation or self.database == other.database
 
 
 _Roll = dict[str, list[_Entry]]
@@ -137,15 +145,18 @@ class _Caller:
 
     def _call(self) -> list[str]:
         """Returns the controllers that this installation is the first to serve."""
-        us, lease = self._duty.installation, self._read()
+        lease = self._read()
         annotations = lease["metadata"].setdefault("annotations", {})
         try:
             found = msgspec.json.decode(annotations.get(_ANNOTATION, "{}"), type=_Roll)
         except msgspec.DecodeError:  # edited by hand; every installation adds itself again
             found = {}
-        self._note_beats(found, us)
+        ours = self._our_entry(found)
+        us = ours.installation
+        self._note_beats(found, ours)
         roll = found | {
-            name: self._updated_entries(name, found.get(name, []), us) for name in self._controllers
+            name: self._updated_entries(name, found.get(name, []), ours)
+            for name in self._controllers
         }
         if roll != found:
             annotations[_ANNOTATION] = msgspec.json.encode(roll).decode()
@@ -172,25 +183,38 @@ class _Caller:
                 raise ApiError("another worker has just created it", 409, "Conflict") from None
             raise
 
-    def _note_beats(self, roll: _Roll, us: str) -> None:
+    def _our_entry(self, roll: _Roll) -> _Entry:
+        """With a new beat, and with the oldest id that the installation is known to have had."""
+        us, database = self._duty.installation, self._duty.database
+        listed = [each for name in self._controllers for each in roll.get(name, ())]
+        oldest = min([us, *(each.installation for each in listed if each.database == database)])
+        if oldest != us:
+            self._duty.recall(oldest)
+        return _Entry(oldest, self._redis, database, secrets.token_hex(4))
+
+    def _note_beats(self, roll: _Roll, ours: _Entry) -> None:
         now, before, self._others = time.monotonic(), self._others, {}
         for name in self._controllers:
-            for entry in (each for each in roll.get(name, ()) if each.installation != us):
+            for entry in (each for each in roll.get(name, ()) if not each.is_same(ours)):
                 key = name, entry.installation
                 seen = before.get(key, (entry.beat, now, False))
                 self._others[key] = seen if seen[0] == entry.beat else (entry.beat, now, True)
 
-    def _updated_entries(self, controller: str, entries: list[_Entry], us: str) -> list[_Entry]:
+    def _updated_entries(
+        self, controller: str, entries: list[_Entry], ours: _Entry
+    ) -> list[_Entry]:
         """The list with a new beat for us and without dead entries. Unchanged if we are alone."""
-        cutoff, ours = time.monotonic() - _GONE_AFTER, _Entry(us, self._redis, secrets.token_hex(4))
-        if [each.installation for each in entries] == [us]:
+        listed = [(each.installation, each.database) for each in entries]
+        if listed == [(ours.installation, ours.database)]:
             return entries
-        live = [
-            ours if each.installation == us else each
-            for each in entries
-            if each.installation == us or self._others[controller, each.installation][1] > cutoff
-        ]
-        return live if ours in live else [*live, ours]
+        cutoff, live = time.monotonic() - _GONE_AFTER, []
+        for each in (*entries, ours):
+            if each.is_same(ours):
+                if ours not in live:
+                    live.append(ours)
+            elif self._others[controller, each.installation][1] > cutoff:
+                live.append(each)
+        return live
 
     def _report(self, roll: _Roll, us: str) -> None:
         """Reports the other installations whose beat we have seen change.

@@ -1,7 +1,7 @@
 -- Tells a worker the installation's id, and in which clusters it is the one to look for other
 -- installations. It also stores what the worker has found there.
 local keys = require('keys')
-local messages = require('fleet.messages')
+local messages = require('fleet.installation')
 local runtime = require('runtime')
 
 local args, call = runtime.args, redis.call
@@ -35,4 +35,4 @@ for _, cluster in ipairs(args.clusters) do
     duties[#duties + 1] = cluster
   end
 end
-return messages.Duties.new({ installation = id, clusters = duties })
+return messages.Duties.new({ installation = id, run_id = run_id, clusters = duties })
