@@ -10,6 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
+INITIAL_CONCURRENCY = 16
+"""How many passes run at once without `--concurrency`, until the worker finds a better number."""
+
 
 class Bounds(NamedTuple):
     min: int | None

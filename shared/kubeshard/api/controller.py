@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from types import UnionType
 from typing import Any, Generic, TypeVar, get_type_hints
 from weakref import WeakSet
 
@@ -24,6 +25,8 @@ R = TypeVar("R", bound=Resource)
 C = TypeVar("C")
 """Stands for `Context`, which imports this module and so cannot be imported here."""
 RecordMetrics = Callable[[dict[Key, Any]], Iterable[Metric]]
+
+_LONGEST_TIMEOUT = 86400
 
 
 class Controller(Generic[R]):
@@ -44,6 +47,7 @@ class Controller(Generic[R]):
         record: The struct that `ctx.put` stores for a key. Default: none.
         metrics: Makes Prometheus families of every key's record, in one producer. Default: none.
         resync: Seconds after which a key runs again with no change. Default: never.
+        timeout: Seconds after which a pass may write no more. Default: `--pass-timeout`.
         events: The source named on its Kubernetes Events, or False for none. Default: `name`.
         finalizer: Stays on each object until the function in `finalize` returns. Default: none.
         permits: What its passes need beyond the above, for `kubeshard rbac`. Default: nothing.
@@ -67,6 +71,7 @@ class Controller(Generic[R]):
         record: type[Struct] | None = None,
         metrics: RecordMetrics | None = None,
         resync: float | None = None,
+        timeout: float | None = None,
         events: str | bool = True,
         finalizer: str | None = None,
         permits: Sequence[Permit] = (),
@@ -79,6 +84,11 @@ class Controller(Generic[R]):
             )
         if resync is not None and not 0 < resync < math.inf:
             raise SetupError(f"controller {name}: resync must be a positive number of seconds")
+        if timeout is not None and not _is_within(timeout, int | float, _LONGEST_TIMEOUT):
+            raise SetupError(
+                f"controller {name}: timeout must be a number of seconds above 0 and up to "
+                f"{_LONGEST_TIMEOUT:,}, not {timeout!r}"
+            )
         for argument, given in {"owns": owns, "asks": asks, "permits": permits}.items():
             if isinstance(given, type | Permit):
                 raise SetupError(f"controller {name}: `{argument}` takes a list, so add [ and ]")
@@ -104,6 +114,7 @@ class Controller(Generic[R]):
         self.record = record
         self.metrics = metrics
         self.resync = resync
+        self.timeout = timeout
         self.component = name if events is True else events or ""
         self.finalizer = finalizer
         self.permits = permits
@@ -172,6 +183,10 @@ class Controller(Generic[R]):
 
 DECLARED: WeakSet[Controller[Any]] = WeakSet()
 """Every controller of this process, so that `FakeContext` can find the one that is being tested."""
+
+
+def _is_within(number: Any, kind: type | UnionType, most: int) -> bool:
+    return bool(isinstance(number, kind) and not isinstance(number, bool) and 0 < number <= most)
 
 
 def _as_mapping(given: Mapping | KeyFunction) -> Mapping:

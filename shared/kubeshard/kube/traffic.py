@@ -4,12 +4,16 @@ import random
 import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from kubeshard.errors import ApiError
 from kubeshard.kube.api_errors import CACHE_NOT_READY
 from kubeshard.kube.paths import parse_path
 
 _LONGEST_HOLD = 60
+
+PASS_TIMEOUT: ContextVar[float] = ContextVar("pass_timeout")
+"""The timeout of the pass that this thread runs. None of its requests waits for longer."""
 
 Kind = tuple[str, str]
 """An API version and a plural."""

@@ -32,6 +32,10 @@ class Dependencies(NamedTuple):
     backend: Backend
     recorder: Recorder
     timeout: float
+    """For the controllers that have none of their own."""
+
+    def timeout_of(self, controller: str) -> float:
+        return self.controllers[controller].timeout or self.timeout
 
 
 class Pass:
@@ -39,7 +43,8 @@ class Pass:
         self.claim = claim
         self.dependencies = dependencies
         self.controller = dependencies.controllers[claim.key.controller]
-        self.deadline = time.monotonic() + dependencies.timeout
+        self.timeout = dependencies.timeout_of(claim.key.controller)
+        self.deadline = time.monotonic() + self.timeout
         self.schedule = Schedule()
         self.snapshot = Snapshot(claim, self.controller, dependencies.backend)
         self.state = KeyState(claim, dependencies.controllers, self.snapshot, dependencies.backend)
