@@ -266,6 +266,12 @@ WANTED = _partition(
 REQUESTS = _partition(
     "requests", "hash", "watch that `ctx.watch` has asked for -> its view and scope", "like ASKED"
 )
+UNFILLED = _partition(
+    "unfilled:{view}",
+    "set",
+    "the ids of asked scopes that have begun or ended",
+    "until the watch's holder has filled or emptied them",
+)
 ASKED = _partition(
     "asked", "sorted set", "such a watch -> when it was last in use", "ten seconds after that"
 )

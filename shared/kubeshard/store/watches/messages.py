@@ -44,3 +44,5 @@ class Share(NamedTuple):
     held: list[HeldWatch]
     missing_views: list[MissingView]
     has_more_to_remove: bool
+    with_unfilled_scopes: list[str]
+    """The held watches of `ctx.watch` that have scopes to fill or to empty."""

@@ -16,7 +16,13 @@ if now - (epoch.alive_at or 0) < timing.LEASE_MS / 2 then
   call('HSET', keys.META, 'alive_at', now)
 end
 
-local reply = { requests = false, held = {}, missing_views = {}, has_more_to_remove = false }
+local reply = {
+  requests = false,
+  held = {},
+  missing_views = {},
+  has_more_to_remove = false,
+  with_unfilled_scopes = {},
+}
 
 -- A producer with an old list of requests would want the wrong watches, so it gets the new one
 -- first.
@@ -69,6 +75,9 @@ for _, each in ipairs(wanted) do
   local holder, token = holder_of(each.watch)
   if holder == args.producer and #reply.held < args.share and not each.is_barred then
     hold(each.watch, token)
+    if call('EXISTS', keys.UNFILLED(each.views[1])) == 1 then
+      table.insert(reply.with_unfilled_scopes, each.watch)
+    end
   elseif holder == args.producer then
     call('HDEL', keys.WATCH_HOLDERS, each.watch)
   elseif not (each.is_barred or args.groups[holder]) then
