@@ -94,7 +94,7 @@ class _StatusWatcher:
         self.all_well_at = []
 
     def look(self):
-        self._store.ask_sentinel()
+        self._store.topology.refresh()
         with suppress(KubeshardError):
             at = time.time()
             if not diagnose(overview(self._store), backlogs(self._store)):

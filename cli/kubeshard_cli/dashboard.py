@@ -15,8 +15,10 @@ from werkzeug import Response
 
 from kubeshard.errors import SetupError
 from kubeshard.log import log
+from kubeshard.store.rq_adapter.client import rq_client
 from kubeshard.store.rq_adapter.jobs import Serializer, forbid_pickle
-from kubeshard.store.url import connect, describe
+from kubeshard.store.topology import Topology
+from kubeshard.store.url import describe
 from kubeshard_cli.children import interrupt_on_termination
 
 _LOCAL_NAMES = ("127.0.0.1", "localhost", "::1")
@@ -52,7 +54,7 @@ def _escaping(name: str, source: str) -> str:
 
 
 def _application(redis_url: str, password: str) -> Flask:
-    client, address = connect(redis_url), describe(redis_url)
+    client, address = rq_client(redis_url, Topology(redis_url)), describe(redis_url)
     # rq-dashboard's Requeue button and worker list name no serializer, so RQ would use pickle.
     forbid_pickle()
     web.config.serializer = Serializer

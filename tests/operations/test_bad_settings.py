@@ -6,7 +6,6 @@ import pytest
 
 from kubeshard.store.connection import Store
 from kubeshard.store.keys import Area
-from kubeshard_cli.sandbox.waiting import reserved_port
 
 
 def refusal(site, role="worker", controllers="podgroup", **settings):
@@ -60,14 +59,6 @@ def test_a_controller_that_cannot_be_imported(site, tmp_path):
 def test_a_wrong_redis_password(site):
     url = f"redis://:s3cret@127.0.0.1:{site.redis_server.port}"
     assert "refuses the login" in refusal(site, redis_url=url)
-
-
-@pytest.mark.parametrize("role", ["producer", "worker", "run"])
-def test_a_redis_cluster(site, role):
-    redis = site.redis(
-        ["--cluster-enabled", "yes", "--cluster-port", str(reserved_port())], prepared=False
-    )
-    assert "is a Redis Cluster: use a single primary" in refusal(site, role, redis_url=redis.url)
 
 
 @pytest.mark.parametrize("policy", ["allkeys-lru", "allkeys-random"])

@@ -3,6 +3,7 @@
 import time
 from weakref import WeakKeyDictionary
 
+from kubeshard.errors import RedisUnavailable
 from kubeshard.store.connection import Store
 
 _ASK_EVERY = 5
@@ -15,6 +16,12 @@ def redis_time(store: Store) -> float:
     """Seconds since 1970. Between readings it is carried forward, which saves round trips."""
     reading = _readings.get(store)
     if reading is None or time.monotonic() - reading[1] > _ASK_EVERY:
-        seconds, microseconds = store.command("TIME")
-        reading = _readings[store] = int(seconds) + int(microseconds) / 1e6, time.monotonic()
+        try:
+            seconds, microseconds = store.command("TIME")
+            now = int(seconds) + int(microseconds) / 1e6
+        except RedisUnavailable:  # on a Redis Cluster, the pass's own primary may well be up
+            if reading is None:
+                raise
+            now = reading[0] + time.monotonic() - reading[1]
+        reading = _readings[store] = now, time.monotonic()
     return reading[0] + time.monotonic() - reading[1]

@@ -1,76 +1,71 @@
-"""The connection to Redis: runs scripts and commands, and says what their errors mean."""
+"""The way to Redis for everything else: it runs scripts and commands on the right server."""
 
 import contextlib
-import re
-import threading
+import copy
 import time
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from typing import Any, Self, TypeVar
 
 import msgpack
-import redis
-from redis.exceptions import AuthenticationError, NoPermissionError, NoScriptError, OutOfMemoryError
+from redis.exceptions import NoScriptError, OutOfMemoryError
 
-from kubeshard.errors import Fenced, RedisFull, RedisUnavailable, ScriptError, SetupError
-from kubeshard.store import keys
+from kubeshard.errors import RedisUnavailable, SetupError
+from kubeshard.key import SEPARATOR
+from kubeshard.store import keys, partitions, redis_errors
+from kubeshard.store.keys import Area
+from kubeshard.store.node import RUN_ID, Command, Node
+from kubeshard.store.requirements import check_server
+from kubeshard.store.rq_adapter.client import rq_client
 from kubeshard.store.rq_adapter.courier import Courier
 from kubeshard.store.scripts import Bundle, Script, bundle
-from kubeshard.store.url import connect, describe
+from kubeshard.store.topology import Topology
+from kubeshard.store.url import describe
+from kubeshard.store.wake_up import WakeUps
+
+T = TypeVar("T")
 
 _OPEN = Script("open", runs_when_full=True)
-_CHECK_IDLE_AFTER = 1.5
-
-
-class _HeldConnection:
-    """One thread's connection. It is closed when the thread ends."""
-
-    def __init__(self, pool: Any) -> None:
-        self._pool = pool
-        self._connection: Any = None
-        self._used_at = 0.0
-
-    def take(self, primary: object) -> Any:
-        held, now = self._connection, time.monotonic()
-        if deposed := primary and held and (held.host, held.port) != primary:
-            held.disconnect()
-        if deposed or now - self._used_at > _CHECK_IDLE_AFTER:
-            if self._connection:
-                self._pool.release(self._connection)
-            self._connection = None
-            self._connection = self._pool.get_connection()  # it replaces one that was closed
-        self._used_at = now
-        return self._connection
-
-    def __del__(self) -> None:
-        if self._connection:
-            self._connection.disconnect()
-            self._pool.release(self._connection)
+_FLEET_SLOT = partitions.slot_of(Area.FLEET.value)
+_TROUBLE_LASTS = 2
 
 
 class Store:
-    """Safe to share between threads: each has its own connection."""
+    """Safe to share between threads. Building one contacts nothing.
+
+    Any store reaches the fleet's keys. For a partition's keys, use the store that `of` returns.
+    """
 
     def __init__(self, url: str, shard_count: int) -> None:
-        self.client = connect(url)
+        self.topology = Topology(url)
+        self.client = rq_client(url, self.topology)
         self.url = url
         self.address = describe(url)
         self.shard_count = shard_count
-        self._local = threading.local()
-        self._courier = Courier(self.client)
-        self._primary: object = None
-        self.fullness: RedisFull | None = None
-        """Set while even small calls find Redis full."""
-        self.has_sentinel = isinstance(self.client.connection_pool, redis.SentinelConnectionPool)
+        self.prefix = partitions.SINGLE
+        self._slot = _FLEET_SLOT
+        # The stores of the partitions are copies of this one, and share what follows.
+        self.courier = Courier(self.client)
+        self.wake_ups = WakeUps(self.topology)
+        self._partitions: dict[str, Self] = {}
+        self._troubles: dict[int, tuple[float, RedisUnavailable]] = {}
 
     @classmethod
     def as_found(cls, url: str) -> Self:
         """For commands such as `status`, which use the shard count that Redis already has."""
         store = cls(url, 0)
-        store.shard_count = int(store.command("HGET", keys.META.name(), "shards") or 0)
-        if not store.shard_count:
+        found, outages = store.ask_each(
+            store.partitions(), lambda each: each.command("HGET", each.key(keys.META), "shards")
+        )
+        count = next(filter(None, found.values()), None)
+        if outages and not count:
+            raise outages[0]
+        if not count:
             raise SetupError(
                 f"no producer or worker has used Redis at {store.address}: "
                 "start one, or correct KUBESHARD_REDIS_URL"
             )
+        for each in (store, *store.partitions()):
+            each.shard_count = int(count)
         return store
 
     def check(self, *, unused: bool = False) -> None:
@@ -79,147 +74,181 @@ class Store:
         Pass `unused` if you have just started this server yourself. Workers then need not wait
         for leases that an earlier server may have given out.
         """
-        where = f"Redis at {self.address}"
-        try:
-            info: Any = self.client.info()
-        except (AuthenticationError, NoPermissionError) as error:
-            raise SetupError(
-                f"{where} refuses the login ({error}): put a user and password "
-                "that may run INFO and scripts into KUBESHARD_REDIS_URL"
-            ) from None
-        except redis.RedisError as error:
-            if "DB index" in str(error) or "cluster mode" in str(error):
-                raise SetupError(
-                    f"{where} has no such database ({error}): use database 0 of a single primary"
-                ) from None
-            raise self._unavailable(error) from None
-        if info.get("cluster_enabled"):
-            raise SetupError(f"{where} is a Redis Cluster: use a single primary, or Sentinel")
-        if info.get("redis_mode", info.get("server_mode")) == "sentinel":
-            raise SetupError(f"{where} is a Sentinel: use redis+sentinel://host:port/service")
-        if int(str(info["redis_version"]).partition(".")[0]) < 7:
-            raise SetupError(f"{where} is version {info['redis_version']}: use 7 or later")
-        # The volatile policies drop only keys that expire, and nothing that matters here does.
-        if (policy := info["maxmemory_policy"]).startswith("allkeys"):
-            raise SetupError(
-                f"{where} has maxmemory-policy {policy}, which can drop queued work: "
-                "set it to noeviction"
-            )
-        self.run(_OPEN, unused=unused)
+        checked: set[Node] = set()
 
-    def of(self, name: str) -> "Store":
-        """The store for one cluster's partition. Scripts on partition keys must be run on that.
+        def check_node(store: Store) -> None:
+            try:
+                if (node := self.topology.node(store._slot)) not in checked:
+                    check_server(node, self.address)
+                    checked.add(node)
+            except redis_errors.ANY_ERROR as error:
+                refusal = redis_errors.refusal_at_start(error, self.address)
+                raise refusal or self._explain(error) from None
+
+        def open_partition(store: Store) -> None:
+            check_node(store)
+            store.run(_OPEN, unused=unused)
+
+        check_node(self)
+        # A process can start, and serve the other clusters, while one of several primaries is away.
+        opened, outages = self.ask_each(self.partitions(), open_partition)
+        if not opened:
+            raise outages[0]
+
+    @property
+    def is_partitioned(self) -> bool:
+        """Whether this is a Redis Cluster. It contacts Redis if no call has yet."""
+        try:
+            return self.topology.is_cluster
+        except redis_errors.ANY_ERROR as error:
+            raise self._explain(error) from None
+
+    @property
+    def trouble(self) -> RedisUnavailable | None:
+        """Set while even small calls find Redis full, or a primary of a Cluster is away."""
+        recent = time.monotonic() - _TROUBLE_LASTS
+        return next((error for at, error in self._troubles.copy().values() if at > recent), None)
+
+    @property
+    def fullness(self) -> RedisUnavailable | None:
+        return self.trouble
+
+    @property
+    def has_sentinel(self) -> bool:
+        return self.topology.has_sentinel
+
+    def ask_sentinel(self) -> None:
+        self.topology.refresh()
+
+    def release_thread(self) -> None:
+        self.topology.close()
+
+    def of(self, name: str) -> Self:
+        """The store for one cluster's partition.
 
         `name` is the cluster, or a key, subqueue, view or watch of it.
         """
-        return self
+        if not self.is_partitioned:
+            return self
+        return self.partition(partitions.prefix_of(name.partition(SEPARATOR)[0]))
+
+    def partition(self, prefix: str) -> Self:
+        if prefix not in self._partitions:
+            bound = copy.copy(self)
+            bound.prefix, bound._slot = prefix, partitions.slot_of(prefix)
+            self._partitions.setdefault(prefix, bound)
+        return self._partitions[prefix]
+
+    def partitions(self) -> list[Self]:
+        return list(map(self.partition, partitions.prefixes())) if self.is_partitioned else [self]
+
+    def by_partition(self, names: Iterable[str]) -> dict[Self, list[str]]:
+        """Groups names of the kinds that `of` takes."""
+        groups: dict[Self, list[str]] = {}
+        for name in names:
+            groups.setdefault(self.of(name), []).append(name)
+        return groups
+
+    def ask_all(self, ask: Callable[[Self], T]) -> tuple[list[T], list[RedisUnavailable]]:
+        """Like `ask_each`, for the partitions that hold clusters. It raises if none answers."""
+        if not self.is_partitioned:
+            return [ask(self)], []
+        answers, outages = self.ask_each(
+            self.partitions(),
+            lambda each: [ask(each)] if each.command("EXISTS", each.key(keys.SCOPES)) else [],
+        )
+        if not answers:
+            raise outages[0]
+        return [answer for found in answers.values() for answer in found], outages
+
+    def node(self) -> Node | None:
+        """The server that has this store's partition, if any does."""
+        with contextlib.suppress(*redis_errors.ANY_ERROR):
+            return self.topology.node(self._slot)
+        return None
+
+    def ask_each(
+        self, stores: Iterable[Self], ask: Callable[[Self], T]
+    ) -> tuple[dict[Self, T], list[RedisUnavailable]]:
+        """Returns the answers, and the errors of the partitions that gave none.
+
+        A server that is silent is tried only once, since each try takes seconds.
+        """
+        answers, outages = {}, []
+        away: set[Node | None] = set()
+        for each in stores:
+            if away and each.node() in away:
+                continue
+            try:
+                answers[each] = ask(each)
+            except RedisUnavailable as outage:
+                outages.append(outage)
+                if isinstance(outage, redis_errors.Silence):
+                    away.add(each.node())
+        return answers, outages
 
     def key(self, declared: keys.RedisKey, *parts: object) -> str:
         """The name of a Redis key, in this store's partition if it is a partition's key."""
-        return declared.name(*parts)
+        if declared.area is Area.PARTITION:
+            self._require_partition()
+        return declared.name(*parts, partition=self.prefix)
 
     def run(self, script: Script, **args: object) -> Any:
         """The script finds the keyword arguments in `runtime.args`."""
         return self.run_with(script, args)[0]
 
-    def run_with(
-        self, script: Script, args: dict[str, object], *commands: tuple[str, ...]
-    ) -> list[Any]:
+    def run_with(self, script: Script, args: dict[str, object], *commands: Command) -> list[Any]:
         """Runs the script and then the commands in one transaction. Returns all their results."""
         # Redis's MessagePack reader knows no binary type.
         packed, lua = msgpack.packb(args, use_bin_type=False), bundle(script.module)
+        if lua.area is Area.PARTITION:
+            self._require_partition()
+            prefix, slot = self.prefix, self._slot
+        else:
+            prefix, slot = lua.area.value, _FLEET_SLOT
+        arguments = (1, prefix, packed, self.shard_count)
         try:
             try:
-                replies = self._evaluate(lua, packed, commands)
-                self.fullness = None
+                replies = self._evaluate(slot, lua, (*arguments, "", RUN_ID), commands)
+                if self._troubles:
+                    self._troubles.pop(slot, None)
             except OutOfMemoryError:
                 if not script.runs_when_full:
                     raise
-                self.fullness = self._full()
-                replies = self._evaluate(bundle(script.module, when_full=True), packed, (), "full")
-        except redis.RedisError as error:
-            raise self._translate(error, lua) from None
+                self._troubles[slot] = time.monotonic(), redis_errors.full(self.address)
+                lua = bundle(script.module, when_full=True)
+                replies = self._evaluate(slot, lua, (*arguments, "full", RUN_ID), ())
+        except redis_errors.ANY_ERROR as error:
+            problem = self._explain(error, lua)
+            if self._partitions and isinstance(problem, RedisUnavailable):
+                self._troubles[slot] = time.monotonic(), problem
+            raise problem from None
         replies[0], notices = replies[0]
         if notices:
-            self._courier.add(notices)
+            if prefix != partitions.SINGLE:
+                notices = self.wake_ups.send(prefix, notices)
+            self.courier.add(notices)
         return replies
-
-    def _evaluate(
-        self, lua: Bundle, packed: bytes, commands: tuple[tuple[str, ...], ...], *flags: str
-    ) -> list[Any]:
-        arguments = (1, lua.area.value, packed, self.shard_count, *flags)
-        try:
-            return self._send([("EVALSHA", lua.digest, *arguments), *commands])
-        except NoScriptError:
-            return self._send([("EVAL", lua.source, *arguments), *commands])
 
     def command(self, *words: object) -> Any:
+        """The second word, if there is one, must be a key."""
+        slot = partitions.slot_of(str(words[1])) if words[1:] else _FLEET_SLOT
         try:
-            return self._send([words])[0]
-        except redis.RedisError as error:
-            raise self._translate(error) from None
+            return self.topology.send(slot, [words])[0]
+        except redis_errors.ANY_ERROR as error:
+            raise self._explain(error) from None
 
-    def ask_sentinel(self) -> None:
-        """Looks up the primary, so that connections to a former one are dropped.
+    def _evaluate(
+        self, slot: int, lua: Bundle, arguments: Command, commands: tuple[Command, ...]
+    ) -> list[Any]:
+        try:
+            return self.topology.send(slot, [("EVALSHA", lua.digest, *arguments), *commands])
+        except NoScriptError:
+            return self.topology.send(slot, [("EVAL", lua.source, *arguments), *commands])
 
-        A primary that has been replaced goes on taking writes until it hears of that.
-        """
-        pool: Any = self.client.connection_pool
-        with contextlib.suppress(redis.RedisError):
-            self._primary = pool.get_master_address()
+    def _require_partition(self) -> None:
+        if self.prefix == partitions.SINGLE and self.is_partitioned:
+            raise TypeError("a partition's keys are reached through `store.of(cluster)`")
 
-    def release_thread(self) -> None:
-        """Closes this thread's connection now, as the thread's end would."""
-        self._local.__dict__.pop("held", None)
-
-    def _send(self, commands: list[tuple[object, ...]]) -> list[Any]:
-        # This bypasses redis-py's command layer, which takes more CPU than most scripts do.
-        if (held := getattr(self._local, "held", None)) is None:
-            held = self._local.held = _HeldConnection(self.client.connection_pool)
-        connection = held.take(self._primary)
-        if len(commands) == 1:
-            connection.send_command(*commands[0])
-            return [connection.read_response()]
-        transaction = [("MULTI",), *commands, ("EXEC",)]
-        connection.send_packed_command(connection.pack_commands(transaction))
-        replies: list[Any] = [connection.read_response() for _ in transaction][-1]
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise reply
-        return replies
-
-    def _translate(self, error: redis.RedisError, lua: Bundle | None = None) -> Exception:
-        code, _, detail = str(error).partition(" ")
-        if code == "FENCED":
-            return Fenced("the lease has run out, or Redis has lost it")
-        if code == "SHARDS":
-            return SetupError(
-                f"Redis at {self.address} holds {detail.split()[0]} shards, not "
-                f"{self.shard_count}: set KUBESHARD_SHARD_COUNT to match, or stop every "
-                "producer and worker, run FLUSHDB and start them with the new count"
-            )
-        self.release_thread()  # the next call looks for the primary afresh
-        if isinstance(error, OutOfMemoryError):
-            return self._full()
-        # Redis says where a script has failed. A refusal by its ACLs is the operator's to mend.
-        line = re.search(r"user_script:(\d+)", str(error))
-        if lua and line and not re.search("ACL|NOPERM|permission", str(error)):
-            cause = str(error).partition(" script: ")[0]
-            return ScriptError(
-                f"a Redis script has failed at {lua.place_of(int(line[1]))} ({cause}). "
-                "This is a bug in kubeshard: "
-                "please report it. FLUSHDB is safe, and helps if stored data is the cause."
-            )
-        return self._unavailable(error)
-
-    def _full(self) -> RedisFull:
-        return RedisFull(
-            f"Redis at {self.address} is out of memory. Raise its maxmemory, or delete what "
-            "`kubeshard status` shows to take the space."
-        )
-
-    def _unavailable(self, error: redis.RedisError) -> RedisUnavailable:
-        return RedisUnavailable(
-            f"Redis at {self.address} is unavailable ({str(error).rstrip('.')}). "
-            "Check that it is up, writable and has memory to spare."
-        )
+    def _explain(self, error: Exception, lua: Bundle | None = None) -> Exception:
+        return redis_errors.translate(error, self.address, self.shard_count, lua)

@@ -21,17 +21,18 @@ import msgpack
 T = TypeVar("T")
 
 SHARD_NEEDS_WORKERS, KEY_RECOVERED = "shard_needs_workers", "key_recovered"
+KEYS_DUE = "keys_due"
 
 
 class Notice(NamedTuple):
-    """What a script has done that RQ should show. Any script may return some with its result."""
+    """What a script has done that others should hear of. Any script may return some."""
 
     kind: str
     shard: int
     due: int
     """For SHARD_NEEDS_WORKERS, about how many keys are due."""
     key: str
-    """For KEY_RECOVERED, the key that fails no longer."""
+    """For KEY_RECOVERED, the key that fails no longer. Otherwise the subqueue with due keys."""
 
 
 def decode(shape: type[T], reply: Any) -> T:

@@ -11,7 +11,7 @@ from redis.retry import Retry
 
 from kubeshard.errors import SetupError
 
-_TIMEOUT = 4  # under a lease, so that a dead connection is replaced before the lease runs out
+TIMEOUT = 4  # under a lease, so that a dead connection is replaced before the lease runs out
 _SENTINEL_PORT = 26379
 _FORMS = (
     "redis://host:6379/0, rediss://host, unix:///path/redis.sock "
@@ -23,8 +23,8 @@ def connect(url: str) -> redis.Redis:
     """A client with a pool of its own. Nothing is contacted yet."""
     options: dict[str, Any] = {
         "protocol": 2,
-        "socket_timeout": _TIMEOUT,
-        "socket_connect_timeout": _TIMEOUT,
+        "socket_timeout": TIMEOUT,
+        "socket_connect_timeout": TIMEOUT,
         "retry": Retry(NoBackoff(), 0),  # a script that is sent twice runs twice
     }
     try:
@@ -33,7 +33,7 @@ def connect(url: str) -> redis.Redis:
         else:
             client = redis.Redis(connection_pool=redis.ConnectionPool(**options | _parse(url)))
         pool = client.connection_pool
-        pool.max_connections = 2**31  # each thread keeps one
+        pool.max_connections = 2**31  # `Node` has it make connections that it never gets back
         pool.connection_class(**pool.connection_kwargs)  # refuses unknown options
     except (ValueError, TypeError, redis.RedisError):
         raise SetupError(

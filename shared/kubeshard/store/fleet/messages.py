@@ -76,11 +76,6 @@ class Settled(NamedTuple):
     level: str
 
 
-class Duties(NamedTuple):
-    installation: str
-    clusters: list[str]
-
-
 class Window(NamedTuple):
     span_ms: int
     most: int

@@ -55,7 +55,8 @@ class KeyReport(msgspec.Struct):
 
 def key_report(store: Store, key: Key) -> KeyReport | None:
     """None if no producer has that controller in that cluster."""
-    reply = store.run(_READ_KEY, subqueue=scoped(key.cluster, key.controller), name=key.name)
+    subqueue = scoped(key.cluster, key.controller)
+    reply = store.of(subqueue).run(_READ_KEY, subqueue=subqueue, name=key.name)
     if reply is None:
         return None
     facts = decode(KeyFacts, reply)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from kubeshard.store.expectations.messages import StoredExpectation
 from kubeshard.store.workqueue.messages import LastPass
 
+MOST_SIZES = 5
+
 
 class UnwellKey(NamedTuple):
     key: str

@@ -3,7 +3,8 @@
 Reading it takes no longer with many keys than with few, since it counts keys and shows a sample.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from math import inf
 
 import msgspec
 
@@ -18,7 +19,7 @@ from kubeshard.store.fleet.reports import (
     WatchState,
     decode_details,
 )
-from kubeshard.store.inspection.messages import PartitionOverview, Size, UnwellKey
+from kubeshard.store.inspection.messages import MOST_SIZES, PartitionOverview, Size, UnwellKey
 from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
 
@@ -51,7 +52,7 @@ class CacheSize(msgspec.Struct):
 
 
 class Memory(msgspec.Struct):
-    """Redis's, in bytes. A limit of 0 is none."""
+    """In bytes, of the primary that is nearest to its limit. A limit of 0 is none."""
 
     used: int
     limit: int
@@ -73,7 +74,7 @@ class Overview(msgspec.Struct):
     """Seconds for which the cache has failed to show some write."""
     failing: int
     failing_keys: list[FailingKey]
-    """The worst first, of a sample of at most 500."""
+    """The worst first, of a sample of at most 500 from each partition."""
     stopped: int
     stopped_keys: list[FailingKey]
     """A sample of those that a `TerminalError` has stopped."""
@@ -90,9 +91,12 @@ class Overview(msgspec.Struct):
 
 def overview(store: Store) -> Overview:
     fleet = decode(FleetOverview, store.run(_READ_FLEET))
-    partition = decode(PartitionOverview, store.run(_READ_PARTITION))
-    watches = {name: WatchState(*name.split(SEPARATOR)) for name in partition.watches}  # type: ignore[arg-type]
-    listed = set(partition.listed_watches)
+    parts, outages = store.ask_all(
+        lambda each: decode(PartitionOverview, each.run(_READ_PARTITION))
+    )
+    wanted = [name for part in parts for name in part.watches]
+    watches = {name: WatchState(*name.split(SEPARATOR)) for name in wanted}  # type: ignore[arg-type]
+    listed = {name for part in parts for name in part.listed_watches}
     for report in fleet.reports:
         for each in msgspec.msgpack.decode(report.watches, type=list[WatchState]):
             each.staleness = (each.staleness or 0) + (fleet.now - report.made_at) / 1000
@@ -101,28 +105,44 @@ def overview(store: Store) -> Overview:
             if each.state == FOLLOWING and name not in listed:
                 each.state = LISTING
             watches[name] = each
-    largest = list(map(_cache_size, partition.largest))
     return Overview(
-        problems=sorted(set(fleet.problems)),
+        problems=sorted({*fleet.problems, *map(str, outages[:1])}),
         producers=fleet.producers,
         watches=[watches[name] for name in sorted(watches)],
         workers=list(map(_worker, sorted(fleet.workers))),
-        claims_in=partition.claims_in / 1000,
-        running=partition.running,
-        pending_writes=partition.pending_writes,
-        longest_write_wait=partition.longest_write_wait / 1000,
-        failing=partition.failing,
-        failing_keys=_worst_first(partition.failing_keys),
-        stopped=partition.stopped,
-        stopped_keys=_worst_first(partition.stopped_keys),
-        blamed_keys=_worst_first(partition.blamed_keys),
-        memory=Memory(partition.used_memory, partition.max_memory, partition.is_full, largest),
+        claims_in=max((part.claims_in for part in parts), default=0) / 1000,
+        running=sum(part.running for part in parts),
+        pending_writes=sum(part.pending_writes for part in parts),
+        longest_write_wait=max((part.longest_write_wait for part in parts), default=0) / 1000,
+        failing=sum(part.failing for part in parts),
+        failing_keys=_worst_first(part.failing_keys for part in parts),
+        stopped=sum(part.stopped for part in parts),
+        stopped_keys=_worst_first(part.stopped_keys for part in parts),
+        blamed_keys=_worst_first(part.blamed_keys for part in parts),
+        memory=_memory(parts),
     )
 
 
-def _worst_first(sample: list[UnwellKey]) -> list[FailingKey]:
+def _memory(parts: Sequence[PartitionOverview]) -> Memory:
+    if not parts:
+        return Memory(0, 0, False, [])
+    fullest = max(
+        parts,
+        key=lambda part: (
+            part.is_full,
+            part.used_memory / (part.max_memory or inf),
+            part.used_memory,
+        ),
+    )
+    sizes = sorted((size for part in parts for size in part.largest), key=lambda each: -each.size)
+    largest = list(map(_cache_size, sizes[:MOST_SIZES]))
+    return Memory(fullest.used_memory, fullest.max_memory, fullest.is_full, largest)
+
+
+def _worst_first(samples: Iterable[list[UnwellKey]]) -> list[FailingKey]:
     found = [
         FailingKey(*Key.parse(each.key), each.failures, each.last.error if each.last else "")
+        for sample in samples
         for each in sample
     ]
     return sorted(found, key=lambda each: (-each.failures, each.name))

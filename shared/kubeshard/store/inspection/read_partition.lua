@@ -10,7 +10,7 @@ local runtime = require('runtime')
 local call = redis.call
 
 local UNHELD_SHOWN_FOR = 60000
-local MOST_STOPPED_OR_BLAMED, MOST_SIZES = 50, 5
+local MOST_STOPPED_OR_BLAMED = 50
 
 local function describe(found)
   for i, key in ipairs(found) do
@@ -52,7 +52,7 @@ for _, watch in ipairs(overview.watches) do
   overview.pending_writes = overview.pending_writes + call('ZCARD', keys.AWAITED(watch))
   overview.longest_write_wait = math.max(overview.longest_write_wait, pending.longest_wait(watch))
 end
-local sizes = call('ZRANGE', keys.SIZES, 0, MOST_SIZES - 1, 'REV', 'WITHSCORES')
+local sizes = call('ZRANGE', keys.SIZES, 0, messages.MOST_SIZES - 1, 'REV', 'WITHSCORES')
 for i = 1, #sizes, 2 do
   table.insert(overview.largest, messages.Size.new({ place = sizes[i], size = sizes[i + 1] }))
 end

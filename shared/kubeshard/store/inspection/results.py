@@ -20,7 +20,11 @@ class Results(NamedTuple):
 def read_results(url: str, view: View, shape: type) -> dict[str, Results]:
     """By cluster, for the clusters in which the controller's own view has a producer."""
     store = Store.as_found(url)
-    clusters = sorted(name.decode() for name in store.command("HKEYS", keys.CLUSTERS.name()))
+    clusters = sorted(
+        name.decode()
+        for each in store.partitions()
+        for name in each.command("HKEYS", each.key(keys.CLUSTERS))
+    )
     due, found = backlog(store), {}
     for cluster in clusters:
         state = view_state(store, scoped(cluster, view.name), scoped(cluster, str(view.source)))

@@ -24,7 +24,7 @@ class Courier:
 
     def add(self, notices: list[Any]) -> None:
         with self._lock:
-            if not self._waiting:
+            if notices and not self._waiting:
                 threading.Timer(_DELAY, self._deliver).start()
             self._waiting += notices
 

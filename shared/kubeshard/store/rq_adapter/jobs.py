@@ -1,8 +1,10 @@
 """The two kinds of job: a signal that a shard has due keys, and the entry of a failing key."""
 
 import random
+import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import sha1
 from typing import Any
 
@@ -16,6 +18,7 @@ from rq.results import Result
 
 from kubeshard.key import Key
 from kubeshard.store.messages import KEY_RECOVERED, SHARD_NEEDS_WORKERS, Notice
+from kubeshard.store.url import TIMEOUT
 
 DRAIN, RETRY = "kubeshard_workers.jobs.drain", "kubeshard_workers.jobs.retry"
 """The only functions that a job may name. They are looked up in a table, and never imported."""
@@ -26,6 +29,7 @@ _FAILURE_LASTS = 24 * 3600  # from the key's latest failure
 _FAILURES_CHECKED = 50
 # Whoever can write to Redis must not be able to add callbacks, webhooks or dependencies to a job.
 _TRUSTED_FIELDS = {b"data", b"origin", b"description", b"status", b"created_at", b"enqueued_at"}
+_listing_a_failure = threading.Lock()
 
 
 class Serializer:
@@ -78,7 +82,7 @@ def list_failure(client: redis.Redis, shard: int, key: Key, traceback: str) -> N
         description=f"reconcile {key}",
         status=JobStatus.FAILED,
     )
-    with client.pipeline() as pipeline:
+    with _in_turn(), client.pipeline() as pipeline:
         job.save(pipeline)
         job.cleanup(_FAILURE_LASTS, pipeline)
         pipeline.delete(Result.get_key(job.id))  # type: ignore[no-untyped-call]
@@ -99,6 +103,17 @@ def unlist_recovered(client: redis.Redis, shard: int, is_failing: Callable[[Key]
     jobs = filter(None, SafeJob.fetch_many(ids, client, Serializer))
     listed = [Key(*job.args) for job in jobs if job.func_name == RETRY]
     _unlist(client, [(shard, key.stored) for key in listed if not is_failing(key)])
+
+
+@contextmanager
+def _in_turn() -> Iterator[None]:
+    """When hundreds of passes fail at once, each would otherwise open a connection."""
+    if not _listing_a_failure.acquire(timeout=TIMEOUT):
+        raise redis.TimeoutError("no earlier call has been answered")
+    try:
+        yield
+    finally:
+        _listing_a_failure.release()
 
 
 def _signal(client: redis.Redis, due: dict[int, int]) -> None:

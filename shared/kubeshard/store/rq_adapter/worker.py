@@ -17,8 +17,9 @@ from rq.utils import now
 from kubeshard.errors import RedisUnavailable
 from kubeshard.key import Key
 from kubeshard.log import log
+from kubeshard.store.rq_adapter.client import rq_client
 from kubeshard.store.rq_adapter.jobs import SafeJob, Serializer, queue_of, unlist_recovered
-from kubeshard.store.url import connect
+from kubeshard.store.topology import Topology
 
 Functions = Mapping[str, Callable[..., None]]
 
@@ -37,10 +38,12 @@ def run_jobs(
     stopping: threading.Event,
 ) -> None:
     """Runs the shards' jobs until `stopping` is set. `functions` has those of DRAIN and RETRY."""
+    topology = Topology(url)
     while not stopping.is_set():
         try:
             # RQ changes the timeouts of its connection pool, so it gets a pool of its own.
-            with connect(url) as connection, contextlib.closing(connection.connection_pool):
+            connection = rq_client(url, topology)
+            with contextlib.closing(connection.connection_pool):
                 ShardWorker(connection, name, shards, functions, is_failing, stopping).run()
         except (redis.RedisError, RedisUnavailable):
             pass  # the dispatcher reports it

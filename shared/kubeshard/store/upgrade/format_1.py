@@ -3,7 +3,7 @@
 The two formats share no keys, so an old lease would not keep a new worker off a key. Instead, only
 one side claims at a time. Once there is a new producer, the new workers stop the old workers'
 claims, and wait for the old passes to end. They renew that stop each second, so the old workers
-carry on by themselves after a rollback.
+carry on by themselves after a rollback. Format 1 never ran on a Redis Cluster.
 """
 
 from kubeshard.store.connection import Store
@@ -15,7 +15,7 @@ _FREE_OLD_KEYS = Script("upgrade.free_old_keys", runs_when_full=True)
 
 def may_claim(store: Store, *, take_over: bool) -> bool:
     """Whether no old worker has a key, or can get one in the next ten seconds."""
-    return bool(store.run(_HOLD_OLD_WORKERS, take_over=take_over))
+    return store.is_partitioned or bool(store.run(_HOLD_OLD_WORKERS, take_over=take_over))
 
 
 def free_old_keys(store: Store, connected_for: float) -> bool:
@@ -23,4 +23,6 @@ def free_old_keys(store: Store, connected_for: float) -> bool:
 
     `connected_for` is for how many seconds the caller has reached Redis without a break.
     """
+    if store.is_partitioned:
+        return False
     return bool(store.run(_FREE_OLD_KEYS, connected_ms=round(1000 * connected_for)))

@@ -1,19 +1,15 @@
 """A producer's hold on its watches. Producers that want the same watches split them evenly."""
 
-import math
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from kubeshard.api.fingerprint import fingerprint
-from kubeshard.key import SEPARATOR
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet import producers
 from kubeshard.store.fleet.reports import WatchState
-from kubeshard.store.messages import decode
-from kubeshard.store.scripts import Script
-from kubeshard.store.watches.messages import MissingView, Share, WantedWatch
-
-_SHARE = Script("watches.share", runs_when_full=True)
+from kubeshard.store.visits import Visits
+from kubeshard.store.watches.messages import MissingView, WantedWatch
+from kubeshard.store.watches.partition_leases import PartitionLeases
 
 
 class WatchLeases:
@@ -21,21 +17,29 @@ class WatchLeases:
         self._store = store
         self.producer = secrets.token_hex(6)
         self._beat = 0
-        self._requests_version = ""
-        self._wanted: list[WantedWatch] = []
         self._group = ""
-        self._scopes: list[str] = []
-        self._clusters: set[str] = set()
-        self._dropped: set[str] = set()
-        """Watches that this producer has stopped wanting. Redis has yet to be told."""
-        self._departed_clusters: set[str] = set()
-        self.requests: dict[str, bytes] = {}
-        """The scope of each watch that passes have asked for."""
-        self.missing_views: list[MissingView] = []
+        self._partitions: dict[Store, PartitionLeases] = {}
+        self._served: set[Store] = set()
+        """The partitions that have had one of this producer's clusters."""
+        self._visits: Visits[object] = Visits()
         self.is_first = False
         """True in one producer at a time, which reports the metrics of the whole installation."""
-        self.is_purging = False
+
+    @property
+    def requests(self) -> dict[str, bytes]:
+        """The scope of each watch that passes have asked for."""
+        return {
+            w: scope for each in self._partitions.values() for w, scope in each.requests.items()
+        }
+
+    @property
+    def missing_views(self) -> list[MissingView]:
+        return [view for each in self._partitions.values() for view in each.missing_views]
+
+    @property
+    def is_purging(self) -> bool:
         """Each renewal removes a little more of a cluster, controller or view that has gone."""
+        return any(each.is_purging for each in self._partitions.values())
 
     def want(
         self,
@@ -48,15 +52,13 @@ class WatchLeases:
         A cluster that was given before, and is now left out, has its data removed. The watches in
         `barred` are left to other producers, but their data is kept.
         """
-        views = [view.split(SEPARATOR) for each in watches.values() for view in each]
-        present = {*clusters, *(cluster for cluster, _ in views)}
-        # The views that all controllers share have names with an underscore, and no subqueue.
-        subqueues = {c + SEPARATOR + view.partition("/")[0] for c, view in views if view[0] != "_"}
-        self._dropped = (self._dropped | {each.watch for each in self._wanted}) - watches.keys()
-        self._departed_clusters = (self._departed_clusters | self._clusters) - present
-        self._clusters, self._scopes = present, [*present, *subqueues]
-        self._wanted = [WantedWatch(w, sorted(watches[w]), w in barred) for w in sorted(watches)]
-        self._group = fingerprint(repr(self._wanted))
+        names, present = map(self._store.by_partition, (sorted(watches), clusters))
+        for partition, leases in self._all_partitions().items():
+            here = names.get(partition, ())
+            wanted = [WantedWatch(w, sorted(watches[w]), w in barred) for w in here]
+            leases.want(wanted, present.get(partition, ()))
+        self._served |= {*names, *present}
+        self._group = fingerprint(repr([each.wanted for each in self._partitions.values()]))
 
     def renew(self, report: Sequence[WatchState] | None = None) -> dict[str, str] | None:
         """Returns the watches that are held now, each with its token.
@@ -67,37 +69,35 @@ class WatchLeases:
         self._beat += 1
         try:
             groups = producers.heartbeat(self._store, self.producer, self._group, report)
-            reply = self._store.run(
-                _SHARE,
-                producer=self.producer,
-                beat=self._beat,
-                groups=groups,
-                share=self._share(groups),
-                watches=self._wanted,
-                scopes=self._scopes,
-                dropped=list(self._dropped),
-                departed_clusters=list(self._departed_clusters),
-                requests_version=self._requests_version,
-            )
+            replies = self._visits.make(self._renewals(groups))
         except Exception:
             self.is_first = False
             raise
-        share = decode(Share, reply)
-        if share.requests is not None:
-            self._requests_version = share.requests_version
-            self.requests = {each.watch: each.scope for each in share.requests}
+        renewed = [self._partitions[each].note(reply) for each, reply in replies.items() if reply]
+        if not all(renewed):
             return None
-        self._dropped, self._departed_clusters = set(), set()
-        self.missing_views, self.is_purging = share.missing_views, share.has_more_to_remove
         self.is_first = self.producer == min(groups)
-        return {each.watch: each.token for each in share.held}
+        return {w: token for each in self._partitions.values() for w, token in each.tokens.items()}
 
     def leave(self) -> None:
         """Lets other producers take this one's watches at once."""
         producers.leave(self._store, self.producer)
 
-    def _share(self, groups: Mapping[str, str]) -> int:
-        """How many watches to hold. The shares of one group add up to exactly its watches."""
+    def _all_partitions(self) -> dict[Store, PartitionLeases]:
+        if not self._partitions:
+            self._partitions = {each: PartitionLeases(each) for each in self._store.partitions()}
+        return self._partitions
+
+    def _renewals(self, groups: Mapping[str, str]) -> dict[Store, Callable[[], object]]:
         peers = sorted(name for name, group in groups.items() if group == self._group)
-        watches = sum(not each.is_barred for each in self._wanted)
-        return math.ceil((watches - peers.index(self.producer)) / len(peers))
+        rank, dealt, calls = peers.index(self.producer), 0, {}
+        for index, (partition, leases) in enumerate(self._all_partitions().items()):
+            # The watches of all partitions are dealt to the peers like cards, so the shares add up
+            # to exactly the watches, and differ by one at most.
+            cards = range(dealt, dealt := dealt + sum(not each.is_barred for each in leases.wanted))
+            share = sum(card % len(peers) == rank for card in cards)
+            # Any partition may hold what a cluster has left behind, so each gets a turn.
+            has_turn = index == self._beat % len(self._partitions) or leases.is_purging
+            if (partition in self._served or has_turn) and self._visits.is_free(partition):
+                calls[partition] = leases.renewal(self.producer, self._beat, groups, share)
+        return calls

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import chain
 
 from kubeshard.key import SEPARATOR
 from kubeshard.store.connection import Store
@@ -23,7 +24,15 @@ class Backlog:
 
 
 def backlogs(store: Store) -> list[Backlog]:
-    """In the order of the shards. A subqueue's fresh and background keys are listed apart."""
+    """In the order of the shards. A subqueue's fresh and background keys are listed apart.
+
+    Partitions whose primary is away are left out. `overview` tells of those.
+    """
+    found, _ = store.ask_all(_of_partition)
+    return sorted(chain.from_iterable(found), key=lambda each: each.shard)
+
+
+def _of_partition(store: Store) -> list[Backlog]:
     found = []
     for shard in range(store.shard_count):
         for each in decode(list[SubqueueBacklog], store.run(_COUNT_DUE, shard=shard)):

@@ -15,7 +15,8 @@ _REQUEST_REQUEUE = Script("workqueue.request_requeue", runs_when_full=True)
 
 def enqueue(store: Store, wanted: Iterable[Key], priority: int = FRESH) -> None:
     """Makes the keys due, and ends any backoff or pause."""
-    store.run(_ENQUEUE, keys=[key.stored for key in wanted], priority=priority)
+    for partition, group in store.by_partition(key.stored for key in wanted).items():
+        partition.run(_ENQUEUE, keys=group, priority=priority)
 
 
 def requeue(store: Store, subqueues: Iterable[str], *, pardon: bool = True) -> list[Requeued]:
@@ -23,15 +24,22 @@ def requeue(store: Store, subqueues: Iterable[str], *, pardon: bool = True) -> l
 
     Without `pardon`, keys that are paused for killing workers stay paused.
     """
-    reply = store.run(_REQUEST_REQUEUE, subqueues=list(subqueues), pardon=pardon)
-    return decode(list[Requeued], reply)
+    replies = [
+        partition.run(_REQUEST_REQUEUE, subqueues=group, pardon=pardon)
+        for partition, group in store.by_partition(subqueues).items()
+    ]
+    return [each for reply in replies for each in decode(list[Requeued], reply)]
 
 
 def known_subqueues(store: Store) -> list[str]:
     """Each cluster and controller that some producer has."""
-    scopes = (each.decode() for each in store.command("ZRANGE", keys.SCOPES.name(), 0, -1))
+    scopes = (
+        scope.decode()
+        for each in store.partitions()
+        for scope in each.command("ZRANGE", each.key(keys.SCOPES), 0, -1)
+    )
     return [scope for scope in scopes if SEPARATOR in scope]
 
 
 def is_known(store: Store, subqueue: str) -> bool:
-    return store.command("ZSCORE", keys.SCOPES.name(), subqueue) is not None
+    return store.command("ZSCORE", store.of(subqueue).key(keys.SCOPES), subqueue) is not None

@@ -6,6 +6,7 @@
 local keys = require('keys')
 local messages = require('messages')
 local names = require('names')
+local partitions = require('partitions')
 local runtime = require('runtime')
 
 local call = redis.call
@@ -14,15 +15,25 @@ local WARM_FOR = 5000
 
 local signals = {}
 
+local function notify(kind, subqueue, shard, due)
+  runtime.notify(messages.Notice.new({ kind = kind, shard = shard, due = due, key = subqueue }))
+end
+
+local function wake_a_worker(subqueue, shard)
+  -- On a Redis Cluster, workers wait outside the partition, so the caller has to wake one.
+  if KEYS[1] ~= partitions.SINGLE then return notify(messages.KEYS_DUE, subqueue, shard, 0) end
+  local _, controller = names.split_subqueue(subqueue)
+  local wake_up = keys.WAKE_UP(shard, controller)
+  if call('EXISTS', wake_up) == 0 then call('RPUSH', wake_up, shard) end
+end
+
 -- Asks for RQ jobs on the shard's queue. They draw more workers the larger the backlog is.
 -- Counting all namespaces would be slow, so this counts one, and one key for each of the others.
 function signals.ask_for_workers(subqueue, priority, shard, namespace)
   local due = call('ZCARD', keys.DUE(subqueue, priority, shard, namespace))
     + call('ZCARD', keys.DUE_NAMESPACES(subqueue, priority, shard))
     - 1
-  runtime.notify(
-    messages.Notice.new({ kind = messages.SHARD_NEEDS_WORKERS, shard = shard, due = due, key = '' })
-  )
+  notify(messages.SHARD_NEEDS_WORKERS, subqueue, shard, due)
 end
 
 function signals.keep_warm(shard) call('HSET', keys.WARM_SHARDS, shard, runtime.now + WARM_FOR) end
@@ -39,9 +50,7 @@ end
 runtime.at_end(function()
   for line, place in pairs(noted) do
     if call('EXISTS', line) == 1 then
-      local _, controller = names.split_subqueue(place.subqueue)
-      local wake_up = keys.WAKE_UP(place.shard, controller)
-      if call('EXISTS', wake_up) == 0 then call('RPUSH', wake_up, place.shard) end
+      wake_a_worker(place.subqueue, place.shard)
       if (tonumber(call('HGET', keys.WARM_SHARDS, place.shard)) or 0) <= runtime.now then
         signals.ask_for_workers(place.subqueue, place.priority, place.shard, place.namespace)
       end
