@@ -236,7 +236,7 @@ class Watch(threading.Thread):
             self._narrowing,
             self._accept("List"),
             seen=self._writer.position,
-            written=any(view.written for view in self._views),
+            written=any(view.written or view.owned for view in self._views),
         )
         self._writer.begin_listing()
         self._following, began = False, time.monotonic()
