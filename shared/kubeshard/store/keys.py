@@ -339,8 +339,14 @@ ROLL_CALL_DUTY = _fleet(
 ACTIVE_PARTITIONS = _fleet(
     "wake_up:{shard}:{controller}",
     "sorted set",
-    "partition of a Redis Cluster that has due keys -> since when. It stands in for WAKE_UP.",
+    "the partitions of a Redis Cluster in which keys have fallen due. It stands in for WAKE_UP.",
     "until an idle worker takes it",
+)
+BUSY_PARTITIONS = _fleet(
+    "busy_partitions",
+    "sorted set",
+    "partition of a Redis Cluster that needs a worker -> when a producer last saw that",
+    "two seconds after that",
 )
 PERMITS = _fleet(
     "permits:{controller}",
