@@ -23,7 +23,7 @@ from kubeshard.kube.api_errors import Misrouted, api_error
 from kubeshard.kube.discovery import Discovery
 from kubeshard.kube.endpoint import Endpoint
 from kubeshard.kube.paths import parse_path
-from kubeshard.kube.traffic import Traffic
+from kubeshard.kube.traffic import PASS_TIMEOUT, Traffic
 from kubeshard.kube.transport import AnswerTooLarge, Connection
 
 JSON = "application/json"
@@ -84,7 +84,7 @@ class Cluster:
         """The namespace that commands use when none is given."""
         self.traffic = Traffic(name)
         self.timeout: float = _TIMEOUT
-        """Seconds, for requests that give no timeout of their own."""
+        """Seconds, for requests outside a pass that give no timeout of their own."""
         self.discovery = Discovery(name, self.get)
         self.senders = ThreadPoolExecutor(_SENDERS, f"send to {name}")
         """Threads for parallel writes.
@@ -119,7 +119,9 @@ class Cluster:
         headers = f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
         payload = b"" if body is None else msgspec.json.encode(body)
         request = _Request(method, path, headers, payload, most_bytes=most_bytes)
-        return self._send(request, self.timeout if timeout is None else timeout)[1]
+        if timeout is None:
+            timeout = min(_TIMEOUT, PASS_TIMEOUT.get(self.timeout))
+        return self._send(request, timeout)[1]
 
     def stream(self, path: str, *, accept: str, timeout: float) -> Connection:
         """The caller reads the lines, and closes the connection."""
