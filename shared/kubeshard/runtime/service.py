@@ -66,8 +66,8 @@ class Service(ABC):
             )
             if self.clusters.folder:
                 self.start_thread("fleet", partial(self._each_second, self.clusters.rescan))
-            if self.store.has_sentinel:
-                self.start_thread("sentinel", partial(self._each_second, self.store.ask_sentinel))
+            if (topology := self.store.topology).has_sentinel or self.store.is_partitioned:
+                self.start_thread("primaries", partial(self._each_second, topology.refresh))
             self.start_thread("problems", partial(self._each_second, self._show_problems))
             self.work()
             log.info(f"{role} stopped")
@@ -90,7 +90,7 @@ class Service(ABC):
 
     def pulse(self, outage: RedisUnavailable | None = None) -> None:
         """Records that the main loop is alive, and whether its last call to Redis has failed."""
-        self._pulse, outage = time.monotonic(), outage or self.store.fullness
+        self._pulse, outage = time.monotonic(), outage or self.store.trouble
         self._bug = outage if isinstance(outage, ScriptError) else None
         if self._has_redis != (outage is None):
             self._has_redis = outage is None
