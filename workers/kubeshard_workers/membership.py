@@ -6,13 +6,18 @@ subqueue leaves or dies, that subqueue's keys are requeued. The last such requeu
 code, and adding or removing a newer worker causes none.
 """
 
+import time
 from collections.abc import Sequence
+from functools import partial
+from math import inf
 
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet import workers
 from kubeshard.store.fleet.messages import Heartbeat, Registration
 from kubeshard.store.fleet.reports import Coverage, WorkerDetails, decode_details
+from kubeshard.store.timing import LEASE
 from kubeshard.store.upgrade import format_1
+from kubeshard.store.visits import Visits
 from kubeshard.store.workqueue.requeue import known_subqueues, requeue
 
 
@@ -21,9 +26,21 @@ class Membership:
         self._store = store
         self._worker = worker
         self._joined_at: int | None = None
+        self._visits: Visits[bool] = Visits()
+        self._may_claim = False
+        self._requeue_all_at = inf
 
     def renew(self, details: WorkerDetails) -> bool:
-        """Returns False while the workers of an earlier release may still hold keys."""
+        """Returns False while the workers of an earlier release may still hold keys.
+
+        On a Redis Cluster, the worker carries on while the fleet's primary is away.
+        """
+        answers = self._visits.make({self._store: partial(self._renew, details)})
+        if (answer := answers.get(self._store)) is not None:
+            self._may_claim = answer
+        return self._may_claim
+
+    def _renew(self, details: WorkerDetails) -> bool:
         heartbeat = self._beat(details, leaving=False)
         # Without a producer of this release, the old workers are the only ones that get work.
         take_over = heartbeat.has_producer or details.serving.running > 0
@@ -37,7 +54,15 @@ class Membership:
         heartbeat = workers.heartbeat(
             store, self._worker, self._joined_at, details, leaving=leaving
         )
+        if heartbeat.is_first and store.is_partitioned:
+            # Redis may have forgotten a worker that has just gone, while other primaries have kept
+            # their data and so rerun nothing. If this worker was there, it waits until the gone
+            # one's passes are over.
+            self._requeue_all_at = time.monotonic() + (LEASE if self._joined_at else 0)
         self._joined_at = heartbeat.joined_at
+        if time.monotonic() >= self._requeue_all_at:
+            requeue(store, known_subqueues(store), pardon=False)
+            self._requeue_all_at = inf
         if heartbeat.departed:
             subqueues = known_subqueues(store)
             done = [d for d in heartbeat.departed if self._act_on(d, heartbeat.live, subqueues)]

@@ -12,20 +12,21 @@ from kubeshard_cli.sandbox.waiting import reserved_port, wait_until_serving
 
 class RedisServer:
     def __init__(
-        self, folder: Path, program: Path, *, socket: bool = False, flags: Sequence[str] = ()
+        self, folder: Path, program: Path, *, socket: bool = False, flags: Sequence[str] = (), password: str = "",
     ) -> None:
         """It listens on loopback with a password, or with `socket` on a file in `folder`."""
         self._folder = folder
         config = folder / "redis.conf"
         self._command: list[str | Path] = [program, config, "--dir", folder, "--save", "", *flags]
         self.port = 0 if socket else reserved_port()
-        self.password = secrets.token_hex(12)
+        self.password = password or secrets.token_hex(12)
         if socket:
             config.write_text("port 0\n")
             self._command += ["--unixsocket", folder / "redis.sock"]
             self.url = f"unix://{quote(str(folder))}/redis.sock"
         else:
-            config.write_text(f"bind 127.0.0.1\nport {self.port}\nrequirepass {self.password}\n")
+            login = f"requirepass {self.password}\nmasterauth {self.password}\n"
+            config.write_text(f"bind 127.0.0.1\nport {self.port}\n{login}")
             self.url = f"redis://:{self.password}@127.0.0.1:{self.port}/0"
         self.client = connect(self.url)
         self.start()

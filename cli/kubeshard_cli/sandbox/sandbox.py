@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +13,7 @@ from kubeshard_cli.children import KUBESHARD, Child, environment
 from kubeshard_cli.sandbox.api_server import ApiServer
 from kubeshard_cli.sandbox.etcd import Etcd
 from kubeshard_cli.sandbox.install import servers
+from kubeshard_cli.sandbox.redis_cluster import RedisCluster
 from kubeshard_cli.sandbox.redis_server import RedisServer
 
 
@@ -47,6 +48,15 @@ class Sandbox(ExitStack):
         if prepared:
             Store(server.url, Settings.shard_count).check(unused=True)
         return server
+
+    def redis_cluster(
+        self, primaries: int = 3, *, replicas: bool = False, flags: Sequence[str] = ()
+    ) -> RedisCluster:
+        cluster = RedisCluster(partial(self._subfolder, "redis"), self.programs / "valkey-server")
+        self.callback(cluster.stop)
+        cluster.start(primaries, replicas=replicas, flags=flags)
+        Store(cluster.url, Settings.shard_count).check(unused=True)
+        return cluster
 
     def start(self, name: str, *command: str | Path, **settings: object) -> Child:
         log = self._subfolder(name) / "output.log"

@@ -43,6 +43,6 @@ class WakeUps:
         with self._lock:
             unsent, self._unsent = self._unsent, set()
         commands = [("ZADD", name, "NX", 0, prefix) for name, prefix in unsent]
-        # No work depends on this. `workqueue/signals_across_partitions.py` says what else there is.
+        # No work depends on this. `workqueue/partitioned_queue.py` says what else there is.
         with contextlib.suppress(*ANY_ERROR):
             self._topology.send(partitions.slot_of(keys.Area.FLEET.value), commands)

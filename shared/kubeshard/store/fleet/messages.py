@@ -28,6 +28,8 @@ class Registration(NamedTuple):
 class Heartbeat(NamedTuple):
     joined_at: int
     has_producer: bool
+    is_first: bool
+    """No worker has called before, or Redis has lost what they said."""
     departed: list[Registration]
     live: list[Registration]
     """Only given if some have departed."""

@@ -11,9 +11,8 @@ local args, call, now = runtime.args, redis.call, runtime.now
 local LEFT = 0 -- as a worker's score; it is always in the past
 
 -- While Redis was away no worker could call, so they all get a moment to do that.
-if
-  now - (tonumber(call('SET', keys.WORKERS_HEARD_AT, now, 'GET')) or now) > timing.LEASE_MS / 2
-then
+local heard_at = tonumber(call('SET', keys.WORKERS_HEARD_AT, now, 'GET'))
+if now - (heard_at or now) > timing.LEASE_MS / 2 then
   for _, worker in ipairs(call('ZRANGE', keys.WORKERS, '(' .. LEFT, '+inf', 'BYSCORE')) do
     call('ZADD', keys.WORKERS, 'GT', now + timing.RECONNECT_MS, worker)
   end
@@ -42,6 +41,7 @@ local departed = registrations(LEFT, now)
 return messages.Heartbeat.new({
   joined_at = joined_at,
   has_producer = call('ZCOUNT', keys.PRODUCERS, now, '+inf') > 0,
+  is_first = not heard_at,
   departed = departed,
   live = #departed > 0 and registrations('(' .. now, '+inf') or {},
 })
