@@ -14,7 +14,7 @@ from benchmarks import contenders
 from benchmarks.throughput import ROUNDS, library_sender
 from benchmarks.world import SCHEDULING, World, in_parallel, pod
 from kubeshard.kube.cluster import JSON
-from kubeshard.settings import Settings
+from kubeshard.settings import INITIAL_CONCURRENCY, Settings
 from kubeshard.store.connection import Store
 from kubeshard.store.workqueue.backlog import backlog
 from kubeshard_cli.sandbox.waiting import wait_for
@@ -80,7 +80,7 @@ def replication(hub, report, count):
             bodies.append(msgspec.json.encode(copy | {"metadata": metadata}))
         path = f"{COPIES}/namespaces/{namespace}/cachedobjects"
         with hub.watching(everything) as observer:
-            arguments = (lambda body, path=path: send(path, body), bodies, Settings.concurrency)
+            arguments = (lambda body, path=path: send(path, body), bodies, INITIAL_CONCURRENCY)
             started = time.perf_counter()
             (sender := threading.Thread(target=in_parallel, args=arguments)).start()
             bare.append(count / (observer.count(count) - started))

@@ -13,7 +13,7 @@ from benchmarks import contenders
 from benchmarks.throughput import ROUNDS, library_sender
 from benchmarks.world import in_parallel
 from kubeshard.kube.cluster import JSON
-from kubeshard.settings import Settings
+from kubeshard.settings import INITIAL_CONCURRENCY
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.controllers.kubecluster.layout import lay_out
 from kubeshard_workers.controllers.kubecluster.manifests import (
@@ -78,7 +78,7 @@ def many_clusters(fresh_world, report, clusters):
     def bare(world):
         send = library_sender(world, "POST", JSON)
         jobs = [(f"{CORE}/{plural}?fieldValidation=Strict", body) for plural, body in manifests]
-        with ThreadPoolExecutor(Settings.concurrency) as pool:
+        with ThreadPoolExecutor(INITIAL_CONCURRENCY) as pool:
             return _seconds_until(world, both, lambda: pool.map(lambda job: send(*job), jobs))
 
     def go(world):

@@ -16,7 +16,7 @@ from benchmarks.podgroup import GROUP_SIZE, NAMESPACE
 from benchmarks.world import SCHEDULING, in_parallel
 from kubeshard import Key
 from kubeshard.kube.cluster import MERGE_PATCH
-from kubeshard.settings import Settings
+from kubeshard.settings import INITIAL_CONCURRENCY, Settings
 from kubeshard.store.connection import Store
 from kubeshard.store.workqueue.backlog import backlog
 from kubeshard.store.workqueue.requeue import enqueue
@@ -40,7 +40,7 @@ def status_writes(world, report, count):
     def bare(send):
         world.clear_statuses("podgroups")
         with world.watching(collection) as observer:
-            sender = threading.Thread(target=in_parallel, args=(send, paths, Settings.concurrency))
+            sender = threading.Thread(target=in_parallel, args=(send, paths, INITIAL_CONCURRENCY))
             sender.start()
             figure = rate(observer)
             sender.join()
@@ -73,7 +73,7 @@ def status_writes(world, report, count):
 def library_sender(world, method, content_type):
     loaded = client.Configuration()
     config.load_kube_config(str(world.server.kubeconfig), client_configuration=loaded)
-    loaded.connection_pool_maxsize = Settings.concurrency
+    loaded.connection_pool_maxsize = INITIAL_CONCURRENCY
     pool = client.ApiClient(loaded).rest_client.pool_manager.connection_from_url(loaded.host)
     headers = {"Authorization": loaded.api_key["BearerToken"], "Content-Type": content_type}
 

@@ -102,6 +102,7 @@ class Passes:
             current.schedule.again_after(_backoff(current.claim.failures, error))
             if isinstance(error, ApiError) and error.reason == "Conflict":
                 return _Ending(FAILED, "requeue", describe(error))  # the cache was a moment behind
+            current.claim.was_throttled = isinstance(error, ApiError) and error.code == 429
             is_outage = _is_outage(error) and not isinstance(error, Fenced)
             self._failures.report(current.claim, error, outage=is_outage)
             return _Ending(FAILED, "error", describe(error))

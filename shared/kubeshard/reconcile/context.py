@@ -258,8 +258,8 @@ class Context:
 
     @property
     def time_limit(self) -> float:
-        """The seconds after which a pass may write no more, which `--pass-timeout` sets."""
-        return self._pass.dependencies.timeout
+        """The seconds after which a pass may write no more, from its controller or a flag."""
+        return self._pass.timeout
 
     @property
     def time_left(self) -> float:

@@ -126,7 +126,7 @@ local function from_subqueue(subqueue, priority, shard, most)
 end
 
 local function can_take_from(subqueue, priority, shard)
-  if eligibility.has_its_share(subqueue) or not eligibility.views_of(subqueue) then return false end
+  if eligibility.quota_of(subqueue) < 1 or not eligibility.views_of(subqueue) then return false end
   return args.busy_count == 0
     or #next_namespaces(keys.DUE_NAMESPACES(subqueue, priority, shard), subqueue, 1) > 0
 end
@@ -144,7 +144,11 @@ local function from_shard(priority, shard, most)
   for i, subqueue in ipairs(subqueues) do
     if room == room_for_other_shards or looks_left <= 0 then return true end
     local share = math.ceil((room - room_for_other_shards) / (#subqueues - i + 1))
-    has_more = from_subqueue(subqueue, priority, shard, share) or has_more
+    local quota, room_before = eligibility.quota_of(subqueue), room
+    if quota > 0 then
+      has_more = from_subqueue(subqueue, priority, shard, math.min(share, quota)) or has_more
+      eligibility.use_quota(subqueue, room_before - room)
+    end
   end
   return has_more
 end

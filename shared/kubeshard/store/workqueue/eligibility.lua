@@ -43,11 +43,25 @@ function eligibility.views_of(subqueue)
   return known[subqueue]
 end
 
--- Whether the subqueue, its cluster or its controller already has its share of the worker's
--- threads.
-function eligibility.has_its_share(subqueue)
+local quotas = args.quotas
+local default_quota = quotas['\t'] or math.huge
+
+-- How many more keys the worker has room for in the subqueue, its cluster and its controller.
+function eligibility.quota_of(subqueue)
   local cluster, controller = names.split_subqueue(subqueue)
-  return args.full[subqueue] or args.full[cluster .. '\t'] or args.full['\t' .. controller]
+  return math.min(
+    quotas[subqueue] or default_quota,
+    quotas[cluster .. '\t'] or math.huge,
+    quotas['\t' .. controller] or math.huge
+  )
+end
+
+function eligibility.use_quota(subqueue, claimed)
+  local cluster, controller = names.split_subqueue(subqueue)
+  quotas[subqueue] = quotas[subqueue] or default_quota
+  for _, share in ipairs({ subqueue, cluster .. '\t', '\t' .. controller }) do
+    quotas[share] = quotas[share] and quotas[share] - claimed
+  end
 end
 
 return eligibility

@@ -152,6 +152,8 @@ class Claim:
     waits_on: str | None = None
     """The cluster, or OUTSIDE, whose answer the pass is waiting for."""
     waits_since: float = 0
+    was_throttled: bool = False
+    """The pass has failed with a 429, so the worker runs fewer of its subqueue at once."""
 
     def __post_init__(self) -> None:
         self.key = Key.parse(self.stored_key.decode())

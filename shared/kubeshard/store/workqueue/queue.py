@@ -29,6 +29,9 @@ from kubeshard.store.workqueue.messages import (
 SURVEY_EVERY = 0.05
 """How often a worker that has no room checks whether its shards still have due keys."""
 
+OTHER_SUBQUEUES = scoped("", "")
+"""In the `quotas` of an exchange, it stands for each subqueue that is not named there."""
+
 _EXCHANGE = Script("workqueue.exchange", runs_when_full=True)
 _BACKGROUND_FIRST_EVERY = 8  # exchanges, so that a stream of changes cannot starve a listing
 
@@ -37,7 +40,7 @@ _BACKGROUND_FIRST_EVERY = 8  # exchanges, so that a stream of changes cannot sta
 def shares_of(cluster: str, controller: str) -> tuple[str, str, str]:
     """A key uses a share of the worker's threads for its cluster, its controller and its subqueue.
 
-    These are the names of the three, for the `full` and `parked` of an exchange.
+    These are the names of the three, for the `quotas` and `parked` of an exchange.
     """
     return scoped(cluster, ""), scoped("", controller), scoped(cluster, controller)
 
@@ -103,6 +106,7 @@ class WorkQueue:
         shards: Collection[int] = (),
         room: int = 0,
         full: Iterable[str] = (),
+        quotas: Mapping[str, int] = {},
         parked: Iterable[str] = (),
         busy: Collection[str] = (),
         check_copies: bool = False,
@@ -112,6 +116,8 @@ class WorkQueue:
         Args:
             full: The `shares_of` that are used up. Their keys are left waiting, and so draw other
                 workers.
+            quotas: The most keys to claim for each of the `shares_of`, or for `OTHER_SUBQUEUES`.
+                Keys beyond that are left waiting, and so draw other workers.
             parked: The `shares_of` whose cluster does not answer. Their keys draw no worker.
             busy: The `Claim.namespace` of keys to pass over.
             check_copies: Compares the copies of precious states with what Redis has.
@@ -135,7 +141,7 @@ class WorkQueue:
                 clusters=reach.clusters,
                 controllers=self._controllers,
                 requeued_views=self._requeued_views,
-                full=dict.fromkeys(full, True),
+                quotas={**quotas, **dict.fromkeys(full, 0)},
                 parked=dict.fromkeys((*parked, *reach.barred), True),
                 busy=dict.fromkeys(busy, True),
                 busy_count=len(busy),
