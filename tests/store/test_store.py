@@ -391,7 +391,7 @@ def test_after_a_loss_leases_are_void_views_unknown_and_claims_wait(sandbox, los
         redis.client.save()
         redis.stop()
         redis.start()
-        rig.store.release_thread()
+        rig.store.topology.close()
     with pytest.raises(Fenced):
         rig.announce(claim, "watch\nobject")
     with pytest.raises(Fenced):
