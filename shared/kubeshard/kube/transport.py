@@ -102,6 +102,10 @@ class Connection:
             if not self.has_more and not self._readable.poll(silence * 1000):
                 raise TimeoutError(f"nothing arrived for {silence:g} s")
 
+    def fileno(self) -> int:
+        """For a caller that waits on more than this connection, once `read_lines` has timed out."""
+        return self._socket.fileno()
+
     def reusable(self) -> bool:
         young = time.monotonic() - self._used_at < _REUSE_WITHIN
         # Between requests, the socket is readable only if the server has closed it.
