@@ -22,7 +22,8 @@ from kubeshard.store.owners.cache import OwnerCache
 from kubeshard.store.rq_adapter.jobs import DRAIN, RETRY
 from kubeshard.store.rq_adapter.worker import Functions, run_jobs
 from kubeshard.store.workqueue.history import is_failing
-from kubeshard.store.workqueue.queue import Reach, WorkQueue
+from kubeshard.store.workqueue.partitioned_queue import PartitionedQueue
+from kubeshard.store.workqueue.queue import Reach
 from kubeshard_workers import jobs
 from kubeshard_workers.crashes import Trials
 from kubeshard_workers.dispatcher import Dispatcher
@@ -58,9 +59,9 @@ class Worker(Service):
         self.clusters.prepare_each(self._prepare)
         self._owner_cache = OwnerCache(store, settings)
         self._events = EventSender(self.clusters, store, errors)
-        self._queue = WorkQueue(
+        self._queue = PartitionedQueue(
             store,
-            (),  # no cluster is served until its identity has been read
+            self._shards,
             {each.name: [view.name for view in each.views.values()] for each in controllers},
             per_key=[each.name for each in controllers if not each.runs_per_object],
         )
