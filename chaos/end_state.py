@@ -7,11 +7,12 @@ from chaos.truth import name_of
 
 # Whatever else is in Redis when no object is left is a leak. These do not grow with objects.
 _STANDING = re.compile(
-    r"kubeshard:2:\{0\}:(meta|watch_holders|positions|origins|wanted|scopes|clusters|complete"
+    r"kubeshard:2:\{(0|p\d+)\}:(meta|watch_holders|positions|origins|wanted|scopes|clusters|complete"
     r"|produced|listed|warm_shards|state_shapes|views:.*|wake_up:.*|replies_due:.*)"
     r"|kubeshard:2:\{fleet\}:(producers|producer_groups|producer_reports|workers|members"
-    r"|workers_heard_at|named|tenures|installation|first:.*|roll_call:.*|limit:.*)"
-    r"|rq:(queues|workers.*|worker:.*)"
+    r"|workers_heard_at|named|tenures|installation|first:.*|roll_call:.*|limit:.*"
+    r"|wake_up:.*|busy_partitions)"
+    r"|rq:(\{fleet\}:)?(queues|workers.*|worker:.*)"
 )
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from chaos.checker import STUCK_AFTER
 from chaos.load import MOST_ADDRESSES
+from chaos.redis_cluster import FLEET
 from chaos.rig import CLUSTERS, PROCESSES
 from kubeshard.errors import KubeshardError
 from kubeshard.store.timing import LEASE
@@ -112,66 +113,83 @@ def worker_of_the_wrong_cluster(rig, name):
     yield from _end(rig, name, signal.SIGTERM)
 
 
-def flush(rig, _):
-    rig.pair.client.flushall()
+def flush(rig, tenant):
+    rig.redis.primary_of(tenant).client.flushall()
     yield 0
 
 
-def flush_before_slow_lists(rig, _):
+def flush_before_slow_lists(rig, tenant):
     """The workers resume while some views are whole and others are not."""
     for proxy in rig.proxies.values():
         proxy.hold(r"GET \S*/(pods|configmaps)\?.*limit=500")
-    rig.pair.client.flushall()
+    rig.redis.primary_of(tenant).client.flushall()
     yield LEASE + 3
     for proxy in rig.proxies.values():
         proxy.release()
 
 
 def restart_empty(rig, _):
-    rig.pair.restart()
+    rig.redis.restart()
     yield 0
 
 
 def restart_from_snapshot(rig, _):
-    snapshot = rig.pair.save()
+    snapshot = rig.redis.save()
     yield 3
-    rig.pair.restart(snapshot)
+    rig.redis.restart(snapshot)
 
 
 def out_of_memory(rig, _):
-    rig.pair.limit_memory(1)
+    rig.redis.limit_memory(1)
     yield LEASE + 2
-    rig.pair.limit_memory(0)
+    rig.redis.limit_memory(0)
 
 
 def fill_redis(rig, _):
     """A tenant's large objects fill Redis and are then deleted. Nothing else is done for it."""
     ns, names = rig.loads[CLUSTERS[1]].ns, [f"large-{n}" for n in range(20)]
-    rig.pair.limit_memory(limit := rig.pair.client.info()["used_memory"] + 6_000_000)
+    client = rig.redis.primary_of(CLUSTERS[1]).client
+    rig.redis.limit_memory(limit := client.info()["used_memory"] + 6_000_000)
     for name in names:
         yield from _insist(partial(ns.widget, name, padding="x" * 500_000))
     yield 5
     for name in names:
         yield from _insist(partial(ns.delete, "widgets", name))
     give_up_at = time.time() + 45
-    while rig.pair.client.info()["used_memory"] > limit - 2_000_000:
+    while client.info()["used_memory"] > limit - 2_000_000:
         if time.time() > give_up_at:
             rig.violations.append((time.time(), "Redis stayed full after its cause was deleted"))
             break
         yield 0.5
-    rig.pair.limit_memory(0)
+    rig.redis.limit_memory(0)
 
 
 def fail_over_to_lagging_replica(rig, _):
-    rig.pair.cut_replication()
+    rig.redis.cut_replication()
     yield 2
-    rig.pair.fail_over()
+    rig.redis.fail_over()
 
 
 def two_primaries(rig, _):
-    rig.pair.freeze_until_replaced()
+    rig.redis.freeze_until_replaced()
     yield LEASE + 2
-    rig.pair.demote()
+    rig.redis.demote()
+
+
+def kill_primary(rig, tenant):
+    yield from rig.redis.kill(tenant)
+
+
+def freeze_primary(rig, tenant):
+    yield from rig.redis.freeze(tenant)
+
+
+def move_slot_key_by_key(rig, tenant):
+    yield from rig.redis.move_key_by_key(tenant)
+
+
+def move_slot_at_once(rig, tenant):
+    yield from rig.redis.move_at_once(tenant)
 
 
 def restart_api_server(rig, cluster):
@@ -237,18 +255,16 @@ def reconcile_hangs(rig, _):
     yield from reconcile_raises(rig, _, "hang", 12)
 
 
-LOSE_DATA = (
-    flush,
-    flush_before_slow_lists,
-    restart_empty,
-    restart_from_snapshot,
-    fail_over_to_lagging_replica,
-    two_primaries,
-)
+_OF_A_PAIR = (restart_empty, restart_from_snapshot, fail_over_to_lagging_replica, two_primaries)
+_OF_A_CLUSTER = (kill_primary, freeze_primary, move_slot_key_by_key, move_slot_at_once)
+_FLUSHES = (flush, flush_before_slow_lists)
+# A slot that moves loses nothing, but its partition cannot tell that from a failover.
+LOSE_DATA = (*_FLUSHES, *_OF_A_PAIR, *_OF_A_CLUSTER)
+_TENANTS = (*CLUSTERS, FLEET)
 TARGETS = {
     **dict.fromkeys([kill, terminate, pause], PROCESSES),
     **dict.fromkeys([upgrade, deploy_new_code, key_kills_workers], ("everyone",)),
-    **dict.fromkeys([*LOSE_DATA, out_of_memory, fill_redis], ("redis",)),
+    **dict.fromkeys([*_FLUSHES, *_OF_A_PAIR, out_of_memory, fill_redis], ("redis",)),
     worker_of_the_wrong_cluster: ("worker-astray",),
     **dict.fromkeys(
         [restart_api_server, silence, lagging_watch, lose_replies, answer_429, answer_500], CLUSTERS
@@ -258,7 +274,11 @@ TARGETS = {
     purchase_answered_late: ("cloud",),
     **dict.fromkeys([reconcile_raises, reconcile_hangs], ("witness",)),
 }
-_BY_NAME = {fault.__name__: fault for fault in (*TARGETS, pause_in_a_pass)}
+CLUSTER_TARGETS = {
+    **{fault: targets for fault, targets in TARGETS.items() if fault not in _OF_A_PAIR},
+    **dict.fromkeys([*_FLUSHES, *_OF_A_CLUSTER], _TENANTS),
+}
+_BY_NAME = {fault.__name__: fault for fault in (*TARGETS, *_OF_A_CLUSTER, pause_in_a_pass)}
 
 
 class Planned(NamedTuple):
@@ -275,15 +295,15 @@ class Injected(NamedTuple):
     ended: float
 
 
-def schedule(seed, count):
-    chance = random.Random(seed)
+def schedule(seed, count, *, on_cluster=False):
+    chance, faults = random.Random(seed), CLUSTER_TARGETS if on_cluster else TARGETS
     weights = [
-        3 if targets is PROCESSES else 2 if targets is CLUSTERS else 1
-        for targets in TARGETS.values()
+        3 if targets is PROCESSES else 2 if targets in (CLUSTERS, _TENANTS) else 1
+        for targets in faults.values()
     ]
     return [
-        Planned(fault.__name__, chance.choice(TARGETS[fault]), chance.uniform(0.3, 3))
-        for fault in chance.choices(list(TARGETS), weights, k=count)
+        Planned(fault.__name__, chance.choice(faults[fault]), chance.uniform(0.3, 3))
+        for fault in chance.choices(list(faults), weights, k=count)
     ]
 
 
@@ -295,6 +315,8 @@ def inject(rig, plan, timeline):
         if waiting and time.time() >= next_at + waiting[-1].after:
             fault, target, _ = waiting[-1]
             holds = set(PROCESSES) if target == "everyone" else {target}
+            if _BY_NAME[fault] in LOSE_DATA:
+                holds = {"redis"}
             if not holds & busy:
                 waiting.pop()
                 busy |= holds

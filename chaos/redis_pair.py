@@ -62,6 +62,12 @@ class RedisPair:
         """Of the present primary. A connection through Sentinel would stay with the old one."""
         return self._follow_sentinel().client
 
+    def primary_of(self, _):
+        return self._follow_sentinel()
+
+    def keys(self):
+        return list(self.client.scan_iter(count=1000))
+
     def save(self):
         client = self.client
         self._await_replica()  # whose first synchronisation is a save too

@@ -1,10 +1,11 @@
-"""Two clusters behind proxies, a Redis pair, a cloud, two producers and three workers."""
+"""Two clusters behind proxies, Redis with replicas, a cloud, two producers and three workers."""
 
 import json
 import os
 import sys
 
 from chaos import history
+from chaos.redis_cluster import Shards
 from chaos.redis_pair import RedisPair
 from kubeshard.runtime.loading import crds_of, installed_names
 from kubeshard_cli.sandbox.api_server import LIMITED
@@ -20,9 +21,9 @@ PROCESSES = ("producer-1", "producer-2", "worker-1", "worker-2", "worker-3")
 
 
 class Rig(Sandbox):
-    def __init__(self, without="", *, recording=True):
+    def __init__(self, without="", *, recording=True, on_cluster=False):
         super().__init__()
-        self._without, self._recording = without, recording
+        self._without, self._recording, self._on_cluster = without, recording, on_cluster
         self.version = self.build = 0
         self.crashes = []
         """When a key that kills workers came and went, and how many it killed."""
@@ -52,7 +53,8 @@ class Rig(Sandbox):
             config = server.config(LIMITED, proxy.port)
             (self.folder / "clusters" / name).write_text(json.dumps(config))
             (self.folder / "swapped" / other).write_text(json.dumps(config))
-        self.pair, self.cloud = RedisPair(self), self.enter_context(Cloud())
+        self.redis = Shards(self) if self._on_cluster else RedisPair(self)
+        self.cloud = self.enter_context(Cloud())
         self.cloud.page_size = 200
         (orders := self.folder / "orders").mkdir()
         self.orders = orders
@@ -70,7 +72,7 @@ class Rig(Sandbox):
         self.processes[name] = child = self.kubeshard(
             name.partition("-")[0],
             controllers=(*installed_names(), "chaos.witness"),
-            redis_url=self.pair.url,
+            redis_url=self.redis.url,
             clusters_dir=self.folder / clusters,
             hub=CLUSTERS[0],
             publish="configmaps",

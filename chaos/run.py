@@ -46,9 +46,9 @@ class Verdict(NamedTuple):
         return "\n".join([head, *(f"  {at - start:6.1f}  {text}" for at, text in sorted(events))])
 
 
-def run(seed, plan, without="", keep_logs_in=None):
+def run(seed, plan, without="", keep_logs_in=None, *, on_cluster=False):
     """With a mechanism taken out, only the history is judged."""
-    with Rig(without) as rig:
+    with Rig(without, on_cluster=on_cluster) as rig:
         rig.loads = loads = {
             name: load.ClusterLoad(server, rig.cloud, seed) for name, server in rig.servers.items()
         }
@@ -58,7 +58,7 @@ def run(seed, plan, without="", keep_logs_in=None):
         for name in PROCESSES:
             rig.launch(name)
         violations = _persisting(lambda: _differences(rig, loads), 60)
-        watcher = _StatusWatcher(rig.pair.url)
+        watcher = _StatusWatcher(rig.redis.url)
         steps = [each.step for each in loads.values()]
         with load.running(steps, pause=0.08), load.running([watcher.look], pause=0.5):
             faults.inject(rig, plan, timeline)
@@ -125,14 +125,14 @@ def _differences(rig, loads):
     # The command is dear, so it waits until nothing else is wrong.
     if others := [text for text in against([]) if "in workloads" not in text]:
         return others
-    command, variables = [*KUBESHARD, "workloads", "--json"], environment(redis_url=rig.pair.url)
+    command, variables = [*KUBESHARD, "workloads", "--json"], environment(redis_url=rig.redis.url)
     return against(
         json.loads(subprocess.run(command, env=variables, capture_output=True).stdout or "[]")
     )
 
 
 def _leftovers(rig):
-    return end_state.leftovers(key.decode() for key in rig.pair.client.scan_iter(count=1000))
+    return end_state.leftovers(key.decode() for key in rig.redis.keys())
 
 
 def _judge_history(rig, loads, audits, passes, timeline, started_at):

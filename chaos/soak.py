@@ -73,14 +73,14 @@ def main(minutes):
             steps.append(partial(_turn_over, server, rig.cloud, [], numbers))
         for name in PROCESSES:
             rig.launch(name)
-        children = {**rig.processes, "redis": rig.pair.primary.child}
+        children = {**rig.processes, "redis": rig.redis.primary.child}
         processes = {name: psutil.Process(child.process.pid) for name, child in children.items()}
         with load.running(steps, pause=0):
             end_at = time.monotonic() + 60 * minutes
             while time.monotonic() < end_at:
                 time.sleep(2)
                 sizes = {f"{name}, MB": _megabytes(each) for name, each in processes.items()}
-                samples.append(sizes | {"Redis keys": rig.pair.client.dbsize()})
+                samples.append(sizes | {"Redis keys": rig.redis.client.dbsize()})
         click.echo(f"{next(numbers):,} namespaces were filled and emptied.")
     quarter, grown = len(samples) // 4, []
     for name in samples[0]:

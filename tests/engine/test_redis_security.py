@@ -1,10 +1,11 @@
-"""Redis behind TLS and an ACL user, directly and through Sentinel."""
+"""Redis behind TLS and an ACL user, directly, through Sentinel, and as a Cluster."""
 
 import subprocess
 from urllib.parse import quote
 
 import pytest
 
+from kubeshard.store.url import connect
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for, wait_until_listening
 from tests.support.installation import wait_for_log
 
@@ -14,7 +15,12 @@ ACL = "~kubeshard:* ~rq:* +@all -@dangerous +info"
 
 
 @pytest.fixture
-def urls(site):
+def route():
+    return "direct"
+
+
+@pytest.fixture
+def url(site, route):
     certificate, key = site.folder / "redis.crt", site.folder / "redis.key"
     make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=redis"
     files = ["-out", certificate, "-keyout", key, "-addext", "subjectAltName=IP:127.0.0.1"]
@@ -32,19 +38,27 @@ def urls(site):
         wait_until_listening(site.start(program, site.programs / program, config), program, port)
         return port
 
-    primary = start("valkey-server", "requirepass admin", f"user shard on >{PASSWORD} {ACL}")
+    users = ["requirepass admin", f"user shard on >{PASSWORD} {ACL}"]
+    cluster = ["cluster-enabled yes", "tls-cluster yes", f"cluster-port {reserved_port()}"]
+    primary = start("valkey-server", *users, *(cluster if route == "cluster" else ()))
+    login, trust = f"shard:{quote(PASSWORD, safe='')}", f"ssl_ca_certs={certificate}"
+    if route == "cluster":
+        with connect(f"rediss://:admin@127.0.0.1:{primary}?{trust}") as admin:
+            admin.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+            wait_for(lambda: b"state:ok" in admin.execute_command("CLUSTER", "INFO"), "the cluster")
+            admin.connection_pool.disconnect()
+    if route != "sentinel":
+        return f"rediss://{login}@127.0.0.1:{primary}/0?{trust}"
     sentinel = start(
         "valkey-sentinel",
         f"requirepass {SENTINELS}",
         f"sentinel monitor queue 127.0.0.1 {primary} 1",
         "sentinel auth-pass queue admin",
     )
-    login, trust = f"shard:{quote(PASSWORD, safe='')}", f"ssl_ca_certs={certificate}"
-    return {
-        "direct": f"rediss://{login}@127.0.0.1:{primary}/0?{trust}",
-        "sentinel": f"rediss+sentinel://{login}@127.0.0.1:{sentinel}/queue/0?{trust}"
-        f"&sentinel_password={SENTINELS}",
-    }
+    return (
+        f"rediss+sentinel://{login}@127.0.0.1:{sentinel}/queue/0?{trust}"
+        f"&sentinel_password={SENTINELS}"
+    )
 
 
 def assert_discreet(*children):
@@ -52,17 +66,16 @@ def assert_discreet(*children):
         assert all(secret not in child.output() for child in children)
 
 
-@pytest.mark.parametrize("route", ["direct", "sentinel"])
-def test_it_works_with_the_documented_acl(site, ns, urls, route):
-    children = site.start_all("podgroup", redis_url=urls[route], log_level="debug")
+@pytest.mark.parametrize("route", ["direct", "sentinel", "cluster"])
+def test_it_works_with_the_documented_acl(site, ns, url):
+    children = site.start_all("podgroup", redis_url=url, log_level="debug")
     ns.group("g", 1)
     ns.expect_group("g", "Pending")
     assert all('"level": "warning"' not in child.output() for child in children)
     assert_discreet(*children)
 
 
-def test_a_wrong_password_or_an_unknown_certificate_is_named_without_the_password(site, urls):
-    url = urls["direct"]
+def test_a_wrong_password_or_an_unknown_certificate_is_named_without_the_password(site, url):
     refused = site.launch("worker", "podgroup", ready=False, redis_url=url.replace("shard:", "x:"))
     wait_for(lambda: not refused.running, "the refusal")
     assert "refuses the login" in refused.output()

@@ -22,9 +22,9 @@ _SETTINGS = {
 
 
 class RedisCluster:
-    def __init__(self, new_folder: Callable[[], Path], program: Path) -> None:
+    def __init__(self, new_folder: Callable[[], Path], program: Path, password: str) -> None:
         self._new_folder, self._program = new_folder, program
-        self._password = secrets.token_hex(12)
+        self._password = password or secrets.token_hex(12)
         self.servers: list[RedisServer] = []
 
     @property
@@ -42,24 +42,28 @@ class RedisCluster:
             )
         for index, server in enumerate(self.servers[:primaries]):
             first, end = (n * REDIS_CLUSTER_HASH_SLOTS // primaries for n in (index, index + 1))
-            _cluster(server, "ADDSLOTSRANGE", first, end - 1)
-            _cluster(server, "SET-CONFIG-EPOCH", index + 1)
+            cluster_command(server, "ADDSLOTSRANGE", first, end - 1)
+            cluster_command(server, "SET-CONFIG-EPOCH", index + 1)
         for index, server in enumerate(self.servers):
             for other, bus_port in zip(self.servers[:index], bus_ports, strict=False):
-                _cluster(server, "MEET", "127.0.0.1", other.port, bus_port)
+                cluster_command(server, "MEET", "127.0.0.1", other.port, bus_port)
         wait_for(lambda: all(map(self._is_ready, self.servers)), "the Redis Cluster")
         for primary, replica in zip(self.servers, self.servers[primaries:], strict=False):
-            _cluster(replica, "REPLICATE", _cluster(primary, "MYID"))
+            cluster_command(replica, "REPLICATE", cluster_command(primary, "MYID"))
 
     def stop(self) -> None:
         for server in self.servers:
             server.stop()
 
     def _is_ready(self, server: RedisServer) -> bool:
-        nodes, info = _cluster(server, "NODES"), _cluster(server, "INFO")
+        nodes, info = cluster_command(server, "NODES"), cluster_command(server, "INFO")
         has_met_all = b"handshake" not in nodes and len(nodes.splitlines()) == len(self.servers)
-        return has_met_all and f"slots_ok:{REDIS_CLUSTER_HASH_SLOTS}".encode() in info and b"state:ok" in info
+        return (
+            has_met_all
+            and f"slots_ok:{REDIS_CLUSTER_HASH_SLOTS}".encode() in info
+            and b"state:ok" in info
+        )
 
 
-def _cluster(server: RedisServer, *words: object) -> Any:
+def cluster_command(server: RedisServer, *words: object) -> Any:
     return server.client.execute_command("CLUSTER", *words)  # type: ignore[no-untyped-call]

@@ -12,7 +12,13 @@ from kubeshard_cli.sandbox.waiting import reserved_port, wait_until_serving
 
 class RedisServer:
     def __init__(
-        self, folder: Path, program: Path, *, socket: bool = False, flags: Sequence[str] = (), password: str = "",
+        self,
+        folder: Path,
+        program: Path,
+        *,
+        socket: bool = False,
+        flags: Sequence[str] = (),
+        password: str = "",
     ) -> None:
         """It listens on loopback with a password, or with `socket` on a file in `folder`."""
         self._folder = folder

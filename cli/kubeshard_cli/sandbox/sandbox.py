@@ -50,9 +50,10 @@ class Sandbox(ExitStack):
         return server
 
     def redis_cluster(
-        self, primaries: int = 3, *, replicas: bool = False, flags: Sequence[str] = ()
+        self, primaries: int = 3, *, replicas: bool = False, flags: Sequence[str] = (), password: str = ""
     ) -> RedisCluster:
-        cluster = RedisCluster(partial(self._subfolder, "redis"), self.programs / "valkey-server")
+        program = self.programs / "valkey-server"
+        cluster = RedisCluster(partial(self._subfolder, "redis"), program, password)
         self.callback(cluster.stop)
         cluster.start(primaries, replicas=replicas, flags=flags)
         Store(cluster.url, Settings.shard_count).check(unused=True)

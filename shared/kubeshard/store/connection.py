@@ -109,17 +109,6 @@ class Store:
         recent = time.monotonic() - _TROUBLE_LASTS
         return next((error for at, error in self._troubles.copy().values() if at > recent), None)
 
-    @property
-    def fullness(self) -> RedisUnavailable | None:
-        return self.trouble
-
-    @property
-    def has_sentinel(self) -> bool:
-        return self.topology.has_sentinel
-
-    def ask_sentinel(self) -> None:
-        self.topology.refresh()
-
     def release_thread(self) -> None:
         self.topology.close()
 

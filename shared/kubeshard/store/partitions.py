@@ -7,7 +7,8 @@ So all processes agree without asking each other, also after Redis has lost its 
 of this needs a new format.
 """
 
-from functools import cache
+import re
+from functools import cache, lru_cache
 from itertools import count
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -19,6 +20,8 @@ SINGLE = Area.PARTITION.value
 
 PARTITIONS = 64
 _SLOTS_APART = REDIS_CLUSTER_HASH_SLOTS // PARTITIONS
+_GOLDEN_STEP = 10125
+_LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,9})([^0-9]*)")
 
 
 def slot_of(key: str) -> int:
@@ -37,6 +40,14 @@ def prefixes() -> list[str]:
     return [found[index] for index in range(PARTITIONS)]
 
 
+@lru_cache(maxsize=4096)
 def prefix_of(cluster: str) -> str:
-    """Redis's own checksum is used, since it spreads numbered names almost evenly."""
-    return prefixes()[slot_of(cluster) // _SLOTS_APART]
+    """A hash would leave some primaries with twice the clusters of others, in a small fleet.
+
+    So names that differ only in their last number, as `edge-1` and `edge-2` do, are placed around
+    the slots in steps of the golden ratio. That spreads them evenly over any number of primaries.
+    """
+    numbered = _LAST_NUMBER.fullmatch(cluster)
+    before, number, after = numbered.groups() if numbered else (cluster, "0", "")
+    slot = (slot_of(before + after) + int(number) * _GOLDEN_STEP) % REDIS_CLUSTER_HASH_SLOTS
+    return prefixes()[slot // _SLOTS_APART]
