@@ -33,7 +33,7 @@ class Shards:
     def primaries(self):
         return [each for each in self.servers if each.client.role()[0] == b"master"]
 
-    def keys(self):
+    def key_names(self):
         return [key for each in self.primaries() for key in each.client.scan_iter(count=1000)]
 
     def limit_memory(self, limit):
@@ -41,7 +41,9 @@ class Shards:
             server.client.config_set("maxmemory", limit)
 
     def replica_of(self, primary):
-        [replica] = [s for s in self.servers if s.client.role()[1:3] == [b"127.0.0.1", primary.port]]
+        [replica] = [
+            s for s in self.servers if s.client.role()[1:3] == [b"127.0.0.1", primary.port]
+        ]
         return replica
 
     def kill(self, tenant):

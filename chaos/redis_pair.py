@@ -65,7 +65,7 @@ class RedisPair:
     def primary_of(self, _):
         return self._follow_sentinel()
 
-    def keys(self):
+    def key_names(self):
         return list(self.client.scan_iter(count=1000))
 
     def save(self):

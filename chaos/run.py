@@ -132,7 +132,7 @@ def _differences(rig, loads):
 
 
 def _leftovers(rig):
-    return end_state.leftovers(key.decode() for key in rig.redis.keys())
+    return end_state.leftovers(key.decode() for key in rig.redis.key_names())
 
 
 def _judge_history(rig, loads, audits, passes, timeline, started_at):

@@ -23,7 +23,11 @@ def redis():
 
 def scripts_run(redis):
     stats = [each.client.info("commandstats") for each in redis.servers]
-    return sum(each.get(f"cmdstat_{name}", {}).get("calls", 0) for each in stats for name in ("eval", "evalsha"))
+    return sum(
+        each.get(f"cmdstat_{name}", {}).get("calls", 0)
+        for each in stats
+        for name in ("eval", "evalsha")
+    )
 
 
 def test_an_idle_worker_calls_one_partition_at_a_tick_and_hears_of_due_keys(redis):

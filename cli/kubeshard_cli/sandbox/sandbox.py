@@ -50,7 +50,12 @@ class Sandbox(ExitStack):
         return server
 
     def redis_cluster(
-        self, primaries: int = 3, *, replicas: bool = False, flags: Sequence[str] = (), password: str = ""
+        self,
+        primaries: int = 3,
+        *,
+        replicas: bool = False,
+        flags: Sequence[str] = (),
+        password: str = "",
     ) -> RedisCluster:
         program = self.programs / "valkey-server"
         cluster = RedisCluster(partial(self._subfolder, "redis"), program, password)
