@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
+from kubeshard.api.scope import SharedView
 from kubeshard.api.view import View
 from kubeshard.errors import KubeshardError, RedisUnavailable
 from kubeshard.key import SEPARATOR, scoped
@@ -12,11 +14,14 @@ from kubeshard.settings import Settings
 from kubeshard.store.cache.writer import CacheWriter
 from kubeshard.store.fleet.reports import LISTING, WatchState
 from kubeshard.store.inspection.overview import overview
+from kubeshard.store.scopes.writer import ScopeWriter
 from kubeshard.store.upgrade.format_1 import free_old_keys
 from kubeshard.store.watches.leases import WatchLeases
 from kubeshard.store.workqueue.backlog import backlogs
+from kubeshard.store.workqueue.busy_partitions import post_busy_partitions
 from kubeshard_producer.metrics import InstallationMetrics, forget_watch, report_state
 from kubeshard_producer.missing_views import MissingViews
+from kubeshard_producer.shared_watch import SharedWatch
 from kubeshard_producer.tenure import Tenure
 from kubeshard_producer.wanted import wanted_watches
 from kubeshard_producer.watch import Watch
@@ -51,6 +56,9 @@ class Producer(Service):
 
     def work(self) -> None:
         installation = InstallationMetrics(self.store, self.clusters, self.controllers)
+        if self.store.is_partitioned:
+            post = partial(post_busy_partitions, self.store, self.clusters)
+            self.start_thread("busy partitions", partial(self._each_second, post))
         connected_since = time.monotonic()
         with report_state(installation, self._leases, self._states):
             while not self.stopping.is_set():
@@ -139,7 +147,7 @@ class Producer(Service):
     def _hold(self, tokens: dict[str, str]) -> None:
         """Starts and stops threads, so that exactly the watches with these lease tokens run."""
         before, running = self._running, {}
-        absent = set()
+        absent, with_unfilled_scopes = set(), self._leases.with_unfilled_scopes
         busy = sum(watch.call is not None for watch in before.values())
         for name, token in tokens.items():
             views, home = self._wanted[name], name.partition(SEPARATOR)[0]
@@ -150,12 +158,10 @@ class Producer(Service):
                 continue
             watch = before.get((name, token, cluster))
             if watch is None or watch.needs_a_successor(busy):
-                writer = CacheWriter(self.store, home, views, token)
-                silence = self.settings.watch_silence
-                watch = Watch(
-                    home, cluster, namespace, views, writer, self.recurring_errors, silence, watch
-                )
+                watch = self._new_watch(home, cluster, namespace, views, token, watch)
                 watch.start()
+            if isinstance(watch, SharedWatch) and name in with_unfilled_scopes:
+                watch.note_unfilled_scopes()
             running[name, token, cluster] = watch
         for lease in before.keys() - running.keys():
             before[lease].stop()
@@ -168,3 +174,20 @@ class Producer(Service):
             self.recurring_errors.report("absent", KubeshardError(problem))
         else:
             self.recurring_errors.clear("absent")
+
+    def _new_watch(
+        self,
+        home: str,
+        cluster: Cluster,
+        namespace: str,
+        views: list[View],
+        token: str,
+        predecessor: Watch | None,
+    ) -> Watch:
+        common = self.recurring_errors, self.settings.watch_silence, predecessor
+        if isinstance(view := views[0], SharedView):
+            return SharedWatch(
+                home, cluster, view, ScopeWriter(self.store, home, view, token), *common
+            )
+        writer = CacheWriter(self.store, home, views, token)
+        return Watch(home, cluster, namespace, views, writer, *common)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from kubeshard.api.resource import Head, decode_head
-from kubeshard.api.view import View
+from kubeshard.api.view import Entry, View
 from kubeshard.errors import Fenced
 from kubeshard.log import log
 from kubeshard.store.cache.writer import Changes
@@ -47,7 +47,7 @@ class Translator:
     def items(self, items: Sequence[msgspec.Raw]) -> Changes:
         changes: Changes = {}
         for raw in items:
-            self._put(changes, decode_head(raw), raw)
+            self._put_item(changes, raw)
         return changes
 
     def events(self, events: Sequence[WatchEvent]) -> tuple[Changes, str]:
@@ -62,14 +62,18 @@ class Translator:
                 continue
             head = decode_head(event.object)
             version = head.metadata.resource_version
-            if event.type == "DELETED":
-                changes[head.metadata.full_name] = None
-            else:
-                self._put(changes, head, event.object)
+            self._put_event(changes, head, None if event.type == "DELETED" else event.object)
         return changes, version
 
-    def _put(self, changes: Changes, head: Head, raw: msgspec.Raw) -> None:
-        changes[head.metadata.full_name] = entries = []
+    def _put_item(self, changes: Changes, raw: msgspec.Raw) -> None:
+        head = decode_head(raw)
+        changes[head.metadata.full_name] = self._entries(head, raw)
+
+    def _put_event(self, changes: Changes, head: Head, raw: msgspec.Raw | None) -> None:
+        changes[head.metadata.full_name] = None if raw is None else self._entries(head, raw)
+
+    def _entries(self, head: Head, raw: msgspec.Raw) -> list[Entry]:
+        entries = []
         for view in self._views:
             if self._blocked and (cause := self._blocked.get(version_in(view, head))):
                 entry = view.error_entry(head, cause)
@@ -82,6 +86,7 @@ class Translator:
             entries.append(entry)
             if entry.problem:
                 self._report(entry.problem)
+        return entries
 
     def _report(self, problem: str) -> None:
         DECODE_ERRORS.labels(**self._labels).inc()

@@ -8,7 +8,7 @@ import msgspec
 
 from kubeshard.api.controller import Controller
 from kubeshard.api.fingerprint import shape_of
-from kubeshard.api.scope import Scope, asked_view
+from kubeshard.api.scope import AskedKind, shared_view
 from kubeshard.api.view import Source, View
 from kubeshard.errors import SetupError
 from kubeshard.key import SEPARATOR, scoped
@@ -29,8 +29,8 @@ def wanted_watches(
     templates = {shape_of(asked): asked for each in controllers for asked in each.asks}
     for watch, packed in requests.items():
         try:
-            scope = msgspec.msgpack.decode(packed, type=Scope)
-            view = asked_view(templates[scope.template], scope)
+            asked = msgspec.msgpack.decode(packed, type=AskedKind)
+            view = shared_view(templates[asked.template], asked)
         except (KeyError, ValueError, SetupError):  # from another version of a controller
             continue
         if (cluster := watch.partition(SEPARATOR)[0]) in clusters:

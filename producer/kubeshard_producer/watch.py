@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from urllib.parse import urlencode
 
-from kubeshard.api.view import ASKED, View
+from kubeshard.api.view import View
 from kubeshard.errors import (
     ApiError,
     ClusterUnavailable,
@@ -37,7 +37,7 @@ from kubeshard_producer.restore_check import server_is_behind
 from kubeshard_producer.translate import Translator, WatchEvent, decode_events
 from kubeshard_producer.watch_timeout import WatchTimeout
 
-_FIRST_RETRY, _LONGEST_RETRY = 0.1, 8.0
+FIRST_RETRY, LONGEST_RETRY = 0.1, 8.0
 _RETRY_WHEN_FULL = 2
 _LASTING = 1  # seconds; a watch that ends sooner counts as failed, and is retried with backoff
 # Waking the thread costs far more than handling one event. So while events arrive close together,
@@ -70,11 +70,6 @@ class Watch(threading.Thread):
         self._narrowing = {"labelSelector": source.selector}
         if source.name:
             self._narrowing["fieldSelector"] = f"metadata.name={source.name}"
-        # `ctx.watch` can start hundreds of watches at once. Each begins with a list, which is
-        # expensive for the API server, so they take turns.
-        asked = views[0].controller == ASKED
-        self._listing_turn = cluster.listings if asked else contextlib.nullcontext()
-        self._held_turn = contextlib.ExitStack()
         self._cluster = cluster
         self._views = views
         self._writer = writer
@@ -94,10 +89,10 @@ class Watch(threading.Thread):
         self._lasted = False
         self._listing_took = 0.0
         self._timeout = WatchTimeout(silence)
-        self._retry = _FIRST_RETRY
-        # The producer is not ready while a watch is starting. Watches from `ctx.watch` and
-        # replacement threads can appear at any time, and must not make it unready again.
-        self.starting: bool = predecessor.starting if predecessor else not asked
+        self._retry = FIRST_RETRY
+        # The producer is not ready while a watch is starting. A replacement thread can appear at
+        # any time, and must not make it unready again.
+        self.starting: bool = predecessor.starting if predecessor else True
         self._following = False
         self._error = self._path = self._version = ""
         self._heard_at = time.monotonic()
@@ -137,7 +132,6 @@ class Watch(threading.Thread):
         self._translator.is_abandoned = True
         self._recurring_errors.forget(self._writer)
         self.stop()
-        self._held_turn.close()
         return True
 
     def has_died(self) -> bool:
@@ -163,7 +157,7 @@ class Watch(threading.Thread):
                 asked_to_wait = error.retry_after if isinstance(error, ApiError) else 0
                 self._recover_from(error)
             self._stopping.wait(asked_to_wait + self._retry * random.uniform(1, 2))
-            self._retry = min(2 * self._retry, _LONGEST_RETRY)
+            self._retry = min(2 * self._retry, LONGEST_RETRY)
         self._recurring_errors.forget(self)
         self._recurring_errors.forget(self._writer)
 
@@ -203,11 +197,9 @@ class Watch(threading.Thread):
             api_resource = self._cluster.discovery.find(*self._source[:2])
             check_fields(self._cluster, self._views)
             if resumable and not self._expired and not self._server_went_back(api_resource):
-                self._writer.complete(self._writer.position)
+                self._resume()
             else:
-                with self._held_turn:
-                    self._held_turn.enter_context(self._listing_turn)
-                    self._list(api_resource)
+                self._list(api_resource)
             self._expired = self._lost_contact = False
             self._report_unkeyed()
             self._watch(api_resource)
@@ -228,8 +220,11 @@ class Watch(threading.Thread):
             )
         return went_back
 
-    def _list(self, api_resource: APIResource) -> None:
-        listing = Listing(
+    def _resume(self) -> None:
+        self._writer.complete(self._writer.position)
+
+    def _listing(self, api_resource: APIResource) -> Listing:
+        return Listing(
             self._cluster,
             api_resource,
             self._namespace,
@@ -238,6 +233,9 @@ class Watch(threading.Thread):
             seen=self._writer.position,
             written=any(view.written or view.owned for view in self._views),
         )
+
+    def _list(self, api_resource: APIResource) -> None:
+        listing = self._listing(api_resource)
         self._writer.begin_listing()
         self._following, began = False, time.monotonic()
         for batch in listing:
@@ -267,7 +265,7 @@ class Watch(threading.Thread):
         self._recurring_errors.clear(self._cluster, cluster=self._cluster.name)
         try:
             with contextlib.closing(self._stream) as stream:
-                while not self._stopping.is_set() and (lines := stream.read_lines(self._silence)):
+                while not self._stopping.is_set() and (lines := self._read(stream)):
                     events = decode_events(lines)
                     changed = self._ingest(events, path)
                     self._timeout.gets_bookmarks |= events[-1].type == "BOOKMARK"
@@ -293,7 +291,10 @@ class Watch(threading.Thread):
         finally:
             self._lasted = time.monotonic() - opened_at > _LASTING
             if self._lasted:
-                self._retry = _FIRST_RETRY
+                self._retry = FIRST_RETRY
+
+    def _read(self, stream: Connection) -> bytes:
+        return stream.read_lines(self._silence)
 
     def _note_cut(self, read_at: float) -> None:
         self._lost_contact = True

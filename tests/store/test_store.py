@@ -12,7 +12,6 @@ from kubeshard.api.view import SHARED, View
 from kubeshard.errors import Fenced
 from kubeshard.key import scoped
 from kubeshard.settings import Settings
-from kubeshard.store.cache.messages import WatchRequest
 from kubeshard.store.cache.reading import read_bodies
 from kubeshard.store.cache.writer import CacheWriter
 from kubeshard.store.connection import Store
@@ -476,23 +475,6 @@ def test_a_name_that_points_at_another_cluster_starts_from_nothing(rig):
     assert rig.store.client.keys(f"{PREFIX}[eo][nb][tj]*") == rig.run() == []
     token = rig.leases.renew()[rig.watches[0]]
     assert CacheWriter(rig.store, "c", [THINGS], token).open("another uid") is False
-
-
-@pytest.mark.parametrize("asked_again", [True, False])
-def test_an_asked_watch_lasts_while_some_of_a_busy_keys_passes_read_it(rig, asked_again):
-    def run_pass(*, asking):
-        enqueue(rig.store, keys("c", "a", 1))
-        [claim] = rig.claim()
-        request = WatchRequest(claim.key.stored, claim.token, "c\tw", b"s")
-        read_bodies(rig.store, "c\t_asked/Part/1", "", request if asking else None)
-        rig.finish(claim)
-
-    run_pass(asking=True)
-    rig.store.client.zincrby(f"{PREFIX}asked", -60_000, "c\tw")
-    run_pass(asking=asked_again)
-    run_pass(asking=False)
-    rig.leases.renew()
-    assert list(rig.leases.requests) == ["c\tw"] * asked_again
 
 
 def test_a_watch_that_nobody_wants_any_more_is_removed(rig):

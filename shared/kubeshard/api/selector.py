@@ -40,10 +40,14 @@ class LabelSelector(Fields):
     match_expressions: tuple[Expression, ...] = ()
 
 
-class _Term(NamedTuple):
+class Term(NamedTuple):
     key: str
     operator: str
     values: tuple[str, ...]
+
+    @property
+    def needs_label(self) -> bool:
+        return self.operator not in ("NotIn", "DoesNotExist")
 
     def holds(self, value: str | None) -> bool:
         if self.operator in ("In", "NotIn"):
@@ -71,8 +75,8 @@ class Selector:
     `LONGEST_SELECTOR`, raises ValueError.
     """
 
-    def __init__(self, terms: Iterable[_Term] = ()) -> None:
-        self._terms = sorted(set(terms))
+    def __init__(self, terms: Iterable[Term] = ()) -> None:
+        self.terms = sorted(set(terms))
 
     @classmethod
     def parse(cls, given: str | LabelSelector | None) -> Self:
@@ -86,10 +90,10 @@ class Selector:
         return selector
 
     def matches(self, labels: Mapping[str, str | None] | None) -> bool:
-        return all(term.holds((labels or {}).get(term.key)) for term in self._terms)
+        return all(term.holds((labels or {}).get(term.key)) for term in self.terms)
 
     def __str__(self) -> str:
-        return ",".join(map(str, self._terms))
+        return ",".join(map(str, self.terms))
 
 
 @lru_cache(maxsize=256)
@@ -111,7 +115,7 @@ def _words_of(selector: LabelSelector) -> Iterable[str]:
         yield from (each.key, *each.values)
 
 
-def _written_terms(text: str) -> Iterable[_Term]:
+def _written_terms(text: str) -> Iterable[Term]:
     position = 0
     while found := _TERM.match(text, position):
         if found["absent"]:
@@ -132,7 +136,7 @@ def _written_terms(text: str) -> Iterable[_Term]:
     raise ValueError(f"cannot read it at {place}; write terms such as a=b,c in (d,e),!f")
 
 
-def _structured_terms(selector: LabelSelector) -> Iterable[_Term]:
+def _structured_terms(selector: LabelSelector) -> Iterable[Term]:
     for key, value in selector.match_labels.items():
         yield _term(key, "In", [value])
     for each in selector.match_expressions:
@@ -143,10 +147,10 @@ def _structured_terms(selector: LabelSelector) -> Iterable[_Term]:
         yield _term(each.key, each.operator, each.values)
 
 
-def _term(key: str, operator: str, values: Iterable[str]) -> _Term:
+def _term(key: str, operator: str, values: Iterable[str]) -> Term:
     if not _KEY.fullmatch(key):
         raise ValueError(f"{key[:320]!r} is not a label key such as example.com/team")
-    term = _Term(key, operator, tuple(sorted(set(values))))
+    term = Term(key, operator, tuple(sorted(set(values))))
     for value in term.values:
         if not _VALUE.fullmatch(value):
             raise ValueError(f"{value[:70]!r} is not a label value: use letters, digits and -_.")

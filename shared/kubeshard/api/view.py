@@ -26,7 +26,7 @@ SHARED = "_shared"
 """Takes the place of the controller's name in a view that all controllers may read."""
 
 ASKED = "_asked"
-"""Takes the place of the controller's name in a view that `ctx.watch` has asked for."""
+"""Takes the place of the controller's name in a view that scopes of `ctx.watch` share."""
 
 LARGEST_VIEW = 1280 << 10
 """Bytes that one object may take in the cache: a full ConfigMap and all its annotations."""
@@ -96,10 +96,10 @@ class View:
         written: bool = False,
         owned: bool = False,
         source: Source | None = None,
-        wakes: tuple[str, str] | None = None,
+        has_versions: bool = False,
         shared_types: Sequence[type] = (),
     ) -> None:
-        """With `wakes=(controller, prefix)`, a change enqueues that controller's `prefix + name`.
+        """With `has_versions`, objects keep their resourceVersion, so any update is a change.
 
         `shared_types` are other structs that producers and workers must agree on, so they are part
         of the view's fingerprint.
@@ -113,7 +113,7 @@ class View:
         self.written = written
         """True for the kind that the controller writes. Its resourceVersion is cached too."""
         self.owned = owned
-        self.wakes = wakes
+        self._has_versions = has_versions
         self._shared_types = shared_types
         self.source = source or Source(
             resource.__api__,
@@ -154,7 +154,7 @@ class View:
         try:
             obj = self.from_json(raw)
             keys = self.mapping.keys(head, obj)
-            if not self.wakes:
+            if not self._has_versions:
                 force_setattr(obj.metadata, "resource_version", "")
             if self.owned:
                 digest, body = self._as_dependent(head, obj, raw)

@@ -1,4 +1,4 @@
-"""Whether a node is enabled. The API server applies the selectors; the rest is decided here."""
+"""Whether a node is enabled. The producer applies the selectors; the rest is decided here."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -31,12 +31,12 @@ def survey(ctx: Context, match: Match, relied_on: Iterable[str] = ()) -> Survey:
     The watches of nodes and pods can lag behind each other. So a node that is named in `relied_on`
     stays enabled until a read from the API server confirms that it no longer is.
     """
-    nodes = ctx.watch(Node, match.node_label).all()
     pods: list[Pod] = []
-    if match.pod_namespace:
-        pods = ctx.watch(Pod, match.pod_label, namespaces=[match.pod_namespace]).all()
-    elif match.pod_label:
-        pods = ctx.watch(Pod, match.pod_label).all()
+    try:
+        nodes = ctx.watch(Node, match.node_label).all()
+    finally:  # so that the pods are listed at the same time as the nodes, and not after them
+        if match.needs_pod:
+            pods = ctx.watch(Pod, match.pod_label, namespaces=match.pod_namespace or None).all()
     cached = _judge(match, nodes, pods)
     if not (leaving := set(relied_on).difference(node.metadata.name for node in cached.enabled)):
         return cached

@@ -4,16 +4,17 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
+from kubeshard.api.scope import AskedScope
 from kubeshard.api.view import View
 from kubeshard.key import scoped
 from kubeshard.store.cache import reading
-from kubeshard.store.cache.messages import WatchRequest
 from kubeshard.store.clock import redis_time
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet.installation import is_first
 from kubeshard.store.fleet.limit import Limit
 from kubeshard.store.inspection.overview import overview
 from kubeshard.store.owners.cache import OwnerCache
+from kubeshard.store.scopes.reading import ScopeReader
 from kubeshard.store.workqueue import during_pass, key_state, requeue
 from kubeshard.store.workqueue.during_pass import Intent
 from kubeshard.store.workqueue.messages import Claim
@@ -27,25 +28,33 @@ class RateLimit(Protocol):
     def pause(self, seconds: float) -> None: ...
 
 
+class ScopeReads(Protocol):
+    """The objects that one call of `ctx.watch` chooses. None stands for not listed yet."""
+
+    def bodies(self) -> list[bytes] | None: ...
+
+    def names(self) -> list[str] | None: ...
+
+    def count(self) -> int | None: ...
+
+    def body(self, full_name: str) -> bytes | None:
+        """Empty if there is no such object."""
+
+    def watch(self) -> str: ...
+
+
 class Backend(Protocol):
     """The reads of a view take the name of a key, and return None while it is being listed."""
 
     owner_cache: OwnerCache | None
 
     def read_bodies(
-        self, cluster: str, view: View, name: str, request: WatchRequest | None
+        self, cluster: str, view: View, name: str, _: None = None
     ) -> list[bytes] | None: ...
 
-    def read_names(
-        self, cluster: str, view: View, name: str, request: WatchRequest | None
-    ) -> list[str] | None: ...
+    def count_objects(self, cluster: str, view: View, name: str, _: None = None) -> int | None: ...
 
-    def count_objects(
-        self, cluster: str, view: View, name: str, request: WatchRequest | None
-    ) -> int | None: ...
-
-    def read_body(self, cluster: str, view: View, name: str, full_name: str) -> bytes | None:
-        """Empty if there is no such object."""
+    def scope_reader(self, claim: Claim, asked: AskedScope) -> ScopeReads: ...
 
     def before_acting(self, claim: Claim, intent: Intent) -> None:
         """Raises `Fenced` if the claim has lost its lease."""
@@ -73,22 +82,15 @@ class RedisBackend:
         self._states: dict[tuple[str, type, str], tuple[float, bytes | None]] = {}
 
     def read_bodies(
-        self, cluster: str, view: View, name: str, request: WatchRequest | None
+        self, cluster: str, view: View, name: str, _: None = None
     ) -> list[bytes] | None:
-        return reading.read_bodies(self._store, scoped(cluster, view.name), name, request)
+        return reading.read_bodies(self._store, scoped(cluster, view.name), name)
 
-    def read_names(
-        self, cluster: str, view: View, name: str, request: WatchRequest | None
-    ) -> list[str] | None:
-        return reading.read_names(self._store, scoped(cluster, view.name), name, request)
+    def count_objects(self, cluster: str, view: View, name: str, _: None = None) -> int | None:
+        return reading.count_objects(self._store, scoped(cluster, view.name), name)
 
-    def count_objects(
-        self, cluster: str, view: View, name: str, request: WatchRequest | None
-    ) -> int | None:
-        return reading.count_objects(self._store, scoped(cluster, view.name), name, request)
-
-    def read_body(self, cluster: str, view: View, name: str, full_name: str) -> bytes | None:
-        return reading.read_body(self._store, scoped(cluster, view.name), name, full_name)
+    def scope_reader(self, claim: Claim, asked: AskedScope) -> ScopeReader:
+        return ScopeReader(self._store, claim, asked)
 
     def before_acting(self, claim: Claim, intent: Intent) -> None:
         during_pass.before_acting(self._store, claim, intent)

@@ -11,7 +11,7 @@ The templates and descriptions use these terms. Their parts are joined by tabs.
 - A *view* is a cluster and `controller/kind/fingerprint`.
 - A *watch* is a cluster and a description of what is watched, such as `v1/Pod?app=web`.
 - An *object* is given by its `namespace/name`.
-- A *scope* is a cluster or a subqueue.
+- A *scope* is a cluster or a subqueue. An *asked scope* is what a call of `ctx.watch` chooses.
 - A *topic* is something that a pass has read outside its controller's own views.
 
 Times are Redis's own, in milliseconds since 1970.
@@ -225,22 +225,16 @@ SIZES = _partition(
     "sizes", "sorted set", "view and namespace -> about how many bytes it takes", _WITH_VIEW
 )
 COMPLETE = _partition(
-    "complete", "set", "the views that may be read", "until a view's next listing begins"
+    "complete",
+    "set",
+    "the views and asked scopes that may be read",
+    "until a view's next listing begins",
 )
 LISTED = _partition(
     "listed", "set", "the views whose keys have all been enqueued once", "until Redis loses data"
 )
 PRODUCED = _partition("produced", "set", "the views that have a producer", _WITH_VIEW)
 RETIRED = _partition("retired", "set", "the views whose data is being removed", "until done")
-PER_OBJECT_PREFIXES = _partition(
-    "per_object_prefixes:{subqueue}",
-    "hash",
-    "view of `ctx.watch(wakes=...)` -> how the keys of its objects begin",
-    _WITH_VIEW,
-)
-PER_OBJECT_SUBQUEUE = _partition(
-    "per_object_subqueue:{view}", "string", "the subqueue of those keys", _WITH_VIEW
-)
 READERS = _partition(
     "readers", "hash", "a read in pieces -> what it reads, and until when", "during that read"
 )
@@ -264,16 +258,7 @@ WANTED = _partition(
     "wanted", "sorted set", "watch -> when a producer last wanted it", "ten minutes after that"
 )
 REQUESTS = _partition(
-    "requests", "hash", "watch that `ctx.watch` has asked for -> its view and scope", "like ASKED"
-)
-UNFILLED = _partition(
-    "unfilled:{view}",
-    "set",
-    "the ids of asked scopes that have begun or ended",
-    "until the watch's holder has filled or emptied them",
-)
-ASKED = _partition(
-    "asked", "sorted set", "such a watch -> when it was last in use", "ten seconds after that"
+    "requests", "hash", "watch that scopes share -> a Request", "while it has asked scopes"
 )
 CLUSTERS = _partition(
     "clusters", "hash", "cluster -> the UID of the one whose data is cached", "like SCOPES"
@@ -282,6 +267,37 @@ SCOPES = _partition(
     "scopes", "sorted set", "scope -> when a producer last wanted it", "ten minutes after that"
 )
 PURGES = _partition("purges", "hash", "scope that is being removed -> how far", "until done")
+
+# The scopes of `ctx.watch`. Their objects are in ENTRIES and OBJECTS; see scopes/messages.py.
+
+_WITH_ASKED_SCOPE = "until ten seconds after the scope's last subscriber has gone"
+
+ASKED_SCOPES = _partition("asked_scopes", "hash", "name -> a StoredScope", _WITH_ASKED_SCOPE)
+SCOPES_OF = _partition("scopes_of:{view}", "hash", "id -> the Scope", _WITH_ASKED_SCOPE)
+UNUSED_SCOPES = _partition(
+    "unused_scopes", "sorted set", "name -> when its last subscriber went", "until a pass reads it"
+)
+UNFILLED = _partition(
+    "unfilled:{view}",
+    "set",
+    "the ids of scopes that have begun or ended",
+    "until the watch's holder has filled or emptied them",
+)
+FILLED_AT = _partition(
+    "filled_at:{view}",
+    "hash",
+    "id -> the version of the listing that filled it",
+    "until it is emptied, or the whole view is listed",
+)
+REFUSED = _partition(
+    "refused:{view}", "string", "exists if the whole cluster may not be watched", "ten minutes"
+)
+PER_OBJECT_PREFIXES = _partition(
+    "per_object_prefixes:{subqueue}",
+    "hash",
+    "name of a scope with `wakes` -> how the keys of its objects begin",
+    _WITH_ASKED_SCOPE,
+)
 
 # Owner lookups
 

@@ -8,9 +8,9 @@ import msgspec
 
 from kubeshard.api.controller import DECLARED
 from kubeshard.api.resource import decode_head
-from kubeshard.api.view import ASKED, View
+from kubeshard.api.scope import AskedScope, ScopeMatcher
+from kubeshard.api.view import View
 from kubeshard.key import Key
-from kubeshard.store.cache.messages import WatchRequest
 from kubeshard.store.owners.cache import OwnerCache
 from kubeshard.store.workqueue.during_pass import Intent
 from kubeshard.store.workqueue.messages import Claim
@@ -36,6 +36,30 @@ class MemoryLimit:
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
 
+class MemoryScope:
+    def __init__(self, cluster: MemoryCluster, asked: AskedScope) -> None:
+        self._cluster = cluster
+        self._asked = asked
+
+    def bodies(self) -> list[bytes]:
+        return list(self._by_name().values())
+
+    def names(self) -> list[str]:
+        return list(self._by_name())
+
+    def count(self) -> int:
+        return len(self._by_name())
+
+    def body(self, full_name: str) -> bytes:
+        return self._by_name().get(full_name, b"")
+
+    def watch(self) -> str:
+        return str(self._asked.views[0].source)
+
+    def _by_name(self) -> dict[str, bytes]:
+        return bodies_in(self._cluster, self._asked.views[0], ScopeMatcher(self._asked.scope))
+
+
 class MemoryBackend:
     """It has one key, to which all the cluster's objects belong. That key never loses its lease."""
 
@@ -48,23 +72,14 @@ class MemoryBackend:
         """By their type, and then by the name of their key."""
         self.enqueued: list[Key] = []
 
-    def read_bodies(
-        self, cluster: str, view: View, name: str, request: WatchRequest | None
-    ) -> list[bytes]:
-        return list(self._bodies(view).values())
+    def read_bodies(self, cluster: str, view: View, name: str, _: None = None) -> list[bytes]:
+        return list(bodies_in(self._cluster, view).values())
 
-    def read_names(
-        self, cluster: str, view: View, name: str, request: WatchRequest | None
-    ) -> list[str]:
-        return list(self._bodies(view))
+    def count_objects(self, cluster: str, view: View, name: str, _: None = None) -> int:
+        return len(bodies_in(self._cluster, view))
 
-    def count_objects(
-        self, cluster: str, view: View, name: str, request: WatchRequest | None
-    ) -> int:
-        return len(self._bodies(view))
-
-    def read_body(self, cluster: str, view: View, name: str, full_name: str) -> bytes:
-        return self._bodies(view).get(full_name, b"")
+    def scope_reader(self, claim: Claim, asked: AskedScope) -> MemoryScope:
+        return MemoryScope(self._cluster, asked)
 
     def before_acting(self, claim: Claim, intent: Intent) -> None:
         self.enqueued += intent.enqueue
@@ -91,12 +106,13 @@ class MemoryBackend:
     def is_first_installation(self, cluster: str, controller: str) -> bool:
         return True
 
-    def _bodies(self, view: View) -> dict[str, bytes]:
-        bodies = {}
-        for name, obj in self._cluster.objects_of(view.source.api, view.source.kind).items():
-            raw = msgspec.Raw(msgspec.json.encode(obj))
-            entry = view.entry(head := decode_head(raw), raw)
-            is_chosen = entry.keys and view.selector.matches(head.metadata.labels)
-            if is_chosen or view.controller != ASKED:
-                bodies[name] = entry.body
-        return bodies
+
+def bodies_in(
+    cluster: MemoryCluster, view: View, scope: ScopeMatcher | None = None
+) -> dict[str, bytes]:
+    bodies = {}
+    for name, obj in cluster.objects_of(view.source.api, view.source.kind).items():
+        head = decode_head(raw := msgspec.Raw(msgspec.json.encode(obj)))
+        if scope is None or scope.matches(head):
+            bodies[name] = view.entry(head, raw).body
+    return bodies

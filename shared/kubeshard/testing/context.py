@@ -21,7 +21,7 @@ from kubeshard.reconcile.watched import Watched
 from kubeshard.settings import Settings
 from kubeshard.store.workqueue.key_state import StateValue
 from kubeshard.store.workqueue.messages import FRESH, Claim
-from kubeshard.testing.backend import MemoryBackend
+from kubeshard.testing.backend import MemoryBackend, bodies_in
 from kubeshard.testing.cluster import MemoryCluster
 from kubeshard.testing.doubles import FakeRecorder
 
@@ -85,7 +85,7 @@ class FakeContext(Context):
         self._cluster.discovery.forget(resource.__api__)
         self.next_pass()
         if view:  # this raises if a producer could not cache the object
-            view.load([self._memory.read_body(_CLUSTER, view, self._name, obj.metadata.full_name)])
+            view.load([bodies_in(self._cluster, view)[obj.metadata.full_name]])
         return obj
 
     def next_pass(self) -> None:
@@ -220,7 +220,7 @@ class FakeContext(Context):
     def _claim(self) -> Claim:
         controller = self._controller
         objects: list[list[bytes] | int] = [
-            self._memory.read_bodies(_CLUSTER, view, self._name, None)
+            self._memory.read_bodies(_CLUSTER, view, self._name)
             for view in controller.views.values()
         ]
         return Claim(

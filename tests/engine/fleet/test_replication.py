@@ -291,9 +291,8 @@ def test_what_goes_while_its_watch_has_lapsed_is_swept(fleet):
     fleet.stop(*children)
     fleet.at_east.delete("configmaps", "a")
     fleet.client.delete(*fleet.client.keys(f"{PREFIX}subscri*"), f"{PREFIX}none")
-    fleet.client.zadd(
-        f"{PREFIX}asked", dict.fromkeys(fleet.client.zrange(f"{PREFIX}asked", 0, -1), 1)
-    )
+    scopes = fleet.client.hkeys(f"{PREFIX}asked_scopes")
+    fleet.client.zadd(f"{PREFIX}unused_scopes", dict.fromkeys(scopes, 1))
     fleet.launch("producer", "replication")
     assert not fleet.client.exists(f"{PREFIX}requests")
     fleet.launch("worker", "replication")

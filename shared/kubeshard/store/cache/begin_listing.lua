@@ -10,7 +10,7 @@ local args, call = runtime.args, redis.call
 holder.verify()
 for _, view in ipairs(args.views) do
   call('SREM', keys.COMPLETE, view)
-  call('UNLINK', keys.UNKEYED(view))
+  call('UNLINK', keys.UNKEYED(view), keys.FILLED_AT(view))
 end
 call('HSET', keys.POSITIONS, args.watch, args.next_position)
 -- The listing will show every write that has been answered so far. So all of them are settled, and

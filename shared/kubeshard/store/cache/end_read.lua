@@ -2,17 +2,13 @@
 -- false if that is not known, because the read took too long or the view is being listed again.
 local keys = require('keys')
 local messages = require('cache.messages')
+local readers = require('cache.readers')
 local runtime = require('runtime')
 
 local args, call = runtime.args, redis.call
 
-local changed = call('SMEMBERS', keys.CHANGED_WHILE_READING(args.reader))
-call('UNLINK', keys.CHANGED_WHILE_READING(args.reader))
-if
-  call('HDEL', keys.READERS, args.reader) == 0 or call('SISMEMBER', keys.COMPLETE, args.view) == 0
-then
-  return false
-end
+local changed = readers.finish(args.reader)
+if not changed or call('SISMEMBER', keys.COMPLETE, args.view) == 0 then return false end
 for i, object in ipairs(changed) do
   changed[i] = messages.ChangedObject.new({
     full_name = object,

@@ -20,6 +20,10 @@ function entries.key_names(entry)
   return cmsgpack.unpack(entries.packed_names(entry))
 end
 
+function entries.with_key_names(entry, key_names)
+  return string.sub(entry, 1, DIGEST_END) .. cmsgpack.pack(key_names)
+end
+
 -- True if the producer could not work out the object's keys.
 function entries.lacks_names(entry) return #entry == DIGEST_END end
 

@@ -1,9 +1,9 @@
 -- Removes an object from a view that is being listed. Its keys run once the view is complete.
+local announce = require('scopes.announce')
 local entries = require('cache.entries')
 local keys = require('keys')
 local messages = require('workqueue.messages')
 local objects = require('cache.objects')
-local queue = require('workqueue.due')
 local runtime = require('runtime')
 local subscriptions = require('workqueue.subscriptions')
 
@@ -13,7 +13,11 @@ local LARGE_STATE = 16384
 
 return function(target, object, entry)
   for _, name in ipairs(entries.key_names(entry)) do
-    subscriptions.announce(target, name, messages.FRESH, true)
+    if target.has_scopes then
+      announce.left(target.view, name, object)
+    else
+      subscriptions.announce(target, name, messages.FRESH, true)
+    end
     -- No pass runs while Redis is full, so no pass could drop a key state that helps to fill it.
     if
       runtime.redis_is_full
@@ -22,9 +26,6 @@ return function(target, object, entry)
     then
       call('HDEL', keys.STATE(target.subqueue), name)
     end
-  end
-  if target.per_object_prefix ~= '' then
-    queue.add_when_complete(target.view, target.per_object_prefix .. object, messages.FRESH)
   end
   objects.drop(target.view, object, entry)
 end

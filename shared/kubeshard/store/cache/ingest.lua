@@ -28,7 +28,7 @@ local result = { changed = 0, has_unsettled_writes = false, unkeyed_changed = fa
 
 local function ingest_view(batch)
   local target = messages.Target.read(batch.target)
-  local view, prefix = target.view, target.per_object_prefix
+  local view = target.view
   -- A view's first listing enqueues all its keys, changed or not, behind any fresh changes.
   local is_first_listing = is_listing and call('SISMEMBER', keys.LISTED, view) == 0
   local priority = is_first_listing and priorities.BACKGROUND or priorities.FRESH
@@ -56,18 +56,11 @@ local function ingest_view(batch)
   local function apply(object, old, new, body, differs)
     local key_names = entries.key_names(new)
     local has_same_keys = entries.packed_names(old) == entries.packed_names(new)
-    -- A view of `ctx.watch(wakes=...)` has a prefix. Any change then enqueues the key that is named
-    -- by the prefix and the object. The keys that called `ctx.watch` are enqueued only when an
-    -- object appears or disappears.
-    local is_news = differs and (prefix == '' or old == '' or new == '')
-    if is_news or is_first_listing then
+    if differs or is_first_listing then
       enqueue_keys(key_names, object, has_same_keys and not is_listing)
     end
-    if prefix ~= '' and (differs or (is_first_listing and new ~= '')) then
-      queue.add_for_change(view, prefix .. object, priority, is_listing)
-    end
     if old ~= '' and not has_same_keys then
-      if is_news then enqueue_keys(entries.key_names(old), object) end
+      if differs then enqueue_keys(entries.key_names(old), object) end
       objects.drop(view, object, old)
     end
     if differs or batch.is_written then

@@ -21,8 +21,8 @@ class Target(NamedTuple):
     view: str
     subqueue: str
     """Empty for a view that all controllers share, which has subscribers instead."""
-    per_object_prefix: str
-    """Set for `ctx.watch(wakes=...)`: each object then has a key, which is this and its name."""
+    has_scopes: bool
+    """The scopes of `ctx.watch` share it. Its entries then name scopes instead of keys."""
 
 
 class Batch(NamedTuple):
@@ -46,15 +46,6 @@ class Ingested(NamedTuple):
 class Opened(NamedTuple):
     can_resume: bool
     position: str
-
-
-class WatchRequest(NamedTuple):
-    """A pass's request for a watch, from `ctx.watch`."""
-
-    key: str
-    token: str
-    watch: str
-    scope: bytes
 
 
 class ChangedObject(NamedTuple):

@@ -8,6 +8,8 @@ local call = redis.call
 
 local objects = {}
 
+local dropped = 0 -- from under how many keys
+
 -- A pass reads a very large hash in pieces, and has to learn what has changed meanwhile (see
 -- reading.py). This has, by hash, those who are reading it now.
 local readers
@@ -44,10 +46,14 @@ function objects.store(view, name, object, body, is_new)
   end
 end
 
+-- An object can have many keys. So a script that drops objects has to ask this between them.
+function objects.has_dropped_enough() return dropped > 4 * runtime.STEP end
+
 -- Removes the object's entry, and its body from under each of its keys.
 function objects.drop(view, object, entry)
   for _, name in ipairs(entries.key_names(entry)) do
     objects.store(view, name, object)
+    dropped = dropped + 1
   end
   call('HDEL', keys.ENTRIES(view), object)
 end

@@ -3,7 +3,6 @@
 local holder = require('cache.holder')
 local keys = require('keys')
 local messages = require('cache.messages')
-local names = require('names')
 local purge = require('watches.purge')
 local runtime = require('runtime')
 local views = require('cache.views')
@@ -28,13 +27,8 @@ end
 local is_same_origin = call('HGET', keys.ORIGINS, args.watch) == args.uid
 local wanted, can_resume = {}, is_same_origin
 for _, each in ipairs(args.targets) do
-  local target = messages.Target.read(each)
-  local view, subqueue = target.view, names.split_key(target.per_object_prefix)
+  local view = messages.Target.read(each).view
   wanted[view] = true
-  if subqueue then
-    call('HSET', keys.PER_OBJECT_PREFIXES(subqueue), view, target.per_object_prefix)
-    call('SET', keys.PER_OBJECT_SUBQUEUE(view), subqueue)
-  end
   call('SADD', keys.VIEWS(args.watch), view)
   call('SADD', keys.PRODUCED, view)
   call('SREM', keys.RETIRED, view)

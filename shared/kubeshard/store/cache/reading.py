@@ -8,13 +8,7 @@ import secrets
 from typing import Any
 
 from kubeshard.store import keys
-from kubeshard.store.cache.messages import (
-    IN_PIECES,
-    INCOMPLETE,
-    ChangedObject,
-    ViewState,
-    WatchRequest,
-)
+from kubeshard.store.cache.messages import IN_PIECES, INCOMPLETE, ChangedObject, ViewState
 from kubeshard.store.connection import Store
 from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
@@ -24,27 +18,12 @@ _VIEW_STATE = Script("cache.view_state", runs_when_full=True)
 _PIECE = 5000
 
 
-def count_objects(store: Store, view: str, name: str, request: WatchRequest | None) -> int | None:
-    count: int | None = _read(store, view, name, request, "HLEN")
+def count_objects(store: Store, view: str, name: str) -> int | None:
+    count: int | None = _read(store, view, name, "HLEN")
     return count
 
 
-def read_names(
-    store: Store, view: str, name: str, request: WatchRequest | None
-) -> list[str] | None:
-    names = _read(store, view, name, request, "HKEYS")
-    return None if names is None else [each.decode() for each in names]
-
-
-def read_body(store: Store, view: str, name: str, full_name: str) -> bytes | None:
-    """Empty if there is no such object."""
-    body: bytes | None = _read(store, view, name, None, "HGET", full_name)
-    return body
-
-
-def read_bodies(
-    store: Store, view: str, name: str, request: WatchRequest | None = None
-) -> list[bytes] | None:
+def read_bodies(store: Store, view: str, name: str) -> list[bytes] | None:
     """Very many objects are read in pieces, so that no single command holds Redis for long.
 
     Redis notes which of them change meanwhile, and those are read again at the end.
@@ -54,7 +33,7 @@ def read_bodies(
     about = {"view": view, "name": name, "reader": secrets.token_hex(8)}
     begun, (cursor, found) = store.run_with(
         _BEGIN_READ,
-        {**about, "piece": _PIECE, "request": request},
+        {**about, "piece": _PIECE},
         ("HSCAN", objects, "0", "COUNT", str(_PIECE + 1)),
     )
     if begun.decode() == INCOMPLETE:
@@ -62,7 +41,7 @@ def read_bodies(
     if begun.decode() != IN_PIECES:
         # HSCAN may stop early even in a small hash.
         whole: list[bytes] | None = (
-            found[1::2] if cursor == b"0" else _read(store, view, name, None, "HVALS")
+            found[1::2] if cursor == b"0" else _read(store, view, name, "HVALS")
         )
         return whole
     bodies = dict(zip(found[::2], found[1::2], strict=True))
@@ -79,13 +58,9 @@ def view_state(store: Store, view: str, watch: str) -> ViewState:
     return decode(ViewState, store.of(view).run(_VIEW_STATE, view=view, watch=watch))
 
 
-def _read(
-    store: Store, view: str, name: str, request: WatchRequest | None, command: str, *words: str
-) -> Any:
+def _read(store: Store, view: str, name: str, command: str) -> Any:
     store = store.of(view)
     begun, answer = store.run_with(
-        _BEGIN_READ,
-        {"view": view, "name": name, "request": request},
-        (command, store.key(keys.OBJECTS, view, name), *words),
+        _BEGIN_READ, {"view": view, "name": name}, (command, store.key(keys.OBJECTS, view, name))
     )
-    return None if begun.decode() == INCOMPLETE else b"" if answer is None else answer
+    return None if begun.decode() == INCOMPLETE else answer

@@ -1,5 +1,6 @@
 -- What is known of a view as a whole.
 local keys = require('keys')
+local queue = require('workqueue.due')
 local runtime = require('runtime')
 local timing = require('timing')
 
@@ -13,17 +14,23 @@ function views.is_current(view, watch)
     and (tonumber(call('ZSCORE', keys.WANTED, watch)) or 0) > runtime.now - timing.LEASE_MS
 end
 
+-- Enqueues up to `most` of the keys that wait for the view. Returns how many that were.
+function views.release_waiting(view, most)
+  local waiting = call('ZRANGE', keys.WAITING(view), 0, most - 1, 'WITHSCORES')
+  for i = 1, #waiting, 2 do
+    local key, priority = waiting[i], tonumber(waiting[i + 1])
+    queue.add(key, priority)
+    call('ZREM', keys.WAITING(view), key)
+  end
+  return #waiting / 2
+end
+
 -- Makes a view unreadable at once. The producers' heartbeats then remove its data bit by bit.
 function views.retire(watch, view)
   call('SREM', keys.COMPLETE, view)
   call('SREM', keys.LISTED, view)
   call('SREM', keys.PRODUCED, view)
-  call('UNLINK', keys.UNKEYED(view))
-  local subqueue = call('GET', keys.PER_OBJECT_SUBQUEUE(view))
-  if subqueue then
-    call('HDEL', keys.PER_OBJECT_PREFIXES(subqueue), view)
-    call('DEL', keys.PER_OBJECT_SUBQUEUE(view))
-  end
+  call('UNLINK', keys.UNKEYED(view), keys.UNFILLED(view), keys.FILLED_AT(view))
   call('SMOVE', keys.VIEWS(watch), keys.RETIRED, view)
 end
 

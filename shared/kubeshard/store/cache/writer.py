@@ -13,7 +13,7 @@ import msgspec
 
 from kubeshard.api.view import ASKED, SHARED, Entry, View
 from kubeshard.errors import RedisFull
-from kubeshard.key import Key, scoped
+from kubeshard.key import scoped
 from kubeshard.store import keys
 from kubeshard.store.cache.messages import STAMP_BYTES, Batch, Ingested, Opened, Target
 from kubeshard.store.cache.mirror import Mirror
@@ -100,7 +100,8 @@ class CacheWriter:
         for target in self._targets:
             cursor = None
             while cursor != b"0":
-                cursor = self._run(_SWEEP, target=target, stamp=self._stamp, cursor=cursor or "0")
+                page = self._run(_SWEEP, target=target, stamp=self._stamp, cursor=cursor or "0")
+                cursor = page or cursor
         if self._fullness:
             raise self._fullness
         self.complete(version)
@@ -150,6 +151,9 @@ class CacheWriter:
                 changes = news
                 if not news and time.monotonic() - self._advanced_at < self._lag:
                     return 0
+        return self._send(changes, version)
+
+    def _send(self, changes: Changes, version: str | None) -> int:
         batches = []
         for index, view in enumerate(self._views if changes else ()):
             found = [each and each[index] for each in changes.values()]
@@ -186,5 +190,5 @@ def _target(cluster: str, view: View) -> Target:
     return Target(
         scoped(cluster, view.name),
         "" if is_shared else scoped(cluster, view.controller),
-        Key(cluster, *view.wakes).stored if view.wakes else "",
+        view.controller == ASKED,
     )

@@ -9,6 +9,7 @@ local pending = require('expectations.pending')
 local priorities = require('workqueue.messages')
 local purge = require('watches.purge')
 local queue = require('workqueue.due')
+local registry = require('scopes.registry')
 local requests = require('watches.requests')
 local runtime = require('runtime')
 local timing = require('timing')
@@ -16,7 +17,7 @@ local views = require('cache.views')
 
 local call, now = redis.call, runtime.now
 
-local UNUSED_REQUEST_LASTS = 10000
+local UNUSED_SCOPE_LASTS = 10000
 
 local clean_up = {}
 
@@ -31,31 +32,22 @@ local function remove_watch(watch)
   call('ZREM', keys.WANTED, watch)
 end
 
--- Ends the watches of `ctx.watch` that no key subscribes to. A key has no subscriptions while its
--- pass runs, so one look is not enough: a watch ends only if it has had none for half its lifetime.
+-- Ends the scopes of `ctx.watch` that no key subscribes to, and the watches that have none left. A
+-- key has no subscriptions while its pass runs, which is why a scope is kept for a while.
 function clean_up.end_unused_requests()
-  local idle = call(
-    'ZRANGE',
-    keys.ASKED,
-    0,
-    now - UNUSED_REQUEST_LASTS / 2,
-    'BYSCORE',
-    'LIMIT',
-    0,
-    runtime.STEP,
-    'WITHSCORES'
-  )
-  for i = 1, #idle, 2 do
-    local watch, used_at = idle[i], idle[i + 1]
-    local view = requests.view_of(watch)
-    if view and call('EXISTS', keys.SUBSCRIBERS(view .. '\t')) == 1 then
-      call('ZADD', keys.ASKED, now, watch)
-    elseif now - used_at > UNUSED_REQUEST_LASTS then
-      -- Keys may be waiting for the view even if no producer ever took the watch. Retiring the view
-      -- lets them run.
-      if view then call('SADD', keys.VIEWS(watch), view) end
-      remove_watch(watch)
-      requests.remove(watch)
+  local until_then = now - UNUSED_SCOPE_LASTS
+  local unused =
+    call('ZRANGE', keys.UNUSED_SCOPES, 0, until_then, 'BYSCORE', 'LIMIT', 0, runtime.STEP)
+  for _, name in ipairs(unused) do
+    registry.remove(name)
+    call('ZREM', keys.UNUSED_SCOPES, name)
+  end
+  for _, each in ipairs(requests.all()) do
+    local request = messages.Request.read(each)
+    if call('EXISTS', keys.SCOPES_OF(request.view)) == 0 then
+      call('SADD', keys.VIEWS(request.watch), request.view) -- even if no producer ever took it
+      remove_watch(request.watch)
+      requests.remove(request.watch)
     end
   end
 end
@@ -135,6 +127,7 @@ local function empty_retired(view)
   local subqueue = names.subqueue_of_view(view)
   local found = call('HRANDFIELD', keys.ENTRIES(view), 2 * runtime.STEP, 'WITHVALUES')
   for i = 1, #found, 2 do
+    if objects.has_dropped_enough() then break end
     local object, entry = found[i], found[i + 1]
     -- The new view may have no object for this key. Then only a pass can remove the key's history.
     for _, name in ipairs(entries.key_names(entry)) do

@@ -27,7 +27,7 @@ class WatchLeases:
 
     @property
     def requests(self) -> dict[str, bytes]:
-        """The scope of each watch that passes have asked for."""
+        """The `AskedKind` of each watch that the scopes of `ctx.watch` need."""
         return {
             w: scope for each in self._partitions.values() for w, scope in each.requests.items()
         }
@@ -35,6 +35,11 @@ class WatchLeases:
     @property
     def missing_views(self) -> list[MissingView]:
         return [view for each in self._partitions.values() for view in each.missing_views]
+
+    @property
+    def with_unfilled_scopes(self) -> set[str]:
+        """The held watches of `ctx.watch` that have scopes to fill or to empty."""
+        return {w for each in self._partitions.values() for w in each.with_unfilled_scopes}
 
     @property
     def is_purging(self) -> bool:

@@ -30,11 +30,12 @@ class MissingView(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A watch that `ctx.watch` has asked for."""
+    """A watch that the scopes of `ctx.watch` need."""
 
     watch: str
     view: str
     scope: bytes
+    """What they have in common, which is an `AskedKind`."""
 
 
 class Share(NamedTuple):

@@ -29,6 +29,7 @@ class PartitionLeases:
         self.tokens: dict[str, str] = {}
         self.requests: dict[str, bytes] = {}
         self.missing_views: list[MissingView] = []
+        self.with_unfilled_scopes: list[str] = []
         self.is_purging = False
 
     def want(self, wanted: Sequence[WantedWatch], clusters: Collection[str]) -> None:
@@ -72,6 +73,7 @@ class PartitionLeases:
         self._dropped = self._dropped - self._told[0]
         self._departed_clusters = self._departed_clusters - self._told[1]
         self.missing_views, self.is_purging = share.missing_views, share.has_more_to_remove
+        self.with_unfilled_scopes = share.with_unfilled_scopes
         self._keep({each.watch: each.token for each in share.held})
         return True
 

@@ -114,8 +114,9 @@ local function all_stages()
     sorted_set_stage(keys.BLAMED),
     sorted_set_stage(keys.SIZES),
     sorted_set_stage(keys.WANTED),
-    sorted_set_stage(keys.ASKED),
+    hash_stage(keys.ASKED_SCOPES),
     own_keys_stage,
+    sorted_set_stage(keys.UNUSED_SCOPES), -- to which the stage before may add
     due_subqueues_stage,
   }
 end

@@ -1,4 +1,4 @@
--- The watches that passes have asked for with `ctx.watch`. Producers hear of them in their
+-- The watches that the scopes of `ctx.watch` need. Producers hear of them in their
 -- heartbeat.
 local keys = require('keys')
 local messages = require('watches.messages')
@@ -20,23 +20,14 @@ end
 
 function requests.version() return call('HGET', keys.META, 'requests') or '' end
 
-function requests.add(watch, view, scope)
-  local request = messages.Request.new({ watch = watch, view = view, scope = scope })
-  if call('HSETNX', keys.REQUESTS, watch, cmsgpack.pack(request)) == 1 then
-    requests.bump_version()
-  end
-  call('ZADD', keys.ASKED, now, watch)
+function requests.add(request)
+  local stored = cmsgpack.pack(messages.Request.new(request))
+  if call('HSETNX', keys.REQUESTS, request.watch, stored) == 1 then requests.bump_version() end
 end
 
 function requests.remove(watch)
   call('HDEL', keys.REQUESTS, watch)
-  call('ZREM', keys.ASKED, watch)
   requests.bump_version()
-end
-
-function requests.view_of(watch)
-  local stored = call('HGET', keys.REQUESTS, watch)
-  return stored and messages.Request.read(cmsgpack.unpack(stored)).view
 end
 
 function requests.all()

@@ -4,6 +4,7 @@ local keys = require('keys')
 local messages = require('workqueue.messages')
 local queue = require('workqueue.due')
 local runtime = require('runtime')
+local scopes = require('scopes.messages')
 
 local call = redis.call
 
@@ -26,6 +27,11 @@ function subscriptions.clear(key)
     -- subscriber has gone, unless the pass reads it again.
     if string.find(topic, ' /', 1, true) and call('EXISTS', keys.SUBSCRIBERS(topic)) == 0 then
       call('PEXPIRE', keys.REPLY(topic), UNUSED_REPLY_LASTS, 'LT')
+    elseif
+      string.find(topic, scopes.SCOPE_PREFIX, 1, true)
+      and call('EXISTS', keys.SUBSCRIBERS(topic)) == 0
+    then
+      call('ZADD', keys.UNUSED_SCOPES, runtime.now, string.sub(topic, 1, -2))
     end
   end
   if #topics > 0 then call('DEL', keys.SUBSCRIPTIONS(key)) end
@@ -42,7 +48,7 @@ local function enqueue_page(topic, cursor, priority)
   local view = #subscribers > 0 and string.match(topic, '^[^\t]*\t[^\t]*')
   local is_listing = view
     and call('SISMEMBER', keys.COMPLETE, view) == 0
-    and call('SISMEMBER', keys.PRODUCED, view) == 1
+    and call('SISMEMBER', keys.PRODUCED, view) + call('HEXISTS', keys.ASKED_SCOPES, view) > 0
   for _, key in ipairs(subscribers) do
     queue.add_for_change(view, key, priority, is_listing)
   end
