@@ -9,8 +9,7 @@ local timing = require('timing')
 
 local call, now = redis.call, runtime.now
 
-local server = call('INFO', 'server')
-local run_id = string.match(server, '\nrun_id:(%x+)')
+local run_id = runtime.run_id
 local stored_run_id, shards, claims_from, alive_at =
   unpack(call('HMGET', keys.META, 'run_id', 'shards', 'claims_from', 'alive_at'))
 if shards and tonumber(shards) ~= runtime.shard_count then runtime.refuse('SHARDS ' .. shards) end
@@ -25,11 +24,13 @@ local epoch = {
 -- Passes may still be running under the lost leases. Returns when those leases would have ended.
 local function end_of_lost_leases()
   if runtime.args.unused then return now end
-  if stored_run_id or string.find(call('INFO', 'commandstats'), 'cmdstat_zadd:') then
+  -- Some hosted services refuse INFO inside a script, and the reply is then an error's table.
+  local info = not stored_run_id and redis.pcall('INFO', 'server', 'commandstats')
+  if type(info) ~= 'string' or string.find(info, 'cmdstat_zadd:') then
     return now + timing.LEASE_MS
   end
   -- This server has never stored a lease, so any lease dates from before the server started.
-  local uptime = string.match(server, 'uptime_in_seconds:(%d+)') - 1
+  local uptime = string.match(info, 'uptime_in_seconds:(%d+)') - 1
   return now + timing.LEASE_MS - math.max(0, uptime) * 1000
 end
 

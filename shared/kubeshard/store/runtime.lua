@@ -4,13 +4,15 @@ local runtime = {
   shard_count = tonumber(ARGV[2]),
   -- Only a script that is declared with `runs_when_full` can find this true.
   redis_is_full = ARGV[3] == 'full',
+  -- It is new at each start of a server. The caller has read it when it connected.
+  run_id = ARGV[4],
   -- Redis serves nobody else during a script, so no loop takes on many more items than this.
   STEP = 500,
 }
 
 local clock = redis.call('TIME')
-runtime.now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 runtime.microseconds = clock[1] * 1000000 + clock[2]
+runtime.now = math.floor(runtime.microseconds / 1000)
 
 local notices, final_steps = {}, {}
 

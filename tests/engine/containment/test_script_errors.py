@@ -31,7 +31,9 @@ def test_a_script_that_fails_as_a_whole_is_no_outage_and_fails_liveness(site, ns
     _, worker = site.start_all(WIDGETS)
     site.client.set(f"{PREFIX}timers", "not a sorted set")
     wait_for(lambda: "bug in kubeshard" in http(worker.port, "/healthz")[1], "liveness to fail")
-    wait_for(lambda: "has failed at workqueue/timers.lua:" in say(site, "status"), "status to tell")
+    wait_for(
+        lambda: "has failed at workqueue/exchange.lua:" in say(site, "status"), "status to tell"
+    )
     assert not logged(worker, "unavailable")
     site.client.delete(f"{PREFIX}timers")
     ns.widget("w", value=1)

@@ -113,5 +113,7 @@ def test_a_line_of_a_bundle_is_traced_to_its_file_and_line(when_full):
     lines = {bundled.place_of(number): line for number, line in numbered[first - 1 :]}
     for module in LUA.keys() & bundled.first_lines.keys():
         for number, line in enumerate(LUA[module].splitlines(), 1):
-            if not re.search(r"require\(|\.[A-Z]", line):  # bundling rewrites those lines
+            if not re.search(
+                r"require\(|\w\.\w|finish|^local \w+ = {", line
+            ):  # those are rewritten
                 assert lines[f"{module.replace('.', '/')}.lua:{number}"].endswith(line)

@@ -11,7 +11,7 @@ local DUTY_LASTS = 3000
 -- A copy of this database is another installation, so an id counts only in the server that stored
 -- it. After a flush, restart or failover, the workers bring it back. Ids sort by age, and the
 -- oldest wins.
-local run_id = string.match(call('INFO', 'server'), '\nrun_id:(%x+)')
+local run_id = runtime.run_id
 local id, stored_by = unpack(call('HMGET', keys.INSTALLATION, 'id', 'run_id'))
 if stored_by ~= run_id or (args.id ~= '' and args.id < id) then
   id = args.id ~= '' and args.id or runtime.now .. '-' .. args.worker

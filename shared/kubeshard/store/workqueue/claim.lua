@@ -19,6 +19,7 @@ local suspects = require('workqueue.suspects')
 local args, call, now = runtime.args, redis.call, runtime.now
 
 local LEAST_PER_SHARD = 8 -- keys from one shard in one turn
+local WARM_FOR = 5000 -- milliseconds after a claim in which a shard needs no RQ job
 local NEEDS_HELP_AFTER = 50 -- milliseconds; see `has_work`
 
 local claim = { claims = {} }
@@ -28,26 +29,45 @@ local room = args.room
 -- take time, so the number of keys that one script looks at has a limit of its own.
 local looks_left = 2 * runtime.STEP
 
--- What all the claims of one subqueue's turn have in common.
-local function start_turn(subqueue, priority, shard)
-  return {
-    subqueue = subqueue,
-    priority = priority,
-    shard = shard,
-    views = eligibility.views_of(subqueue),
-    state_shape = call('HGET', keys.STATE_SHAPES, subqueue),
-    prefixes = call('HGETALL', keys.PER_OBJECT_PREFIXES(subqueue)),
-    any_failures = call('EXISTS', keys.FAILURES) == 1,
-    -- Whether any key at all needs `ctx.after_stray` set, is slowed because it keeps waking itself,
-    -- or is suspected of killing workers. Nearly always none is, which saves three calls a key.
-    any_special = call('EXISTS', keys.AFTER_STALE_PASS, keys.STREAKS, keys.SUSPECTS) > 0,
-  }
+-- Whether any key at all has failed. And whether any needs `ctx.after_stray` set, is slowed because
+-- it keeps waking itself, or is suspected of killing workers. Mostly none is, which saves four
+-- calls a key.
+local any_failures, any_special
+
+local known_subqueues = {}
+
+-- What all the claims of one subqueue have in common.
+local function look_up(subqueue)
+  if any_special == nil then
+    local found = call('EXISTS', keys.FAILURES, keys.AFTER_STALE_PASS, keys.STREAKS, keys.SUSPECTS)
+    any_failures = found > 0 and call('EXISTS', keys.FAILURES) == 1
+    any_special = found > (any_failures and 1 or 0)
+  end
+  known_subqueues[subqueue] = known_subqueues[subqueue]
+    or {
+      name = subqueue,
+      views = eligibility.views_of(subqueue),
+      state_shape = call('HGET', keys.STATE_SHAPES, subqueue),
+      prefixes = call('HGETALL', keys.PER_OBJECT_PREFIXES(subqueue)),
+    }
+  return known_subqueues[subqueue]
+end
+
+-- How many members each DUE_SUBQUEUES has left, for those that have been read.
+local subqueues_left = {}
+
+-- Those with due keys. Claiming enqueues nothing, so a shard that was empty is not read again.
+local function subqueues_of(priority, shard)
+  local due_subqueues = keys.DUE_SUBQUEUES(priority, shard)
+  local found = subqueues_left[due_subqueues] == 0 and {} or call('ZRANGE', due_subqueues, 0, -1)
+  subqueues_left[due_subqueues] = #found
+  return found
 end
 
 -- Turns a key that has been taken from the queue into a claim, except in two cases. If the cache
 -- does not show its last writes yet, it is enqueued again when it does. And if only its own writes
 -- have woken it, pass after pass, it is left to its timer.
-local function lease(key, due_since, turn)
+local function lease(key, due_since, subqueue, priority, shard)
   -- An earlier pass may have left expectations, subscriptions to what it read, or a note of its own
   -- updates. Most keys have none of these, and one call tells that.
   local has_leftovers = call(
@@ -58,27 +78,31 @@ local function lease(key, due_since, turn)
   ) > 0
   local unconfirmed_writes = not has_leftovers and {} or pending.check(key)
   if not unconfirmed_writes then return end
-  local streak = turn.any_special and call('HGET', keys.STREAKS, key)
+  local streak = any_special and call('HGET', keys.STREAKS, key)
   streak = streak and messages.Streak.read(cmsgpack.unpack(streak))
   if streak and echoes.can_skip(key, streak) then return end
   if has_leftovers then subscriptions.clear(key) end
-  local name = string.sub(key, #turn.subqueue + 2)
+  local name = string.sub(key, #subqueue.name + 2)
   local fields = {
     stored_key = key,
-    shard = turn.shard,
-    priority = turn.priority,
+    objects = {},
+    large_bytes = 0,
+    oversized = {},
+    named_objects = {},
+    shard = shard,
+    priority = priority,
     waited_ms = now - due_since,
-    failures = turn.any_failures and tonumber(call('HGET', keys.FAILURES, key)) or 0,
+    failures = any_failures and tonumber(call('HGET', keys.FAILURES, key)) or 0,
     unconfirmed_writes = unconfirmed_writes,
-    state_shape = turn.state_shape,
-    state = turn.state_shape and call('HGET', keys.STATE(turn.subqueue), name),
-    after_stale_pass = turn.any_special and call('HEXISTS', keys.AFTER_STALE_PASS, key) or 0,
+    state_shape = subqueue.state_shape,
+    state = subqueue.state_shape and call('HGET', keys.STATE(subqueue.name), name),
+    after_stale_pass = any_special and call('HEXISTS', keys.AFTER_STALE_PASS, key) or 0,
     is_echo = has_leftovers and call('DEL', keys.ECHOES(key)) or 0,
     streak_history = streak and streak.history,
-    suspicion = turn.any_special and suspects.suspicion_of(key),
+    suspicion = any_special and suspects.suspicion_of(key),
   }
-  payload.add_objects(fields, turn.views, name)
-  payload.add_named_objects(fields, turn.prefixes, key)
+  payload.add_objects(fields, subqueue.views, name)
+  payload.add_named_objects(fields, subqueue.prefixes, key)
   if fields.after_stale_pass == 1 then call('HSET', keys.AFTER_STALE_PASS, key, args.token) end
   leases.grant(key, args.token)
   table.insert(claim.claims, messages.Claim.new(fields))
@@ -99,15 +123,14 @@ end
 
 -- Takes up to `most` keys. Returns true if the subqueue has more.
 local function from_subqueue(subqueue, priority, shard, most)
-  local turn, line =
-    start_turn(subqueue, priority, shard), keys.DUE_NAMESPACES(subqueue, priority, shard)
+  local common, line = look_up(subqueue), keys.DUE_NAMESPACES(subqueue, priority, shard)
   local namespaces = next_namespaces(line, subqueue, most)
   for i, namespace in ipairs(namespaces) do
     local due = keys.DUE(subqueue, priority, shard, namespace)
     local share = math.ceil(most / (#namespaces - i + 1))
     local popped = call('ZPOPMIN', due, share)
     for j = 1, #popped, 2 do
-      isolation.run(lease, popped[j], popped[j + 1], turn)
+      isolation.run(lease, popped[j], popped[j + 1], common, priority, shard)
     end
     local taken = #popped / 2
     most, looks_left = most - taken, looks_left - math.max(1, taken)
@@ -118,11 +141,13 @@ local function from_subqueue(subqueue, priority, shard, most)
     end
   end
   looks_left = looks_left - 1
+  local due_subqueues = keys.DUE_SUBQUEUES(priority, shard)
   if call('EXISTS', line) == 1 then
-    call('ZADD', keys.DUE_SUBQUEUES(priority, shard), runtime.microseconds, subqueue)
+    call('ZADD', due_subqueues, runtime.microseconds, subqueue)
     return true
   end
-  call('ZREM', keys.DUE_SUBQUEUES(priority, shard), subqueue)
+  call('ZREM', due_subqueues, subqueue)
+  subqueues_left[due_subqueues] = subqueues_left[due_subqueues] - 1
 end
 
 local function can_take_from(subqueue, priority, shard)
@@ -135,11 +160,11 @@ end
 -- the shard may have more.
 local function from_shard(priority, shard, most)
   local subqueues, room_for_other_shards = {}, room - most
-  for _, subqueue in ipairs(call('ZRANGE', keys.DUE_SUBQUEUES(priority, shard), 0, -1)) do
+  for _, subqueue in ipairs(subqueues_of(priority, shard)) do
     if can_take_from(subqueue, priority, shard) then subqueues[#subqueues + 1] = subqueue end
     if #subqueues == most then break end
   end
-  if #subqueues > 0 then signals.keep_warm(shard) end
+  if #subqueues > 0 then call('HSET', keys.WARM_SHARDS, shard, now + WARM_FOR) end
   local has_more = #subqueues == most
   for i, subqueue in ipairs(subqueues) do
     if room == room_for_other_shards or looks_left <= 0 then return true end
@@ -178,7 +203,7 @@ function claim.was_cut_short() return looks_left <= 0 end
 -- `may_call_for_help`, one is sent if such a key has already waited for NEEDS_HELP_AFTER.
 function claim.has_work(shard, may_call_for_help)
   for _, priority in ipairs({ messages.FRESH, messages.BACKGROUND }) do
-    for _, subqueue in ipairs(call('ZRANGE', keys.DUE_SUBQUEUES(priority, shard), 0, -1)) do
+    for _, subqueue in ipairs(subqueues_of(priority, shard)) do
       local namespace = eligibility.views_of(subqueue)
         and call('ZRANGE', keys.DUE_NAMESPACES(subqueue, priority, shard), 0, 0)[1]
       if namespace then

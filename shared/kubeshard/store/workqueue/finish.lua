@@ -30,10 +30,12 @@ local function finish_stale(key, outcome)
 end
 
 -- Some hashes are nearly always empty. One look at each in a script saves a call for every key.
+local any_in_use = call('EXISTS', keys.STOPPED, keys.SUSPECTS, keys.FAILURES, keys.AFTER_STALE_PASS)
+  > 0
 local in_use = {}
 
 local function is_in_use(hash)
-  if in_use[hash] == nil then in_use[hash] = call('EXISTS', hash) == 1 end
+  if in_use[hash] == nil then in_use[hash] = any_in_use and call('EXISTS', hash) == 1 end
   return in_use[hash]
 end
 
@@ -95,7 +97,7 @@ return function(key, outcome)
   for write, expectation in pairs(outcome.expectations) do
     pending.record(key, write, expectation, outcome.priority)
   end
-  state.store(key, outcome.state)
+  if outcome.state then state.store(key, outcome.state) end
   if outcome.rest_ms > 0 and outcome.delay_ms ~= 0 and call('ZSCORE', keys.DIRTY, key) then
     leases.rest(key, outcome.rest_ms)
   else

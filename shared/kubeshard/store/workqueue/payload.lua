@@ -36,7 +36,6 @@ end
 
 -- Fills in the claim's `objects`, `large_bytes` and `oversized`.
 function payload.add_objects(claim, views, name)
-  claim.objects, claim.large_bytes, claim.oversized = {}, 0, {}
   -- Without an object of its own, a pass seldom reads anything else.
   local has_own_object = views[1]
   for i, view in ipairs(views) do
@@ -52,7 +51,6 @@ end
 -- Fills in the claim's `named_objects`. `prefixes` is the subqueue's PER_OBJECT_PREFIXES, as a
 -- list.
 function payload.add_named_objects(claim, prefixes, key)
-  claim.named_objects = {}
   for i = 1, #prefixes, 2 do
     local view, prefix = prefixes[i], prefixes[i + 1]
     if string.sub(key, 1, #prefix) == prefix and call('SISMEMBER', keys.COMPLETE, view) == 1 then

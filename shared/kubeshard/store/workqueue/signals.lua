@@ -11,8 +11,6 @@ local runtime = require('runtime')
 
 local call = redis.call
 
-local WARM_FOR = 5000
-
 local signals = {}
 
 local function notify(kind, subqueue, shard, due)
@@ -35,8 +33,6 @@ function signals.ask_for_workers(subqueue, priority, shard, namespace)
     - 1
   notify(messages.SHARD_NEEDS_WORKERS, subqueue, shard, due)
 end
-
-function signals.keep_warm(shard) call('HSET', keys.WARM_SHARDS, shard, runtime.now + WARM_FOR) end
 
 local noted = {}
 
