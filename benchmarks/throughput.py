@@ -16,6 +16,7 @@ from benchmarks.podgroup import GROUP_SIZE, NAMESPACE
 from benchmarks.world import SCHEDULING, in_parallel
 from kubeshard import Key
 from kubeshard.kube.cluster import MERGE_PATCH
+from kubeshard.kube.kubeconfig import find_clusters
 from kubeshard.settings import INITIAL_CONCURRENCY, Settings
 from kubeshard.store.connection import Store
 from kubeshard.store.workqueue.backlog import backlog
@@ -27,6 +28,14 @@ ROUNDS = 3
 
 
 def status_writes(world, report, count):
+    mine, pool, raw = status_write_rates(world, count, world.server.kubeconfig, INITIAL_CONCURRENCY)
+    work = f"Status writes in bulk, {count:,} groups"
+    report.add(work, mine, "/s", "the `kubernetes` package's bare pool", pool, at_least=0.7)
+    report.add(work, mine, "/s", "kubeshard's own bare client", raw)
+
+
+def status_write_rates(world, count, kubeconfig, threads):
+    """Of a worker, and of the `kubernetes` package's pool and our own client on `threads`."""
     world.add_namespace("bulk")
     in_parallel(lambda n: world.add("PodGroup", "bulk", f"g{n}", {"minMember": 1}), range(count))
     collection = f"{SCHEDULING}/namespaces/bulk/podgroups"
@@ -40,7 +49,7 @@ def status_writes(world, report, count):
     def bare(send):
         world.clear_statuses("podgroups")
         with world.watching(collection) as observer:
-            sender = threading.Thread(target=in_parallel, args=(send, paths, INITIAL_CONCURRENCY))
+            sender = threading.Thread(target=in_parallel, args=(send, paths, threads))
             sender.start()
             figure = rate(observer)
             sender.join()
@@ -50,7 +59,7 @@ def status_writes(world, report, count):
         world.clear_statuses("podgroups")
         with (
             world.watching(collection) as observer,
-            contenders.kubeshard(world, roles=["producer"]) as running,
+            contenders.kubeshard(world, roles=["producer"], kubeconfig=kubeconfig) as running,
         ):
             store = Store(running.redis.url, Settings.shard_count)
             wait_for(lambda: backlog(store).total() == count, "the listing")
@@ -59,21 +68,21 @@ def status_writes(world, report, count):
             worker.kill()
         return figure
 
+    [cluster] = find_clusters(str(kubeconfig)).values()
+
     def raw_send(path):
-        world.server.cluster.request("PATCH", path, body, content_type=MERGE_PATCH)
+        cluster.request("PATCH", path, body, content_type=MERGE_PATCH)
 
-    pool_send = partial(library_sender(world, "PATCH", MERGE_PATCH), body=msgspec.json.encode(body))
+    library_send = library_sender(world, "PATCH", MERGE_PATCH, kubeconfig, threads)
+    pool_send = partial(library_send, body=msgspec.json.encode(body))
     rounds = [(ours(), bare(pool_send), bare(raw_send)) for _ in range(ROUNDS)]
-    mine, pool, raw = map(statistics.median, zip(*rounds, strict=True))
-    work = f"Status writes in bulk, {count:,} groups"
-    report.add(work, mine, "/s", "the `kubernetes` package's bare pool", pool, at_least=0.7)
-    report.add(work, mine, "/s", "kubeshard's own bare client", raw)
+    return map(statistics.median, zip(*rounds, strict=True))
 
 
-def library_sender(world, method, content_type):
+def library_sender(world, method, content_type, kubeconfig=None, threads=INITIAL_CONCURRENCY):
     loaded = client.Configuration()
-    config.load_kube_config(str(world.server.kubeconfig), client_configuration=loaded)
-    loaded.connection_pool_maxsize = INITIAL_CONCURRENCY
+    config.load_kube_config(str(kubeconfig or world.server.kubeconfig), client_configuration=loaded)
+    loaded.connection_pool_maxsize = threads
     pool = client.ApiClient(loaded).rest_client.pool_manager.connection_from_url(loaded.host)
     headers = {"Authorization": loaded.api_key["BearerToken"], "Content-Type": content_type}
 
