@@ -50,6 +50,10 @@ class Endpoint:
 
     def give_back(self, connection: Connection) -> None:
         self._idle.append(connection)
+        # After a burst of requests, the connections at the bottom would never be looked at again.
+        with contextlib.suppress(IndexError):
+            while self._idle[0].is_expired():
+                self._idle.popleft().close()
 
     def close(self) -> None:
         with contextlib.suppress(IndexError):

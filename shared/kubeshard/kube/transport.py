@@ -106,10 +106,12 @@ class Connection:
         """For a caller that waits on more than this connection, once `read_lines` has timed out."""
         return self._socket.fileno()
 
+    def is_expired(self) -> bool:
+        return time.monotonic() - self._used_at >= _REUSE_WITHIN
+
     def reusable(self) -> bool:
-        young = time.monotonic() - self._used_at < _REUSE_WITHIN
         # Between requests, the socket is readable only if the server has closed it.
-        return self._keep_alive and young and not self._readable.poll(0)
+        return self._keep_alive and not self.is_expired() and not self._readable.poll(0)
 
     def was_dropped_while_idle(self) -> bool:
         """After a failure: whether it had served a request before, and this one got no answer."""
