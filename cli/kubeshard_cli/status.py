@@ -50,7 +50,13 @@ def _show(store: Store, *, as_json: bool, clear: bool) -> None:
         _clusters(state, due),
         _watches(state),
     ]
-    parts += [_shards(state, due), _workers(state), _failing(state), _stopped(state)]
+    parts += [
+        _shards(state, due),
+        _workers(state),
+        _limits(state),
+        _failing(state),
+        _stopped(state),
+    ]
     if clear:
         click.clear()
     click.echo("\n\n".join(filter(None, parts)))
@@ -116,6 +122,17 @@ def _shards(state: Overview, due: list[Backlog]) -> str:
 def _workers(state: Overview) -> str:
     rows = [[w.name, w.running, len(w.shards), ",".join(w.controllers)] for w in state.workers]
     return _shortened(["WORKER", "RUNNING", "SHARDS", "CONTROLLERS"], rows, len(rows))
+
+
+def _limits(state: Overview) -> str:
+    """The busiest first."""
+    rows = [
+        (each.cluster, each.controller, worker.name, each.running, each.limit)
+        for worker in state.workers
+        for each in worker.limits
+    ]
+    rows.sort(key=lambda row: (-row[3], row))
+    return _shortened(["CLUSTER", "CONTROLLER", "WORKER", "RUNNING", "LIMIT"], rows, len(rows))
 
 
 def _failing(state: Overview) -> str:

@@ -145,8 +145,12 @@ class Settings:
         "Seconds without a byte after which a watch reconnects. Default: {default}.",
         bounds=_SECONDS,
     )
-    concurrency: int = _setting(
-        16, _WORKER, "Reconciles at once in one worker. Default: {default}.", bounds=Bounds(1, 512)
+    concurrency: int | None = _setting(
+        None,
+        _WORKER,
+        "A fixed number of reconciles at once in one worker. Default: {default}.",
+        default_means="adaptive",
+        bounds=Bounds(1, 512),
     )
     cluster_qps: int = _setting(
         0,

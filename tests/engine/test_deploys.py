@@ -191,7 +191,7 @@ def test_requeue_runs_all_keys_of_a_controller_or_one(site, ns, rollout):
 def test_an_older_worker_that_has_just_crashed_does_not_hide_a_deploy(sandbox):
     store = Store(sandbox.redis().url, 16)
     client, key = store.client, "c\tthings\tkiller"
-    details = WorkerDetails(Coverage("fleet", [0], ["things"], []), Serving([], 0, [], []))
+    details = WorkerDetails(Coverage("fleet", [0], ["things"], []), Serving([], 0, [], [], 16, []))
     client.zadd(f"{PREFIX}scopes", {"c\tthings": 1})
     client.zadd(f"{PREFIX}blamed", {key: (for_ever := 2e12)})
     client.hset(f"{PREFIX}suspects", key, msgspec.msgpack.encode({"losses": 2}))

@@ -133,7 +133,10 @@ def test_one_controller_cannot_take_every_thread(site, ns, gate):
         ns.expect_widget(f"w{index}", value=0)
 
 
-def test_a_hanging_cluster_leaves_threads_for_the_same_controller_elsewhere(site, ns, proxy):
+@pytest.mark.parametrize(("fixed", "hanging"), [(16, 9), (None, 16)])
+def test_a_hanging_cluster_leaves_threads_for_the_same_controller_elsewhere(
+    site, ns, proxy, fixed, hanging
+):
     other = audited_server(site, "other")
     other.install_crds(crds_of(None))
     for index in range(40):
@@ -143,12 +146,12 @@ def test_a_hanging_cluster_leaves_threads_for_the_same_controller_elsewhere(site
     kubeconfig = site.write_kubeconfig(
         site.server.config(LIMITED, proxy.port), other.config(LIMITED)
     )
-    site.start_all("podgroup,elasticquota", kubeconfig=kubeconfig, contexts="*")
-    becomes(lambda: len(audit.requests("patch")), 9)
+    site.start_all("podgroup,elasticquota", kubeconfig=kubeconfig, contexts="*", concurrency=fixed)
+    becomes(lambda: len(audit.requests("patch")), hanging)
     elsewhere = Namespace(other)
     elsewhere.group("g", 1)
     elsewhere.expect_group("g", "Pending")
-    assert len(audit.requests("patch")) == 9
+    assert len(audit.requests("patch")) == hanging
 
 
 def test_a_backlog_on_one_shard_draws_every_worker(site, ns, gate):

@@ -10,6 +10,7 @@ shards, in case a signal was lost.
 """
 
 import contextlib
+import heapq
 import threading
 import time
 from collections import deque
@@ -24,7 +25,7 @@ from kubeshard.store.fleet.reports import Coverage, Serving, WorkerDetails
 from kubeshard.store.workqueue.messages import Claim, KeyBug, Outcome
 from kubeshard.store.workqueue.queue import SURVEY_EVERY, WorkQueue
 from kubeshard_workers.membership import Membership
-from kubeshard_workers.metrics import HUNG
+from kubeshard_workers.metrics import HUNG, show_limits
 from kubeshard_workers.parking import Parking
 from kubeshard_workers.pool import Pool
 from kubeshard_workers.quarantine import Quarantine
@@ -33,6 +34,7 @@ _TICK = 1.0
 _TICKS_WITHOUT_PRODUCER = 5  # before a warning, since a producer may only be starting
 _GATHER_OUTCOMES_FOR = 0.01
 _MOST_HUNG_NAMED = 10
+_MOST_LIMITS_NAMED = 20
 _RETRY_REDIS = 0.25
 _SHUTDOWN_GRACE = 25  # Kubernetes kills a pod after 30 s
 
@@ -44,15 +46,15 @@ class Dispatcher:
         pool: Pool,
         parking: Parking,
         coverage: Coverage,
-        pass_timeout: float,
+        timeout_of: Callable[[str], float],
         pulse: Callable[[RedisUnavailable | None], None],
     ) -> None:
-        """`pulse` is told after each step whether Redis has answered."""
+        """`timeout_of` takes a controller. `pulse` hears after each step if Redis has answered."""
         self._queue = queue
         self._pool = pool
         self._parking = parking
         self._coverage = coverage
-        self._pass_timeout = pass_timeout
+        self._timeout_of = timeout_of
         self._pulse = pulse
         self._membership = Membership(queue.store, queue.worker)
         self._quarantine = Quarantine()
@@ -83,17 +85,14 @@ class Dispatcher:
 
     def run(self, stopping: threading.Event) -> None:
         self._pool.start(on_outcome=self.nudge)
-        try:
-            while not stopping.is_set():
-                self._step(is_stopping=False)
-            give_up_at = time.monotonic() + _SHUTDOWN_GRACE
-            while time.monotonic() < give_up_at and self._step(is_stopping=True):
-                pass
-            # If Redis is away, the other workers notice later that this one has stopped calling.
-            with contextlib.suppress(RedisUnavailable):
-                self._membership.leave(self._details())
-        finally:
-            self._pool.close()
+        while not stopping.is_set():
+            self._step(is_stopping=False)
+        give_up_at = time.monotonic() + _SHUTDOWN_GRACE
+        while time.monotonic() < give_up_at and self._step(is_stopping=True):
+            pass
+        # If Redis is away, the other workers notice later that this one has stopped calling.
+        with contextlib.suppress(RedisUnavailable):
+            self._membership.leave(self._details())
 
     def _step(self, *, is_stopping: bool) -> bool:
         """Makes an exchange, and waits until there is a reason for the next step.
@@ -118,17 +117,17 @@ class Dispatcher:
             is_claiming = self._may_claim and not is_stopping
             exchange = self._queue.exchange(
                 outcomes=self._outcomes,
-                renew=self._pool.running_for(0) if is_tick else (),
+                renew=self._pool.running() if is_tick else (),
                 shards=self._draining if self._may_claim else (),
                 room=pool.room if is_claiming else 0,
-                full=pool.full,
+                quotas=pool.quotas,
                 parked=self._parking.shares,
                 check_copies=is_tick,
             )
             self._outcomes = []
             self._pool.submit(self._quarantine.screen(exchange.claims, self._hung))
             _report_bugs(exchange.bugs)
-            if is_claiming and self._draining and (pool.full or not pool.room):
+            if is_claiming and self._draining and pool.busy:
                 self._claim_spare(now)
         except RedisUnavailable as outage:
             self._pulse(outage)
@@ -171,25 +170,36 @@ class Dispatcher:
     def _claim_spare(self, now: float) -> None:
         """Makes a second exchange, for keys of the namespaces that have no pass running here.
 
-        While one namespace's slow passes fill the pool, it starts a few extra threads for those.
+        While one namespace's slow passes fill the pool, it runs a few of those beyond its limits.
         """
         if now - self._spare_claimed_at < SURVEY_EVERY:
             return
         self._spare_claimed_at = now
-        room, busy = self._pool.spare_room()
+        room, busy, quotas = self._pool.spare_room()
         if room:
             exchange = self._queue.exchange(
-                shards=self._draining, room=room, busy=busy, parked=self._parking.shares
+                shards=self._draining,
+                room=room,
+                quotas=quotas,
+                busy=busy,
+                parked=self._parking.shares,
             )
             self._pool.run_spare(self._quarantine.screen(exchange.claims, self._hung))
             _report_bugs(exchange.bugs)
 
     def _details(self) -> WorkerDetails:
+        limit, limits = self._pool.limits()
+        limits = [each for each in limits if each.cluster in self._queue.reach.clusters]
+        show_limits(limit, limits)
+        # Redis keeps this for each worker, so it must not grow with the number of clusters.
+        busiest = heapq.nlargest(_MOST_LIMITS_NAMED, limits, lambda each: each.running)
         serving = Serving(
             parked=sorted(self._parking.parked),
-            running=len(self._pool.running_for(0)),
+            running=len(self._pool.running()),
             hung=sorted(str(claim.key) for claim in self._hung)[:_MOST_HUNG_NAMED],
             wrong=self._queue.reach.wrong,
+            limit=limit,
+            limits=busiest,
         )
         return WorkerDetails(replace(self._coverage, unserved=self._queue.reach.unserved), serving)
 
@@ -204,14 +214,14 @@ class Dispatcher:
             )
 
     def _note_hung_passes(self) -> None:
-        """Python cannot end a thread, so the pool gets a new one in place of each that hangs."""
-        known, self._hung = self._hung, set(self._pool.running_for(self._pass_timeout))
+        """Python cannot end a thread, so the pool stops counting each pass that hangs."""
+        known, self._hung = self._hung, set(self._pool.running_longer_than(self._timeout_of))
         HUNG.set(len(self._hung))
         for claim in self._hung - known:
-            self._pool.set_aside(claim, keep_cluster_share=False, hung=True)
+            self._pool.set_aside(claim, hung=True)
             log.error(
-                f"the reconcile has run for over {self._pass_timeout:g} s and may write no more. "
-                "Its key stays leased until it returns.",
+                f"the reconcile has run for over {self._timeout_of(claim.key.controller):g} s "
+                "and may write no more. Its key stays leased until it returns.",
                 cluster=claim.key.cluster,
                 controller=claim.key.controller,
                 key=claim.key.name,

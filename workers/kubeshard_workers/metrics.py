@@ -1,6 +1,10 @@
 """What a worker tells Prometheus, under controller-runtime's names where it has one."""
 
+from collections.abc import Sequence
+
 from prometheus_client import Counter, Gauge, Histogram
+
+from kubeshard.store.fleet.reports import SubqueueLimit
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _RESULTS = ("success", "error", "requeue", "requeue_after")
@@ -25,6 +29,28 @@ PARKED = Gauge(
     "kubeshard_cluster_parked", "1 while a cluster's keys are left waiting.", ["cluster"]
 )
 EVENTS_DROPPED = Counter("kubeshard_events_dropped", "Kubernetes Events that could not be sent.")
+_WORKER_LIMIT = Gauge("kubeshard_worker_concurrency_limit", "The most passes at once, in all.")
+_LIMIT = Gauge(
+    "kubeshard_concurrency_limit",
+    "The most passes at once for a controller in a cluster.",
+    ["cluster", "controller"],
+)
+_RUNNING = Gauge("kubeshard_running_passes", "Passes that run now.", ["cluster", "controller"])
+_shown: set[tuple[str, str]] = set()
+
+
+def show_limits(of_worker: int, subqueues: Sequence[SubqueueLimit]) -> None:
+    """The series of other subqueues are removed."""
+    _WORKER_LIMIT.set(of_worker)
+    for each in subqueues:
+        _LIMIT.labels(each.cluster, each.controller).set(each.limit)
+        _RUNNING.labels(each.cluster, each.controller).set(each.running)
+    present = {(each.cluster, each.controller) for each in subqueues}
+    for labels in _shown - present:
+        _LIMIT.remove(*labels)
+        _RUNNING.remove(*labels)
+    _shown.clear()
+    _shown.update(present)
 
 
 class ControllerMetrics:

@@ -11,7 +11,7 @@ before each exchange with Redis, and claims nothing for `shares`. There are thre
   decides that), it is parked for that long. If it applies to one kind, only the controllers that
   reconcile that kind are left out.
 - A running pass is waiting for a slow cluster, a Retry-After or an outside service. It cannot be
-  interrupted, so the pool is told to start another thread in its place.
+  interrupted, so the pool is told to set it aside and to run another in its place.
 """
 
 import math
@@ -81,15 +81,9 @@ class Parking:
             place = controller.own_view.mapping.place
             subqueues = (name for name in clusters if place(name)[0] in parked)
             self.shares.update(shares_of(name, controller.name)[2] for name in subqueues)
-        waiting = Counter(
-            claim.key[:2]
-            for claim in self._pool.running_for(_SLOW_AFTER)
-            if self._set_aside_if_waiting(claim, clusters, now)
-        )
-        # A 429 may also hold back a kind that a controller only writes. Each pass that waits for it
-        # gets a replacement thread, so stop claiming for the subqueue once a pool's worth wait.
-        throttled.update(subqueue for subqueue, n in waiting.items() if n >= self._pool.size)
         self.shares.update(shares_of(*subqueue)[2] for subqueue in throttled)
+        for claim, is_unusual in self._pool.slow().items():
+            self._set_aside_if_waiting(claim, clusters, now, is_unusual=is_unusual)
 
     def _throttled_subqueues(self, clusters: dict[str, Cluster]) -> set[tuple[str, str]]:
         """Each cluster and controller for which a 429 holds back the controller's own kind."""
@@ -104,24 +98,26 @@ class Parking:
             if (view.mapping.place(name)[0], view.source.api, view.resource.__plural__) in held
         }
 
-    def _set_aside_if_waiting(self, claim: Claim, clusters: dict[str, Cluster], now: float) -> bool:
-        """Has the pool replace the thread of a slow pass that seems to wait for the network.
+    def _set_aside_if_waiting(
+        self, claim: Claim, clusters: dict[str, Cluster], now: float, *, is_unusual: bool
+    ) -> None:
+        """Sets a slow pass aside if it seems to wait for the network.
 
-        Returns True if it may be waiting out a 429. That is a guess: `Traffic` shows that some
-        request to the cluster is, and this does not check that it is this pass's.
+        For a cluster that is a guess: `Traffic` shows that some request to it waits, and this does
+        not check that it is this pass's.
         """
+        of_cluster, _, of_subqueue = shares_of(*claim.key[:2])
         if claim.waits_on == OUTSIDE:
             if now - claim.waits_since > _SLOW_AFTER:
-                self._pool.set_aside(claim, keep_cluster_share=False)
+                # A service that is always this slow gets no more than the subqueue's limit.
+                self._pool.set_aside(claim, keep=() if is_unusual else [of_subqueue])
         elif cluster := clusters.get(claim.waits_on or claim.key.cluster):
             # Only one kind is held back, so free the cluster's share for work on its other kinds.
             if cluster.traffic.waiting_for_a_kind:
-                self._pool.set_aside(claim, keep_cluster_share=False)
-                return True
-            # The new thread is for other clusters: the slow one keeps its share occupied.
-            if len(clusters) > 1 and cluster.traffic.is_slow(_SLOW_AFTER):
-                self._pool.set_aside(claim, keep_cluster_share=True)
-        return False
+                self._pool.set_aside(claim, keep=[of_subqueue])
+            # The room is for other clusters: the slow one is not sent ever more requests.
+            elif len(clusters) > 1 and cluster.traffic.is_slow(_SLOW_AFTER):
+                self._pool.set_aside(claim, keep=[of_cluster, of_subqueue])
 
     def _is_parked(self, cluster: Cluster, now: float) -> bool:
         """Also starts a probe if the cluster has gone silent."""

@@ -10,6 +10,7 @@ from kubeshard.api.fingerprint import fingerprint
 from kubeshard.errors import RedisUnavailable, SetupError
 from kubeshard.key import scoped
 from kubeshard.kube.cluster import Cluster
+from kubeshard.kube.traffic import PASS_TIMEOUT
 from kubeshard.owners.reply_cache import ReplyCache
 from kubeshard.reconcile.backend import RedisBackend
 from kubeshard.reconcile.current_pass import Dependencies
@@ -22,6 +23,7 @@ from kubeshard.store.owners.cache import OwnerCache
 from kubeshard.store.rq_adapter.jobs import DRAIN, RETRY
 from kubeshard.store.rq_adapter.worker import Functions, run_jobs
 from kubeshard.store.workqueue.history import is_failing
+from kubeshard.store.workqueue.messages import Claim, Outcome
 from kubeshard.store.workqueue.partitioned_queue import PartitionedQueue
 from kubeshard.store.workqueue.queue import Reach
 from kubeshard_workers import jobs
@@ -32,8 +34,10 @@ from kubeshard_workers.failures import Failures
 from kubeshard_workers.identity_check import IdentityCheck
 from kubeshard_workers.parking import Parking
 from kubeshard_workers.passes import Passes
+from kubeshard_workers.permits import Permits
 from kubeshard_workers.pool import Pool
 from kubeshard_workers.roll_call import RollCall
+from kubeshard_workers.shares import Shares
 
 _OWNER_PAUSE = 7
 _WAKE_UP_TIMEOUT = 2  # under the connection's own timeout
@@ -65,17 +69,29 @@ class Worker(Service):
             {each.name: [view.name for view in each.views.values()] for each in controllers},
             per_key=[each.name for each in controllers if not each.runs_per_object],
         )
-        self._pool = Pool(
-            settings.concurrency,
-            self._passes(recorder or self._events).run,
-            share_clusters=len(self.clusters) > 1 or bool(self.clusters.folder),
-            share_controllers=len(controllers) > 1,
+        dependencies = Dependencies(
+            self.clusters,
+            {each.name: each for each in controllers},
+            RedisBackend(store, self._owner_cache),
+            recorder or self._events,
+            settings.pass_timeout,
         )
+        self._timeout_of = dependencies.timeout_of
+        failures, log_each = Failures(store, errors), settings.log_level.lower() == "debug"
+        self._passes = Passes(dependencies, failures, Trials(store, failures), log_each=log_each)
+        shares = Shares(
+            settings.concurrency,
+            many_clusters=len(self.clusters) > 1 or bool(self.clusters.folder),
+            many_controllers=len(controllers) > 1,
+        )
+        limits = {each.name: each.concurrency for each in controllers if each.concurrency}
+        self._permits = Permits(store, self._queue.worker, limits)
+        self._pool = Pool(self._run_pass, shares, self._permits)
         parking = Parking(self.clusters, controllers, self._pool, errors, self.stopping)
         fleet = fingerprint(settings.clusters_dir or repr(sorted(self.clusters)))
         coverage = Coverage(fleet, self._shards, [each.name for each in controllers], unserved=())
         self._dispatcher = Dispatcher(
-            self._queue, self._pool, parking, coverage, settings.pass_timeout, self.pulse
+            self._queue, self._pool, parking, coverage, self._timeout_of, self.pulse
         )
 
     def stop(self) -> None:
@@ -91,28 +107,27 @@ class Worker(Service):
         self.start_thread("wake-up", self._listen)
         self.start_thread("owners", self._refresh_owners)
         self._events.start(self.start_thread)
+        permits = self._permits.limits and self.start_thread("permits", self._pool.keep_permits)
         self._dispatcher.run(self.stopping)
+        if permits:
+            self._permits.close()
+            permits.join(timeout=1)
         self._events.flush()
         rq.join(timeout=2)
 
     def unhealthy(self) -> str | None:
+        def limit(controller: str) -> float:
+            return _STUCK_AFTER_TIMEOUTS * self._timeout_of(controller)
+
         # A thread cannot be killed, so only a restart frees its key.
-        limit = _STUCK_AFTER_TIMEOUTS * self.settings.pass_timeout
-        if stuck := self._pool.running_for(limit):
-            return f"the reconcile of {stuck[0].key} has hung for over {limit:g} s"
+        if stuck := self._pool.running_longer_than(limit):
+            key = stuck[0].key
+            return f"the reconcile of {key} has hung for over {limit(key.controller):g} s"
         return super().unhealthy()
 
-    def _passes(self, recorder: Recorder) -> Passes:
-        dependencies = Dependencies(
-            self.clusters,
-            {each.name: each for each in self.controllers},
-            RedisBackend(self.store, self._owner_cache),
-            recorder,
-            self.settings.pass_timeout,
-        )
-        failures = Failures(self.store, self.recurring_errors)
-        log_each = self.settings.log_level.lower() == "debug"
-        return Passes(dependencies, failures, Trials(self.store, failures), log_each=log_each)
+    def _run_pass(self, claim: Claim) -> Outcome:
+        PASS_TIMEOUT.set(self._timeout_of(claim.key.controller))
+        return self._passes.run(claim)
 
     def _run_jobs(self) -> None:
         signal, is_saturated = self._dispatcher.signal, self._dispatcher.drains_every_shard

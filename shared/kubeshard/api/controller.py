@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
-from types import UnionType
 from typing import Any, Generic, TypeVar, get_type_hints
 from weakref import WeakSet
 
@@ -47,6 +46,8 @@ class Controller(Generic[R]):
         record: The struct that `ctx.put` stores for a key. Default: none.
         metrics: Makes Prometheus families of every key's record, in one producer. Default: none.
         resync: Seconds after which a key runs again with no change. Default: never.
+        concurrency: The most passes at once, in all workers and clusters together. Default: no
+            limit but those that each worker finds.
         timeout: Seconds after which a pass may write no more. Default: `--pass-timeout`.
         events: The source named on its Kubernetes Events, or False for none. Default: `name`.
         finalizer: Stays on each object until the function in `finalize` returns. Default: none.
@@ -71,6 +72,7 @@ class Controller(Generic[R]):
         record: type[Struct] | None = None,
         metrics: RecordMetrics | None = None,
         resync: float | None = None,
+        concurrency: int | None = None,
         timeout: float | None = None,
         events: str | bool = True,
         finalizer: str | None = None,
@@ -84,7 +86,14 @@ class Controller(Generic[R]):
             )
         if resync is not None and not 0 < resync < math.inf:
             raise SetupError(f"controller {name}: resync must be a positive number of seconds")
-        if timeout is not None and not _is_within(timeout, int | float, _LONGEST_TIMEOUT):
+        if concurrency is not None and not (type(concurrency) is int and concurrency > 0):
+            raise SetupError(
+                f"controller {name}: concurrency must be a whole number above 0, "
+                f"not {concurrency!r}"
+            )
+        if timeout is not None and not (
+            type(timeout) in (int, float) and 0 < timeout <= _LONGEST_TIMEOUT
+        ):
             raise SetupError(
                 f"controller {name}: timeout must be a number of seconds above 0 and up to "
                 f"{_LONGEST_TIMEOUT:,}, not {timeout!r}"
@@ -114,6 +123,7 @@ class Controller(Generic[R]):
         self.record = record
         self.metrics = metrics
         self.resync = resync
+        self.concurrency = concurrency
         self.timeout = timeout
         self.component = name if events is True else events or ""
         self.finalizer = finalizer
@@ -183,10 +193,6 @@ class Controller(Generic[R]):
 
 DECLARED: WeakSet[Controller[Any]] = WeakSet()
 """Every controller of this process, so that `FakeContext` can find the one that is being tested."""
-
-
-def _is_within(number: Any, kind: type | UnionType, most: int) -> bool:
-    return bool(isinstance(number, kind) and not isinstance(number, bool) and 0 < number <= most)
 
 
 def _as_mapping(given: Mapping | KeyFunction) -> Mapping:

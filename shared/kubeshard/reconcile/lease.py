@@ -36,7 +36,10 @@ class Lease:
         If the worker then dies, the next pass still knows of both.
         """
         if time.monotonic() >= self.deadline:
-            raise Fenced("the pass has outlasted KUBESHARD_PASS_TIMEOUT and may write no more")
+            raise Fenced(
+                "the pass has outlasted KUBESHARD_PASS_TIMEOUT, or its controller's `timeout`, "
+                "and may write no more"
+            )
         echoes = self._updates.new_echoes(self._claim.key.cluster)
         intent = Intent(writes, echoes, self._state.unsaved, enqueue, priority)
         self._backend.before_acting(self._claim, intent)

@@ -43,6 +43,15 @@ class Coverage(msgspec.Struct):
         return controller in self.controllers and not is_excepted
 
 
+class SubqueueLimit(msgspec.Struct):
+    """How many passes of one controller in one cluster a worker runs at once, at most and now."""
+
+    cluster: str
+    controller: str
+    limit: int
+    running: int
+
+
 class Serving(msgspec.Struct):
     """What a worker is doing."""
 
@@ -53,6 +62,10 @@ class Serving(msgspec.Struct):
     """Some of the keys whose passes have outlasted their timeout."""
     wrong: Sequence[str]
     """The clusters and subqueues that it leaves alone, as it has another cluster under a name."""
+    limit: int
+    """The most passes that it runs at once, for now."""
+    limits: Sequence[SubqueueLimit]
+    """Of its busiest subqueues."""
 
 
 class WorkerDetails(msgspec.Struct):
