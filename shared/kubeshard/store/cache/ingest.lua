@@ -73,6 +73,23 @@ local function ingest_view(batch)
     if new ~= '' and (differs or is_listing) then call('HSET', keys.ENTRIES(view), object, new) end
   end
 
+  -- Most of a first listing is new objects, and many of those have the same keys. They are stored
+  -- together at the end. This has them by the packed names of their keys.
+  local groups = {}
+
+  local function add(object, new, body)
+    local packed_names = entries.packed_names(new)
+    local group = groups[packed_names]
+    if not group then
+      group = { key_names = entries.key_names(new), bodies = {}, new = {} }
+      groups[packed_names] = group
+      enqueue_keys(group.key_names, object, false)
+    end
+    local at = #group.bodies
+    group.bodies[at + 1], group.bodies[at + 2] = object, body
+    group.new[at + 1], group.new[at + 2] = object, new
+  end
+
   local stored = call('HMGET', keys.ENTRIES(view), unpack(args.objects))
   local any_unkeyed = call('EXISTS', keys.UNKEYED(view)) == 1
   for i, object in ipairs(args.objects) do
@@ -86,9 +103,20 @@ local function ingest_view(batch)
     elseif any_unkeyed and call('HDEL', keys.UNKEYED(view), object) == 1 then
       result.unkeyed_changed = true
     end
-    local differs = old ~= new and entries.without_stamp(old) ~= entries.without_stamp(new)
-    if differs or batch.is_written or is_listing then apply(object, old, new, body, differs) end
+    local differs = old ~= new
+      and (old == '' or entries.without_stamp(old) ~= entries.without_stamp(new))
+    if is_listing and differs and old == '' then
+      add(object, new, body)
+    elseif differs or batch.is_written or is_listing then
+      apply(object, old, new, body, differs)
+    end
     if differs then result.changed = result.changed + 1 end
+  end
+  for _, group in pairs(groups) do
+    for _, name in ipairs(group.key_names) do
+      objects.add_all(view, name, group.bodies)
+    end
+    call('HSET', keys.ENTRIES(view), unpack(group.new))
   end
 end
 

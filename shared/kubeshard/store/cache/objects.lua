@@ -28,6 +28,14 @@ local function load_readers()
   end
 end
 
+local function tell_readers(hash, object)
+  if not readers then load_readers() end
+  if not readers[hash] then return end
+  for _, reader in ipairs(readers[hash]) do
+    call('SADD', keys.CHANGED_WHILE_READING(reader), object)
+  end
+end
+
 -- Stores the object under the key `name`, or removes it from there if `body` is nil. Pass `is_new`
 -- if it is known not to be there yet, which saves a look at its former size.
 function objects.store(view, name, object, body, is_new)
@@ -38,11 +46,17 @@ function objects.store(view, name, object, body, is_new)
   else
     call('HDEL', hash, object)
   end
-  if not readers then load_readers() end
-  if readers[hash] then
-    for _, reader in ipairs(readers[hash]) do
-      call('SADD', keys.CHANGED_WHILE_READING(reader), object)
-    end
+  tell_readers(hash, object)
+end
+
+-- Stores objects that are not under the key `name` yet. `added` has each one's name and then its
+-- body.
+function objects.add_all(view, name, added)
+  local hash = keys.OBJECTS(view, name)
+  call('HSET', hash, unpack(added))
+  for i = 1, #added, 2 do
+    sizes.note(view, name, added[i], 0, #added[i + 1])
+    tell_readers(hash, added[i])
   end
 end
 

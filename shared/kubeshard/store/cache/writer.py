@@ -49,6 +49,8 @@ class CacheWriter:
         self._targets = [_target(cluster, view) for view in views]
         self._holder = {"watch": scoped(cluster, str(views[0].source)), "token": token}
         self._stamp = bytes(STAMP_BYTES)
+        self._to_sweep: list[Target] = []
+        """The views that had objects when the present listing began."""
         self._mirror = Mirror()
         self._read_only = not any(view.written for view in views)
         # Events that change no view need not reach Redis at once. But a key may be waiting for the
@@ -91,13 +93,18 @@ class CacheWriter:
         views = [target.view for target in self._targets]
         while self._advance(_BEGIN_LISTING, f"listing {self._stamp.hex()}", views=views):
             pass
+        self._to_sweep = [
+            target
+            for target in self._targets
+            if self._store.command("EXISTS", self._store.key(keys.ENTRIES, target.view))
+        ]
 
     def finish_listing(self, version: str) -> None:
         """Drops the objects that the listing did not have, and makes the views readable.
 
         If Redis was too full for the listing, this only drops them, and then raises `RedisFull`.
         """
-        for target in self._targets:
+        for target in self._to_sweep:
             cursor = None
             while cursor != b"0":
                 page = self._run(_SWEEP, target=target, stamp=self._stamp, cursor=cursor or "0")
