@@ -78,6 +78,12 @@ class Rig:
         self._leases.leave()
         self._leases = WatchLeases(self.store)
 
+    def expire_checkpoints(self):
+        for watch in self.watches.values():
+            watch._expired = True
+            if watch.slow:
+                watch.slow.stream.interrupt()
+
     def flush(self):
         self.store.client.flushall()
         self.store.check()

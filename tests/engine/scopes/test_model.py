@@ -1,4 +1,4 @@
-"""Random scopes come and go while objects change, the watch lags, and producers and Redis restart.
+"""Random scopes come and go while objects change, the watch lags or relists, and processes restart.
 
 The model is each object's history. Every read must show a state of each object that is no older
 than the scope, and no older than the read before. In the end each key must have seen the truth,
@@ -96,6 +96,7 @@ class Model:
             lambda: rig.allow(self.random.randint(1, 4)): 15,
             rig.expire_unused_scopes: 8,
             rig.restart_producer: 3,
+            rig.expire_checkpoints: 3,
             self.flush: 0.5,
         }
         self.random.choices(list(steps), list(steps.values()))[0]()
