@@ -32,7 +32,12 @@ def _installation(worlds, url, groups):
     def launch(role):
         port, settings = reserved_port(), serving(*worlds)
         child = worlds[0].sandbox.kubeshard(
-            role, controllers="podgroup", redis_url=url, http_host="127.0.0.1", http_port=port, **settings
+            role,
+            controllers="podgroup",
+            redis_url=url,
+            http_host="127.0.0.1",
+            http_port=port,
+            **settings,
         )
         child.port = port
         return child

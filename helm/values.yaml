@@ -29,7 +29,8 @@ fleet:
   inCluster: true  # also serve this cluster, as `in-cluster`
 
 redis:
-  # A Secret that holds your own Redis's URL. Without it, a Valkey is bundled.
+  # A Secret that holds the URL of your own Redis, or of any node of a Redis Cluster.
+  # Without it, a Valkey is bundled.
   existingSecret: ""
   urlKey: url
 

@@ -272,11 +272,12 @@ def copies(
 
 @main.command()
 @click.option("--check", is_flag=True, help="Verify the results and exit, as without a terminal.")
-def demo(check: bool) -> None:
+@click.option("--redis-cluster", is_flag=True, help="Use a Redis Cluster of three primaries.")
+def demo(check: bool, redis_cluster: bool) -> None:
     """Run everything against a private API server and Redis."""
     from kubeshard_cli.demo.show import run_demo
 
-    run_demo(check=check or not sys.stdout.isatty())
+    run_demo(check=check or not sys.stdout.isatty(), redis_cluster=redis_cluster)
 
 
 def _settings(values: dict[str, Any]) -> Settings:

@@ -21,13 +21,13 @@ _COLOURS = {"Running": "green", "Finished": "blue", "Failed": "red", "Scheduling
 _READING_TIME = 2.5
 
 
-def run_demo(*, check: bool) -> None:
+def run_demo(*, check: bool, redis_cluster: bool) -> None:
     console = Console(highlight=False, markup=False, soft_wrap=True)
     interrupt_on_termination()
     try:
         with Sandbox() as sandbox:
             console.print("Starting two API servers, Redis, a producer and two workers ...")
-            stage = Stage(sandbox)
+            stage = Stage(sandbox, redis_cluster=redis_cluster)
             if check:
                 _play(stage, lambda step: console.print(f"ok  {step.caption}"))
                 console.print(_tables(stage))

@@ -20,14 +20,15 @@ Manifest = dict[str, Any]
 class Stage:
     """`central` runs the workloads and is also the hub; `edge` has the ingress nodes."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, *, redis_cluster: bool) -> None:
         self.central, self.edge = servers = (
             sandbox.api_server("central"),
             sandbox.api_server("edge"),
         )
         for server in servers:
             server.install_crds(crds_of(_CONTROLLERS))
-        redis, port = sandbox.redis(), reserved_port()
+        url = sandbox.redis_cluster().url if redis_cluster else sandbox.redis().url
+        port = reserved_port()
         self.children = [
             sandbox.kubeshard(
                 role,
@@ -36,7 +37,7 @@ class Stage:
                 contexts="*",
                 hub=self.central.name,
                 publish="configmaps",
-                redis_url=redis.url,
+                redis_url=url,
                 dashboard_port=port,
             )
             for role in ("producer", "worker", "worker", "dashboard")

@@ -3,6 +3,7 @@
 Reading it takes no longer with many keys than with few, since it counts keys and shows a sample.
 """
 
+import contextlib
 from collections.abc import Iterable, Sequence
 from math import inf
 
@@ -21,6 +22,8 @@ from kubeshard.store.fleet.reports import (
 )
 from kubeshard.store.inspection.messages import MOST_SIZES, PartitionOverview, Size, UnwellKey
 from kubeshard.store.messages import decode
+from kubeshard.store.partitions import slot_of
+from kubeshard.store.redis_errors import ANY_ERROR
 from kubeshard.store.scripts import Script
 
 _READ_FLEET = Script("inspection.read_fleet", runs_when_full=True)
@@ -60,6 +63,13 @@ class Memory(msgspec.Struct):
     largest: list[CacheSize]
 
 
+class Placement(msgspec.Struct):
+    """Where a Redis Cluster keeps one Kubernetes cluster."""
+
+    slot: int
+    primary: str
+
+
 class Overview(msgspec.Struct):
     problems: list[str]
     """What live processes report, and no watch or key shows."""
@@ -81,6 +91,8 @@ class Overview(msgspec.Struct):
     blamed_keys: list[FailingKey]
     """Those that kill their workers."""
     memory: Memory
+    placements: dict[str, Placement]
+    """By cluster. It is empty for a single primary."""
 
     def unreachable(self) -> set[str]:
         """Clusters of which no watch gets an answer, or that a worker has parked."""
@@ -120,7 +132,18 @@ def overview(store: Store) -> Overview:
         stopped_keys=_worst_first(part.stopped_keys for part in parts),
         blamed_keys=_worst_first(part.blamed_keys for part in parts),
         memory=_memory(parts),
+        placements=_placements(store, {each.cluster for each in watches.values()}),
     )
+
+
+def _placements(store: Store, clusters: Iterable[str]) -> dict[str, Placement]:
+    found = {}
+    for cluster in sorted(clusters) if store.is_partitioned else ():
+        slot, primary = slot_of(store.of(cluster).prefix), ""
+        with contextlib.suppress(*ANY_ERROR):
+            primary = "{}:{}".format(*store.topology.address(slot))
+        found[cluster] = Placement(slot, primary)
+    return found
 
 
 def _memory(parts: Sequence[PartitionOverview]) -> Memory:
