@@ -1,8 +1,10 @@
 """Starts each contender, and measures the processes that it consists of."""
 
+import compileall
 import sys
 import time
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -10,6 +12,7 @@ import psutil
 from kubeshard.store.timing import LEASE
 from kubeshard_cli.sandbox.waiting import reserved_port
 from tests.support.installation import metric
+from tests.support.servers import ROOT
 
 _SLOW_LOG = ["--slowlog-log-slower-than", "1000", "--slowlog-max-len", "4096"]
 
@@ -60,11 +63,34 @@ def _running(start):
             child.kill()
 
 
+def servers(world):
+    """The API server and etcd, for their CPU time."""
+    return Running([world.server.child, world.sandbox.etcd.child], 0)
+
+
+@cache
+def _compile():
+    """pip does this when it installs a package, as it has for kopf. A checkout may lack it."""
+    for package in ("shared", "producer", "workers", "cli"):
+        compileall.compile_dir(ROOT / package, quiet=1)
+
+
+def _aged_redis(world):
+    """The next one is started at once, so that it ages while this one is in use."""
+
+    def start():
+        return world.sandbox.redis(_SLOW_LOG, prepared=False), time.monotonic() + LEASE + 1
+
+    (redis, usable_at), world.next_redis = world.next_redis or start(), start()
+    time.sleep(max(0, usable_at - time.monotonic()))
+    return redis
+
+
 @contextmanager
 def kubeshard(world, controllers="podgroup", roles=("producer", "worker"), **settings):
     """Default settings, on an empty Redis that has been up for longer than a lease."""
-    redis = world.sandbox.redis(_SLOW_LOG, prepared=False)
-    time.sleep(LEASE + 1)
+    _compile()
+    redis = _aged_redis(world)
     given = {"controllers": controllers, "kubeconfig": world.server.kubeconfig, **settings}
 
     def launch(role):
@@ -101,10 +127,12 @@ def go_quota_controller(world, namespace, pods):
     hard = {"pods": "1M", "requests.cpu": "1M"}
     world.call("POST", quotas, {"metadata": {"name": "all"}, "spec": {"hard": hard}})
     counted = (str(pods), f"{pods // 1000}k")
+    before = servers(world).cpu_seconds()
     with (
         world.watching(quotas) as observer,
         go(world, "resourcequota") as running,
     ):
         running.ready_at = observer.until(1, lambda s: s.get("used", {}).get("pods") in counted)
+        running.servers_cpu = servers(world).cpu_seconds() - before
         yield running
     world.call("DELETE", f"{quotas}/all")

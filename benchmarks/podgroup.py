@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from uuid import uuid4
 
@@ -37,9 +38,10 @@ def beside_peers(world, report, groups):
 
     size = f"{pods:,} pods"
     cold = f"Cold start, {size} in {groups:,} groups"
-    report.add(cold, ours.start, "s", "kopf", kopf.start, at_most=0.1)
-    report.add("The same", ours.start, "s", "the requests alone", _requests_alone(world))
-    report.add("The same, where Go writes one status", ours.start, "s", "Go", go.start)
+    start, bare = _beside_requests_alone(world, groups)
+    report.add(cold, start, "s", "kopf", kopf.start, at_most=1 / 7)
+    report.add("The same", start, "s", "the requests alone", bare, at_most=1.15)
+    report.add("The same, where Go writes one status", start, "s", "Go", go.start)
     report.add("The same: until the first status", ours.first_status, "s")
     report.add("CPU for that cold start", ours.own_cpu, "s", "kopf", kopf.own_cpu)
     report.add("The same, in the API server and etcd", ours.servers_cpu, "s")
@@ -48,7 +50,7 @@ def beside_peers(world, report, groups):
     cpu = "CPU per irrelevant pod event"
     report.add(cpu, ours.busy_event, "µs", "Go", go.busy_event, at_most=0.5)
     report.add(cpu, ours.busy_event, "µs", "kopf", kopf.busy_event)
-    report.add(f"{cpu}, at 50 a second", ours.sparse_event, "µs", "Go", go.sparse_event)
+    report.add(f"{cpu}, at 50 a second", ours.sparse_event, "µs", "Go", go.sparse_event, at_most=1)
     for work, field in (("", "latencies"), (", after a 6 s pause", "after_pause")):
         mine, theirs = (statistics.median(getattr(each, field)) for each in (ours, kopf))
         report.add(
@@ -71,35 +73,39 @@ def at_scale(world, report, groups):
     report.add("Longest Redis command meanwhile", slowest, "ms", at_most=50)
 
 
-def _requests_alone(world):
-    """What any controller must ask of the API server, from a client that is already running."""
-    world.clear_statuses("podgroups")
-    groups = world.call("GET", GROUPS)["items"]
-    status = {"status": {"phase": "Running", "running": GROUP_SIZE}}
-    path = f"{SCHEDULING}/namespaces/{NAMESPACE}/podgroups/{{name}}/status"
-    started = time.perf_counter()
-    for _ in world.server.cluster.pages("/api/v1/pods", {"labelSelector": LABEL}):
-        pass
-    in_parallel(
-        lambda group: world.call("PATCH", path.format(**group["metadata"]), status), groups, 16
-    )
-    return time.perf_counter() - started
+def _beside_requests_alone(world, groups):
+    """The medians of three turns each, since a garbage collection in the API server, which one
+    run meets and another does not, is as large as the margin of the target.
+    """
+    ours, bare = [], []
+    for _ in range(3):
+        with _cold_start(world, contenders.kubeshard, groups) as (_, _, figures):
+            ours.append(figures.start)
+        status = {"phase": "Running", "running": GROUP_SIZE}
+        bare.append(world.requests_alone(LABEL, "podgroups", status))
+    return statistics.median(ours), statistics.median(bare)
 
 
 def _is_running(status):
     return status.get("phase") == "Running" and status.get("running") == GROUP_SIZE
 
 
-def _measure(world, contender, groups):
+@contextmanager
+def _cold_start(world, contender, groups):
     figures = Figures()
     world.clear_statuses("podgroups")
     with world.watching(GROUPS) as observer, contender(world) as running:
-        servers = contenders.Running([world.server.child, world.sandbox.etcd.child], 0)
+        servers = contenders.servers(world)
         before = servers.cpu_seconds()
         figures.start = observer.until(groups, _is_running) - running.started_at
         figures.first_status = observer.first_seen_at - running.started_at
         figures.own_cpu, figures.servers_cpu = running.cpu_seconds(), servers.cpu_seconds() - before
         figures.memory = running.megabytes()
+        yield running, observer, figures
+
+
+def _measure(world, contender, groups):
+    with _cold_start(world, contender, groups) as (running, observer, figures):
         _time_irrelevant_events(world, running, groups, figures)
         _time_latency(world, running, observer, figures)
     return figures

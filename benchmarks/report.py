@@ -7,6 +7,7 @@ class Report:
     def __init__(self):
         self.rows = []
         self.missed = 0
+        self._smaller = {}
 
     def add(self, work, ours, unit, peer="", theirs=None, *, at_most=None, at_least=None):
         """The limits are on ours divided by theirs, or on ours alone if there is no peer."""
@@ -26,6 +27,21 @@ class Report:
         )
         self.rows.append(row)
         print("  " + " | ".join(filter(None, row)), file=sys.stderr, flush=True)
+
+    def add_growth(self, shape, size, seconds, bare_seconds=None):
+        """Call it for each size of one shape, the smallest first. Each later call adds a row.
+
+        The time may grow as much as the size has, or as the time of the bare requests if that is
+        more.
+        """
+        if smaller := self._smaller.get(shape):
+            size_before, seconds_before, bare_before = smaller
+            peer, allowed = "the size", size / size_before
+            if bare_seconds and bare_seconds / bare_before > allowed:
+                peer, allowed = "the requests alone", bare_seconds / bare_before
+            work = f"Growth of the time from {size_before:,} to {size:,}: {shape}"
+            self.add(work, seconds / seconds_before, "times", peer, allowed, at_most=1)
+        self._smaller[shape] = size, seconds, bare_seconds
 
     def __str__(self):
         rows = [("Work", "kubeshard", "Peer", "Ratio", "Target"), ("---",) * 5, *self.rows]

@@ -21,7 +21,7 @@ from tests.support.redis_keys import PREFIX
 
 NAMESPACE = "shapes"
 GROUPS = f"{SCHEDULING}/podgroups"
-PODS = "/api/v1/pods"
+WAITING = {"phase": "Scheduling"}
 LONGEST_SCRIPT = 50
 REPLICAS = 10
 
@@ -45,7 +45,9 @@ def _add_groups(world, names, quorum):
 
 
 @contextmanager
-def _cold_start(world, report, work, groups, controllers="podgroup", **settings):
+def _cold_start(world, report, work, growth, groups, controllers="podgroup", **settings):
+    """`growth` is the shape's name, its size, and the seconds that its requests alone take."""
+    shape, size, bare = growth
     world.clear_statuses("podgroups")
     with (
         world.watching(GROUPS) as observer,
@@ -53,9 +55,11 @@ def _cold_start(world, report, work, groups, controllers="podgroup", **settings)
     ):
         observer.until(groups, lambda status: status.get("phase") == "Scheduling")
         wait_for(partial(_has_settled, Store(running.redis.url, Settings.shard_count)), "all", 600)
-        report.add(f"{work}: cold start", time.perf_counter() - running.started_at, "s")
+        seconds = time.perf_counter() - running.started_at
+        report.add(f"{work}: cold start", seconds, "s")
         yield running, observer
         report_costs(report, running)
+    report.add_growth(shape, size, seconds, bare)
 
 
 def _has_settled(store):
@@ -103,22 +107,25 @@ def many_pods(world, report, most):
             lambda number: "" if number % 15 and number > 9 else "huge",
             owners_of=lambda number, owners=owners: owners[number // REPLICAS],
         )
-        started = time.perf_counter()
-        assert sum(len(page.items) for page in world.server.cluster.pages(PODS, {})) == count
-        report.add(f"Only listing {count:,} pods", time.perf_counter() - started, "s")
+        bare = world.requests_alone()
+        report.add(f"Only listing {count:,} pods", bare, "s")
+        work = f"elasticquota, {count:,} pods in one namespace"
         with _cold_start(
-            world, report, f"elasticquota, {count:,} pods in one namespace", 0, "elasticquota"
+            world, report, work, ("elasticquota's pods", count, bare), 0, "elasticquota"
         ):
             pass
         work = f"workloads, {count:,} pods in {len(owners):,} Deployments"
-        with _cold_start(world, report, work, 0, "workloads") as (running, _):
+        growth = "workloads' pods", count, bare
+        with _cold_start(world, report, work, growth, 0, "workloads") as (running, _):
             rows = f"workloads, {len(owners):,} rows"
             time_command(report, rows, "workloads", redis_url=running.redis.url)
         work = f"podgroup, one group of {count // 15:,} among {count:,} pods"
-        with _cold_start(world, report, work, 1) as (running, observer):
+        growth = "the pods around one group", count, world.requests_alone(LABEL)
+        with _cold_start(world, report, work, growth, 1) as (running, observer):
             _time_change(world, report, running, observer)
         work = f"All seven controllers, {count:,} pods"
-        with _cold_start(world, report, work, 1, ",".join(installed_names()), **everything) as (
+        growth, names = ("all controllers' pods", count, bare), ",".join(installed_names())
+        with _cold_start(world, report, work, growth, 1, names, **everything) as (
             running,
             observer,
         ):
@@ -130,7 +137,8 @@ def tiny_groups(world, report, most):
     for made, count in ((0, most // 10), (most // 10, most)):
         _add_groups(world, [f"g{number}" for number in range(made, count)], 1)
         _add_pods(world, range(made, count), lambda number: f"g{number}")
-        with _cold_start(world, report, f"podgroup, {count:,} groups of one", count):
+        growth = "groups of one", count, world.requests_alone(LABEL, "podgroups", WAITING)
+        with _cold_start(world, report, f"podgroup, {count:,} groups of one", growth, count):
             pass
 
 
@@ -139,7 +147,8 @@ def fat_pods(world, report, most):
     for made, count in ((0, most // 10), (most // 10, most)):
         _add_groups(world, [f"g{number}" for number in range(made // 20, count // 20)], 20)
         _add_pods(world, range(made, count), lambda number: f"g{number // 20}", padding=50_000)
-        with _cold_start(world, report, f"podgroup, {count:,} pods of 50 kB", count // 20):
+        growth = "pods of 50 kB", count, world.requests_alone(LABEL, "podgroups", WAITING)
+        with _cold_start(world, report, f"podgroup, {count:,} pods of 50 kB", growth, count // 20):
             pass
 
 

@@ -31,12 +31,18 @@ def pod(name, group, variant=0):
     return {"metadata": {"name": name, "labels": labels}, "spec": {"containers": [container]}}
 
 
+def _status_path(plural, item):
+    where = "{namespace}/{plural}/{name}".format(**item["metadata"], plural=plural)
+    return f"{SCHEDULING}/namespaces/{where}/status"
+
+
 class World:
     def __init__(self, sandbox, name="sandbox", controllers=None):
         self.sandbox = sandbox
         self.server = sandbox.api_server(name)
         self.server.install_crds(crds_of(controllers))
         self.call = self.server.call
+        self.next_redis = None
 
     def add_namespace(self, name):
         self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
@@ -79,11 +85,29 @@ class World:
         )
 
     def clear_statuses(self, plural):
-        def clear(item):
-            where = "{namespace}/{plural}/{name}".format(**item["metadata"], plural=plural)
-            self.call("PATCH", f"{SCHEDULING}/namespaces/{where}/status", {"status": None})
+        """Returns the objects."""
 
-        in_parallel(clear, self.call("GET", f"{SCHEDULING}/{plural}")["items"])
+        def clear(item):
+            self.call("PATCH", _status_path(plural, item), {"status": None})
+
+        items = self.call("GET", f"{SCHEDULING}/{plural}")["items"]
+        in_parallel(clear, items)
+        return items
+
+    def requests_alone(self, selector="", plural="", status=None):
+        """The seconds that a client that is already running takes to list the pods and, with
+        `plural`, to write each of those objects' status. Any controller must ask that much.
+        """
+
+        def write(item):
+            self.call("PATCH", _status_path(plural, item), {"status": status})
+
+        items = self.clear_statuses(plural) if plural else []
+        started = time.perf_counter()
+        for _ in self.server.cluster.pages("/api/v1/pods", {"labelSelector": selector}):
+            pass
+        in_parallel(write, items, 16)
+        return time.perf_counter() - started
 
     @contextmanager
     def watching(self, collection):
