@@ -1,4 +1,4 @@
-"""Notices that a cluster's etcd was restored from a backup that is older than a checkpoint.
+"""Asks a server which resourceVersion it has reached, to notice a restore of etcd from a backup.
 
 The server accepts a watch from a version that it has not reached yet, and only stays silent.
 """
@@ -15,20 +15,31 @@ from kubeshard.kube.discovery import APIResource
 def server_is_behind(
     cluster: Cluster, api_resource: APIResource, namespace: str, name: str, checkpoint: str
 ) -> bool:
-    """Whether the server's current resourceVersion is lower than the checkpoint.
+    """Whether the server's current resourceVersion is lower than the checkpoint."""
+    selector = f"metadata.name={name}" if name else ""
+    current = server_version(cluster, api_resource, namespace, selector, {})
+    # An aggregated API may have versions that are not numbers, and those cannot be compared.
+    return current.isdecimal() and checkpoint.isdecimal() and int(current) < int(checkpoint)
 
-    Any list returns that version. A list of one name in one namespace costs etcd a single read, and
-    the name need not exist. Pass the watch's own `namespace` and `name` if it has them, since RBAC
-    may allow no others.
+
+def server_version(
+    cluster: Cluster,
+    api_resource: APIResource,
+    namespace: str,
+    field_selector: str,
+    freshness: dict[str, str],
+) -> str:
+    """The version of a list with the parameters in `freshness`, or "" if the server does not say.
+
+    A list of one name in one namespace costs etcd a single read, and the name need not exist. Pass
+    the watch's own `namespace` and `field_selector` if it has them, since RBAC may allow no others.
     """
-    query = urlencode({"limit": 1, "fieldSelector": f"metadata.name={name or 'kubeshard'}"})
-    path = f"{api_resource.collection(namespace or 'default')}?{query}"
+    query = {"limit": 1, "fieldSelector": field_selector or "metadata.name=kubeshard", **freshness}
+    path = f"{api_resource.collection(namespace or 'default')}?{urlencode(query)}"
     try:
         body = cluster.request("GET", path, accept=metadata_only("List"))
     except ApiError as error:
         if error.code != 400:  # an aggregated API need not support field selectors
             raise
-        return False
-    current = msgspec.json.decode(body, type=Page).metadata.resource_version
-    # An aggregated API may have versions that are not numbers, and those cannot be compared.
-    return current.isdecimal() and checkpoint.isdecimal() and int(current) < int(checkpoint)
+        return ""
+    return msgspec.json.decode(body, type=Page).metadata.resource_version

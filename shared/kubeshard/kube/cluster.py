@@ -144,27 +144,33 @@ class Cluster:
         return None if body is None else decode_head(body)
 
     def pages(
-        self, collection: str, query: dict[str, str], accept: str = JSON, size: int = PAGE_SIZE
+        self, collection: str, query: dict[str, str], accept: str = JSON, size: int = PAGE_SIZE,
+        first: dict[str, str] | None = None,
     ) -> Iterator[Page]:
         """The pages of one consistent list. Raises if the list expires halfway.
 
         The server limits a page by its number of objects, and not by bytes. So a page that turns
         out too large is dropped half read, and asked for again with far fewer objects.
+
+        `first` has parameters for the first page alone, such as a version. They may make a server
+        ignore the limit, so that page raises `AnswerTooLarge` if fewer objects do not help.
         """
-        limit = size
+        limit, start = size, first or {}
         while True:
-            path = f"{collection}?{urlencode({**query, 'limit': limit})}"
+            path = f"{collection}?{urlencode({**query, **start, 'limit': limit})}"
             try:
-                most_bytes = _MOST_PAGE_BYTES if limit > 1 else None
+                most_bytes = _MOST_PAGE_BYTES if limit > 1 or first else None
                 body = self.request("GET", path, accept=accept, most_bytes=most_bytes)
             except AnswerTooLarge:
+                if limit == 1:
+                    raise
                 limit = max(1, limit // _SHRINK_BY)
                 continue
             page = msgspec.json.decode(body, type=Page)
             yield page
             if not page.metadata.next_page:
                 return
-            query = {**query, "continue": page.metadata.next_page}
+            first, start = None, {"continue": page.metadata.next_page}
             fitting = _LARGE_PAGE_BYTES * len(page.items or ()) // len(body)
             if limit < size:
                 limit = max(1, min(fitting, _GROW_BY * limit, size))
