@@ -106,8 +106,8 @@ def kubeshard(world, controllers="podgroup", roles=("producer", "worker"), **set
         yield running
 
 
-def kopf(world):
-    operator = Path(__file__).with_name("peers") / "kopf_podgroups.py"
+def kopf(world, peer="kopf_podgroups.py"):
+    operator = Path(__file__).with_name("peers") / peer
     command = (sys.executable, "-m", "kopf", "run", "--standalone", "--all-namespaces", "--quiet")
     return _running(
         lambda: [
