@@ -21,7 +21,7 @@ from tests.support.servers import Audit, audited_server
 
 FROM_CACHE = r"NotOlderThan&limit=\d+ "
 
-OWNER = '''
+OWNER = """
 from kubeshard import Controller, Resource
 
 class Widget(Resource, api="test.kubeshard.dev/v1"): ...
@@ -35,7 +35,7 @@ def own_a_pod(widget, ctx):
     spec = {"containers": [{"name": "main", "image": "none"}]}
     if not ctx.related(Pod):
         ctx.create(Pod, {"metadata": {"name": widget.metadata.name}, "spec": spec})
-'''
+"""
 
 
 @pytest.fixture(scope="module")

@@ -144,7 +144,11 @@ class Cluster:
         return None if body is None else decode_head(body)
 
     def pages(
-        self, collection: str, query: dict[str, str], accept: str = JSON, size: int = PAGE_SIZE,
+        self,
+        collection: str,
+        query: dict[str, str],
+        accept: str = JSON,
+        size: int = PAGE_SIZE,
         first: dict[str, str] | None = None,
     ) -> Iterator[Page]:
         """The pages of one consistent list. Raises if the list expires halfway.
