@@ -10,8 +10,8 @@ from benchmarks.fleet import NAMESPACE, serving
 from benchmarks.world import SCHEDULING, World, in_parallel, pod
 from chaos.redis_cluster import FLEET, Shards
 from kubeshard_cli.children import stop_all
-from tests.support.installation import metric
 from kubeshard_cli.sandbox.waiting import reserved_port
+from tests.support.installation import metric
 
 _GROUPS = f"{SCHEDULING}/podgroups"
 _IDLE_FOR = 10
@@ -98,7 +98,7 @@ def spread(first, report, groups):
 
 
 def lost_primary(first, report, groups):
-    """`west` is on one primary, `east` and the fleet's keys on another, and `south` on the third."""
+    """Each cluster is on a primary of its own. That of `east` also has the fleet's keys."""
     first.server.stop()
     worlds, shards = _fleet(first.sandbox, ["west", "east", "south"], groups), Shards(first.sandbox)
     assert len({shards.primary_of(each.server.name) for each in worlds}) == len(worlds)

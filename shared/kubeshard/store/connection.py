@@ -109,9 +109,6 @@ class Store:
         recent = time.monotonic() - _TROUBLE_LASTS
         return next((error for at, error in self._troubles.copy().values() if at > recent), None)
 
-    def release_thread(self) -> None:
-        self.topology.close()
-
     def of(self, name: str) -> Self:
         """The store for one cluster's partition.
 

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from kubeshard.key import Key
+from kubeshard.store.inspection.key_report import key_report
 from kubeshard.store.inspection.overview import overview
 from tests.support.installation import logged
 from tests.support.objects import Namespace, becomes
@@ -128,5 +130,12 @@ def test_a_role_in_a_namespace_is_enough_and_a_refusal_hurts_only_its_own_keys(s
             f"v1/LimitRange in {ns.name}": "following",
             f"v1/LimitRange in {closed.name}": "failing",
         }
+
+        def awaited(widget):
+            report = key_report(site.store, Key("main", "widget", f"{ns.name}/{widget}"))
+            return [each.watch.partition("#")[0] for each in report.views if each.awaited]
+
+        becomes(lambda: awaited("closed"), [f"v1/LimitRange in {closed.name}"])
+        assert awaited("late") == []
         allow_reading(closed)
         becomes(lambda: seen(worker)["closed"], {})

@@ -5,6 +5,7 @@ local keys = require('keys')
 local messages = require('inspection.messages')
 local names = require('names')
 local queue = require('workqueue.due')
+local registry = require('scopes.registry')
 local runtime = require('runtime')
 local timers = require('workqueue.timers')
 
@@ -43,22 +44,30 @@ local name, is_cached = resolve(runtime.args.name)
 local key = subqueue .. '\t' .. name
 
 local function views_of_key()
-  local is_read, found = {}, {}
-  for _, view in ipairs(own_views) do
-    is_read[view] = true
+  -- By view. `read` is a view, or a scope of `ctx.watch`, which counts for the view that has it.
+  local states, found = {}, {}
+  local function note(read, is_read)
+    local scope = registry.look_up(read)
+    local view = scope and scope.view or read
+    local is_awaited = call('ZSCORE', keys.WAITING(read), key) ~= false
+    if watch_of[view] and (is_read or is_awaited) then
+      local state = states[view] or { watch = watch_of[view], is_complete = true }
+      state.is_complete = state.is_complete and call('SISMEMBER', keys.COMPLETE, read) == 1
+      state.is_awaited = state.is_awaited or is_awaited
+      states[view] = state
+    end
+  end
+  for view in pairs(watch_of) do
+    note(view, names.subqueue_of_view(view) == subqueue)
   end
   for _, topic in ipairs(call('SMEMBERS', keys.SUBSCRIPTIONS(key))) do
-    is_read[string.match(topic, '^[^\t]*\t[^\t]*')] = true
+    note(string.match(topic, '^[^\t]*\t[^\t]*'), true)
   end
-  for view, watch in pairs(watch_of) do
-    local is_awaited = call('ZSCORE', keys.WAITING(view), key) ~= false
-    if is_read[view] or is_awaited then
-      found[#found + 1] = messages.ReadView.new({
-        watch = watch,
-        is_complete = call('SISMEMBER', keys.COMPLETE, view),
-        is_awaited = is_awaited,
-      })
-    end
+  for _, scope in ipairs(call('HKEYS', keys.PER_OBJECT_PREFIXES(subqueue))) do
+    note(scope, false)
+  end
+  for _, state in pairs(states) do
+    found[#found + 1] = messages.ReadView.new(state)
   end
   return found
 end
