@@ -8,15 +8,20 @@ STYLUA := $(BIN)/stylua-$(STYLUA_VERSION)
 LUACHECK := $(shell command -v luacheck || { command -v apt-get >/dev/null && echo $(BIN)/luacheck; })
 
 .PHONY: install demo test test-unit test-slurm test-packaging lint format bench chaos soak \
-  chart system-tools clean
+  chart system-tools bytecode clean
 
 install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-dev
 
 demo: .venv/.with-sandbox .venv/.with-dashboard
 	@exec $(BIN)/kubeshard demo
 
-test: lint system-tools
-	$(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+# GOGC lets the API servers trade some memory for CPU, which is what the tests run short of.
+test: lint system-tools bytecode
+	GOGC=200 $(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+
+# Where PYTHONDONTWRITEBYTECODE is set, as in many images, each process would compile the source anew.
+bytecode: install
+	@$(BIN)/python -m compileall -q shared producer workers cli chaos tests/support
 
 # The tests that need no server.
 test-unit: .venv/.with-unit
@@ -56,7 +61,7 @@ format: .venv/.with-dev $(STYLUA)
 bench: .venv/.with-sandbox .venv/.with-bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
-chaos: install
+chaos: bytecode
 	$(BIN)/python -m chaos $(CHAOS_ARGS)
 
 soak: install
