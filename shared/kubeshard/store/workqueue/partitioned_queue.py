@@ -14,12 +14,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import product
 from math import inf
 from typing import Any
 
 from kubeshard.errors import RedisUnavailable
 from kubeshard.store import keys
 from kubeshard.store.connection import Store
+from kubeshard.store.redis_errors import ANY_ERROR
 from kubeshard.store.visits import Visits
 from kubeshard.store.workqueue.busy_partitions import busy_partitions
 from kubeshard.store.workqueue.messages import Claim, Outcome
@@ -128,26 +130,27 @@ class PartitionedQueue(WorkQueue):
         if not self.store.is_partitioned:
             return super().wait_for_work(shards, timeout)
         try:
-            if time.monotonic() - self._busy_read_at > _READ_BUSY_EVERY:
-                self._busy_read_at = time.monotonic()
-                if busy := busy_partitions(self.store) & self._partitions.keys():
-                    for prefix in busy:
-                        self._partitions[prefix].signals.append(self._shards)
-                    return min(self._shards)
-            names = {
-                self.store.key(keys.ACTIVE_PARTITIONS, shard, controller): shard
-                for shard in shards
-                for controller in self._controllers
-            }
-            popped = self.store.command("BZPOPMIN", *names, _LISTEN_FOR)
-        except RedisUnavailable:
+            signals = self._listen(shards)
+        except (RedisUnavailable, *ANY_ERROR):
             self._heard_at = 0
-            raise
-        self._heard_at = time.monotonic()
-        if not (partition := popped and self._partitions.get(popped[1].decode())):
+            time.sleep(_POLL_EVERY)
             return None
-        partition.signals.append([shard := names[popped[0].decode()]])
-        return shard
+        self._heard_at, woken = time.monotonic(), None
+        for prefix, shard in signals:
+            if partition := self._partitions.get(prefix):
+                partition.signals.append([woken := shard])
+        return woken
+
+    def _listen(self, shards: Iterable[int]) -> list[tuple[str, int]]:
+        if time.monotonic() - self._busy_read_at > _READ_BUSY_EVERY:
+            self._busy_read_at = time.monotonic()
+            if busy := busy_partitions(self.store):
+                return list(product(busy, shards))
+        lists = {
+            self.store.key(keys.ACTIVE_PARTITIONS, shard, controller): shard
+            for shard, controller in product(shards, self._controllers)
+        }
+        return self.store.wake_ups.receive(lists, _LISTEN_FOR)
 
     def _partition_of(self, name: str) -> _Partition:
         store = self.store.of(name)
