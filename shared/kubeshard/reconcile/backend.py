@@ -48,11 +48,9 @@ class Backend(Protocol):
 
     owner_cache: OwnerCache | None
 
-    def read_bodies(
-        self, cluster: str, view: View, name: str, _: None = None
-    ) -> list[bytes] | None: ...
+    def read_bodies(self, cluster: str, view: View, name: str) -> list[bytes] | None: ...
 
-    def count_objects(self, cluster: str, view: View, name: str, _: None = None) -> int | None: ...
+    def count_objects(self, cluster: str, view: View, name: str) -> int | None: ...
 
     def scope_reader(self, claim: Claim, asked: AskedScope) -> ScopeReads: ...
 
@@ -81,12 +79,10 @@ class RedisBackend:
         self.owner_cache: OwnerCache | None = owner_cache
         self._states: dict[tuple[str, type, str], tuple[float, bytes | None]] = {}
 
-    def read_bodies(
-        self, cluster: str, view: View, name: str, _: None = None
-    ) -> list[bytes] | None:
+    def read_bodies(self, cluster: str, view: View, name: str) -> list[bytes] | None:
         return reading.read_bodies(self._store, scoped(cluster, view.name), name)
 
-    def count_objects(self, cluster: str, view: View, name: str, _: None = None) -> int | None:
+    def count_objects(self, cluster: str, view: View, name: str) -> int | None:
         return reading.count_objects(self._store, scoped(cluster, view.name), name)
 
     def scope_reader(self, claim: Claim, asked: AskedScope) -> ScopeReader:

@@ -52,7 +52,7 @@ class Snapshot:
         if sent == INCOMPLETE:
             return self.require_complete(view, None)
         self._refuse_if_oversized(view)
-        found = self._backend.read_bodies(self.key.cluster, view, self.key.name, None)
+        found = self._backend.read_bodies(self.key.cluster, view, self.key.name)
         return self.require_complete(view, found)
 
     def objects(self, view: View) -> list[Any]:
@@ -69,7 +69,7 @@ class Snapshot:
     def count(self, view: View) -> int:
         if view.owned:  # the cache may also hold those of an earlier owner with the same name
             return len(self.controlled(view))
-        found = self._backend.count_objects(self.key.cluster, view, self.key.name, None)
+        found = self._backend.count_objects(self.key.cluster, view, self.key.name)
         return self.require_complete(view, found)
 
     def owner(self) -> Resource | None:

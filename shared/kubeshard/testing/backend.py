@@ -72,10 +72,10 @@ class MemoryBackend:
         """By their type, and then by the name of their key."""
         self.enqueued: list[Key] = []
 
-    def read_bodies(self, cluster: str, view: View, name: str, _: None = None) -> list[bytes]:
+    def read_bodies(self, cluster: str, view: View, name: str) -> list[bytes]:
         return list(bodies_in(self._cluster, view).values())
 
-    def count_objects(self, cluster: str, view: View, name: str, _: None = None) -> int:
+    def count_objects(self, cluster: str, view: View, name: str) -> int:
         return len(bodies_in(self._cluster, view))
 
     def scope_reader(self, claim: Claim, asked: AskedScope) -> MemoryScope:

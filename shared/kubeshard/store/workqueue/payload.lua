@@ -3,6 +3,7 @@
 -- it.
 local keys = require('keys')
 local messages = require('workqueue.messages')
+local registry = require('scopes.registry')
 local sizes = require('cache.sizes')
 
 local call = redis.call
@@ -52,19 +53,19 @@ end
 -- list.
 function payload.add_named_objects(claim, prefixes, key)
   for i = 1, #prefixes, 2 do
-    local view, prefix = prefixes[i], prefixes[i + 1]
-    if string.sub(key, 1, #prefix) == prefix and call('SISMEMBER', keys.COMPLETE, view) == 1 then
-      local hash, object = keys.OBJECTS(view, ''), string.sub(key, #prefix + 1)
-      local size = sizes.large_bytes(view, '') > MOST_LARGE_BYTES and call('HSTRLEN', hash, object)
-        or 0
+    local scope, prefix = prefixes[i], prefixes[i + 1]
+    local object, hash = string.sub(key, #prefix + 1), nil
+    if string.sub(key, 1, #prefix) == prefix then hash = registry.place_of(scope, object) end
+    if hash ~= nil then
+      local size = hash and call('HSTRLEN', hash, object) or 0
       if size > MOST_LARGE_BYTES then
         claim.large_bytes = claim.large_bytes + size
       elseif bytes_left > 0 then
-        local body = call('HGET', hash, object) or ''
+        local body = hash and call('HGET', hash, object) or ''
         bytes_left = bytes_left - #body
         table.insert(
           claim.named_objects,
-          messages.NamedObject.new({ view = view, full_name = object, body = body })
+          messages.NamedObject.new({ view = scope, full_name = object, body = body })
         )
       end
     end
