@@ -50,6 +50,7 @@ class Bundle(NamedTuple):
         return f"{module.replace('.', '/')}.lua:{line - first + 1}"
 
 
+@cache
 def read_lua(module: str) -> str | None:
     path = files(__package__) / f"{module.replace('.', '/')}.lua"
     return path.read_text() if path.is_file() else None
@@ -62,7 +63,11 @@ def bundle(module: str, *, when_full: bool = False) -> Bundle:
     if area is Area.PARTITION:  # such a script first checks whether Redis has lost data
         sources = _sources("epoch") | sources
     functions: dict[str, str] = {}
-    linked = {name: link(lua, sources, functions) for name, lua in sources.items()}
+    linked = {}
+    for name, lua in sources.items():
+        required = tuple((each, sources[each]) for each in REQUIRE.findall(lua) if each in sources)
+        linked[name], used = _linked(lua, required)
+        functions |= used
     # With a shebang, a replica or a full server refuses the script before its first write.
     text, first_lines = "#!lua flags=allow-oom\n" if when_full else "#!lua\n", {}
     text += "local PREFIX = KEYS[1]\nlocal function build(modules, wanted)\n"
@@ -77,6 +82,13 @@ def bundle(module: str, *, when_full: bool = False) -> Bundle:
         script=field_of(module),
     )
     return Bundle(text, sha1(text.encode(), usedforsecurity=False).hexdigest(), area, first_lines)
+
+
+@cache
+def _linked(lua: str, required: tuple[tuple[str, str], ...]) -> tuple[str, dict[str, str]]:
+    """A file's text, and the functions that it uses. Most files are part of many scripts."""
+    functions: dict[str, str] = {}
+    return link(lua, dict(required), functions), functions
 
 
 def _sources(*modules: str) -> dict[str, str]:
@@ -98,7 +110,7 @@ def _sources(*modules: str) -> dict[str, str]:
 
 
 def _area_of(module: str, lua: str) -> Area:
-    areas = {getattr(keys, name).area for name in re.findall(r"\bkeys\.([A-Z_]+)\b", lua)}
+    areas = {getattr(keys, name).area for name in re.findall(r"keys(?<!\wkeys)\.([A-Z_]+)\b", lua)}
     if len(areas) > 1:
         raise TypeError(f"the script {module} uses the keys of more than one area")
     area: Area = areas.pop() if areas else Area.PARTITION

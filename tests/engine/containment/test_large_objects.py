@@ -82,6 +82,7 @@ def test_a_key_whose_objects_are_too_large_together_is_refused_unread(ns, site, 
     for module in ("store.workqueue.messages", "reconcile.snapshot"):
         monkeypatch.setattr(f"kubeshard.{module}.LARGEST_KEY_BYTES", 500_000)
     monkeypatch.setattr("kubeshard.store.connection.bundle", cache(scripts.bundle.__wrapped__))
+    monkeypatch.setattr(scripts, "_linked", scripts._linked.__wrapped__)
     controller = Controller("reader", Owner, watches={ConfigMap: by_label("widget")})
     ns.widget("w")
     for name in "abc":
