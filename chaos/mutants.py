@@ -3,7 +3,7 @@
 from kubeshard.store import scripts
 
 MUTANTS = {
-    "lease-check": ("workqueue.before_acting", "leases.require_held(args.key, args.token)", ""),
+    "lease-check": ("workqueue.before_acting", "leases.is_held(act.key, act.token)", "true"),
     "exclusion": ("workqueue.due", "if call('ZSCORE', keys.LEASES, key) then", "if false then"),
     "completeness": (
         "workqueue.eligibility",

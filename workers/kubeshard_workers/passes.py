@@ -86,7 +86,8 @@ class Passes:
             ended = time.time()
             times = {"waited": waited, "began": ended - took, "ended": ended}
             Context(current).log.debug("reconciled", result=ending.result or POSTPONED, **times)
-        return _outcome(current, ending, time.thread_time() - cpu_before)
+        # Reading the CPU clock is a system call, and a quick pass cannot have been costly.
+        return _outcome(current, ending, time.thread_time() - cpu_before if took > _COSTLY else 0)
 
     def _reconcile(self, current: Pass) -> _Ending:
         try:

@@ -5,8 +5,10 @@ until the cache shows that write, so the next pass cannot repeat it. This class 
 state of each expectation, which goes to Redis with the pass's outcome.
 """
 
+from functools import lru_cache
+
 from kubeshard.api.resource import Head, Resource
-from kubeshard.api.view import View
+from kubeshard.api.view import Source, View
 from kubeshard.key import scoped
 from kubeshard.store.expectations.messages import AWAITING, SETTLED, Expectation, write_name
 
@@ -22,13 +24,18 @@ def awaiting(version: str) -> Expectation:
     return Expectation(AWAITING, version) if version else NOTHING_TO_AWAIT
 
 
+@lru_cache(maxsize=4096)
+def _watch_of(cluster: str, source: Source) -> str:
+    return scoped(cluster, str(source))
+
+
 class Expectations:
     def __init__(self, cluster: str) -> None:
         self._cluster = cluster
         self.results: dict[str, Expectation] = {}
 
     def name_of(self, view: View, full_name: str) -> str:
-        return write_name(scoped(self._cluster, str(view.source)), full_name)
+        return write_name(_watch_of(self._cluster, view.source), full_name)
 
     def note(self, view: View, full_name: str, result: Expectation) -> None:
         self.results[self.name_of(view, full_name)] = result

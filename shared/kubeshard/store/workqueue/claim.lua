@@ -209,7 +209,9 @@ function claim.has_work(shard, may_call_for_help)
       if namespace then
         local since = may_call_for_help
           and call('ZRANGE', keys.DUE(subqueue, priority, shard, namespace), 0, 0, 'WITHSCORES')[2]
-        if since and now - since >= NEEDS_HELP_AFTER then
+        local waited = since and now - since or 0
+        -- An RQ job costs more than many passes do, so a lasting backlog asks only now and then.
+        if waited >= NEEDS_HELP_AFTER and (waited < messages.CALL_AGAIN_MS or args.calls_again) then
           signals.ask_for_workers(subqueue, priority, shard, namespace)
         end
         return true

@@ -1,6 +1,7 @@
 """Reads the states that passes have stored with `ctx.put`."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -22,8 +23,13 @@ class StateValue(msgspec.Struct, Generic[S], array_like=True, gc=False):
 
 
 def decode_states(shape: type[S], stored: Mapping[str, bytes]) -> dict[str, S]:
-    decode = msgspec.msgpack.Decoder(StateValue[shape]).decode  # type: ignore[valid-type]
+    decode = _decoder(shape).decode
     return {name: decode(value).value for name, value in stored.items()}
+
+
+@cache
+def _decoder(shape: type) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(StateValue[shape])  # type: ignore[valid-type]
 
 
 def read_state(store: Store, subqueue: str, shape: type, name: str) -> bytes | None:

@@ -15,14 +15,15 @@ function leases.grant(key, token)
   call('HSET', keys.LEASE_HOLDERS, key, token)
 end
 
--- Ends the script with FENCED unless this token holds a lease that has not run out.
+-- Whether this token holds a lease that has not run out.
+function leases.is_held(key, token)
+  return call('HGET', keys.LEASE_HOLDERS, key) == token
+    and tonumber(call('ZSCORE', keys.LEASES, key)) > now
+end
+
+-- Ends the script with FENCED otherwise.
 function leases.require_held(key, token)
-  if
-    call('HGET', keys.LEASE_HOLDERS, key) ~= token
-    or tonumber(call('ZSCORE', keys.LEASES, key)) <= now
-  then
-    runtime.refuse('FENCED key')
-  end
+  if not leases.is_held(key, token) then runtime.refuse('FENCED key') end
 end
 
 -- If Redis has lost its data during the pass, the lease comes back voided. The pass may then write

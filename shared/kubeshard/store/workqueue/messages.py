@@ -20,6 +20,9 @@ TERMINAL = "terminal"
 INCOMPLETE, NOT_SENT = 0, 1
 """In place of a view's objects: the view is being listed, or the pass has to fetch them."""
 
+CALL_AGAIN_MS = 250
+"""How often a worker asks for more workers for keys that have already waited this long."""
+
 LARGEST_KEY_BYTES = 64 << 20
 """What one key's large objects may take in one view."""
 
@@ -67,6 +70,19 @@ class Echo(NamedTuple):
 
     view: str
     full_name: str
+
+
+class Act(NamedTuple):
+    """An `Intent`, with the claim whose pass has it."""
+
+    key: str
+    token: str
+    priority: int
+    writes: Mapping[str, Expectation]
+    echoes: Sequence[Echo]
+    enqueue: Sequence[str]
+    enqueue_priority: int
+    state: StoredState | None
 
 
 class IgnoredEcho(NamedTuple):

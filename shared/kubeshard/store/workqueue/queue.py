@@ -16,6 +16,7 @@ from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
 from kubeshard.store.workqueue.messages import (
     BACKGROUND,
+    CALL_AGAIN_MS,
     FRESH,
     Claim,
     ExchangeReply,
@@ -94,7 +95,7 @@ class WorkQueue:
         # When each shard was last served. It is kept for each priority, or a shard's fresh keys
         # would use up the turns of its background keys.
         self._served_in: dict[int, Counter[int]] = {FRESH: Counter(), BACKGROUND: Counter()}
-        self._surveyed_at = 0.0
+        self._surveyed_at = self._called_again_at = 0.0
         self._copies: dict[str, StoredState | None] = {}
         """By key, the precious states that no later pass is known to have replaced."""
 
@@ -105,7 +106,6 @@ class WorkQueue:
         renew: Iterable[Claim] = (),
         shards: Collection[int] = (),
         room: int = 0,
-        full: Iterable[str] = (),
         quotas: Mapping[str, int] = {},
         parked: Iterable[str] = (),
         busy: Collection[str] = (),
@@ -114,8 +114,6 @@ class WorkQueue:
         """Finishes keys, renews leases, and claims up to `room` keys from `shards`.
 
         Args:
-            full: The `shares_of` that are used up. Their keys are left waiting, and so draw other
-                workers.
             quotas: The most keys to claim for each of the `shares_of`, or for `OTHER_SUBQUEUES`.
                 Keys beyond that are left waiting, and so draw other workers.
             parked: The `shares_of` whose cluster does not answer. Their keys draw no worker.
@@ -126,6 +124,8 @@ class WorkQueue:
         token, reach = f"{self.worker}/{self._exchanges}", self.reach
         if survey := (now := time.monotonic()) - self._surveyed_at >= SURVEY_EVERY:
             self._surveyed_at = now
+        if calls_again := survey and now - self._called_again_at >= CALL_AGAIN_MS / 1000:
+            self._called_again_at = now
         self._copies |= {each.key: each.state for each in outcomes if each.state_is_precious}
         reply = ExchangeReply(
             *self.store.run(
@@ -137,11 +137,12 @@ class WorkQueue:
                 shards=list(shards),
                 turns=self._turns(shards),
                 survey=survey,
+                calls_again=calls_again,
                 room=room,
                 clusters=reach.clusters,
                 controllers=self._controllers,
                 requeued_views=self._requeued_views,
-                quotas={**quotas, **dict.fromkeys(full, 0)},
+                quotas=quotas,
                 parked=dict.fromkeys((*parked, *reach.barred), True),
                 busy=dict.fromkeys(busy, True),
                 busy_count=len(busy),
