@@ -6,8 +6,9 @@ import statistics
 import time
 from datetime import UTC, datetime
 
-from benchmarks import contenders
+from benchmarks import contenders, released
 from benchmarks.world import in_parallel, pod
+from kubeshard.manifests.permissions import ROLL_CALL_PATH
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.cloud import Cloud
 from tests.support.redis_keys import PREFIX
@@ -15,6 +16,7 @@ from tests.support.redis_keys import PREFIX
 NAMESPACE = "edge"
 POOLS = f"/apis/flipop.digitalocean.com/v1alpha1/namespaces/{NAMESPACE}/floatingippools"
 NODES_EACH, PODS_EACH, IPS_EACH = 50, 4, 2
+JUDGED_FROM_POOLS = 100
 
 
 def _ready(status="True"):
@@ -53,25 +55,47 @@ def _add_pool(world, cloud, name, match):
     return ips
 
 
+def _add_pools(world, cloud, pools):
+    cloud.zones["example.com"] = {}
+    matches = [{"nodeLabel": f"pool=p{n}", "podLabel": f"app=ingress-{n}"} for n in range(pools)]
+    return [ip for n, match in enumerate(matches) for ip in _add_pool(world, cloud, f"p{n}", match)]
+
+
+def _cold_start(running, cloud, ips):
+    wait_for(lambda: len(cloud.zones["example.com"]) == len(ips), "every record", 600)
+    return time.perf_counter() - running.started_at
+
+
+def _cold_start_of_release(world, pools):
+    """It has a cloud of its own, and leaves the cluster as it has found it."""
+    with Cloud() as cloud:
+        world.sandbox.variables = cloud.environment
+        ips = _add_pools(world, cloud, pools)
+        with released.code(world.sandbox), contenders.kubeshard(world, "floatingippool") as running:
+            seconds = _cold_start(running, cloud, ips)
+        for machine in filter(None, cloud.holders.values()):
+            unmarked = {"metadata": {"annotations": None}}
+            world.call("PATCH", f"/api/v1/nodes/n{machine - 1}", unmarked)
+    world.call("DELETE", POOLS)
+    world.call("DELETE", ROLL_CALL_PATH)
+    return seconds
+
+
 def failover(world, report, pools):
     count = pools * NODES_EACH
     world.add_namespace(NAMESPACE)
     in_parallel(lambda number: _add_node(world, number), range(count))
     size = f"{count:,} nodes, {count * PODS_EACH:,} pods"
+    before = _cold_start_of_release(world, pools)
     with Cloud() as cloud:
-        cloud.zones["example.com"] = {}
         world.sandbox.variables = cloud.environment
-        ips = [
-            ip
-            for n in range(pools)
-            for ip in _add_pool(
-                world, cloud, f"p{n}", {"nodeLabel": f"pool=p{n}", "podLabel": f"app=ingress-{n}"}
-            )
-        ]
+        ips = _add_pools(world, cloud, pools)
         with contenders.kubeshard(world, "floatingippool") as running:
-            wait_for(lambda: len(cloud.zones["example.com"]) == len(ips), "every record", 600)
+            seconds = _cold_start(running, cloud, ips)
             work = f"floatingippool, {size}, {pools} pools"
-            report.add(f"{work}: cold start", time.perf_counter() - running.started_at, "s")
+            # With few pools, most of the time goes into starting the processes.
+            target = 0.1 if pools >= JUDGED_FROM_POOLS else None
+            report.add(f"{work}: cold start", seconds, "s", "released", before, at_most=target)
             report.add(f"{work}: memory", running.megabytes(), "MB")
             _count_passes(world, report, running, count)
             times = _time_failovers(world, cloud, random.Random(1).sample(ips, len(ips)), 0.05)
