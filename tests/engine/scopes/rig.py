@@ -115,10 +115,12 @@ class Rig:
         found = (self.store.command("HKEYS", keys.OBJECTS.name(view, "")) for view in views)
         return {name.decode().partition("/")[2] for names in found for name in names}
 
+    def fills(self):
+        return [fill for watch in self.watches.values() if (fill := watch._translator.fill)]
+
     def has_listed(self):
         """Whether a fill has had its whole listing, and now waits for events."""
-        fills = [watch._translator.fill for watch in self.watches.values()]
-        return any(fill and fill._has_ended for fill in fills)
+        return any(fill._has_ended for fill in self.fills())
 
     def allow(self, events):
         self.allowance = events

@@ -1,5 +1,7 @@
 """A new scope's listing and the events of its watch, in the orders that could go wrong."""
 
+import threading
+
 import pytest
 
 from kubeshard.store import keys
@@ -44,6 +46,21 @@ def test_a_lagging_watch_brings_no_deleted_object_into_a_new_scope(rig, reads, r
     rig.run_until(lambda: reads, "the new scope")
     if restart:
         rig.restart_producer()
+    catch_up(rig)
+    assert reads == [{}]
+
+
+def test_an_event_that_overtakes_the_listing_brings_back_no_deleted_object(rig, reads, monkeypatch):
+    monkeypatch.setattr(rig.ns.server.cluster, "listings", turn := threading.Semaphore(0))
+    rig.allow(0)
+    add(rig.ns, "a", "1", x="1")
+    rig.ns.delete("configmaps", "a")
+    rig.choose("new", rig.scope("x=1"))
+    rig.run_until(rig.fills, "the fill")
+    rig.allow(1)
+    rig.run_until(lambda: "a" in rig.cached(), "the first event")
+    turn.release()
+    rig.run_until(lambda: rig.has_listed() or reads, "the listing")
     catch_up(rig)
     assert reads == [{}]
 
