@@ -9,7 +9,7 @@ from pathlib import Path
 
 _MOST_THREADS = 1024
 _BUSY_CORES = 0.9  # Python code runs on one core at a time
-_LONGEST_GIL_WAIT = 0.025
+_BUSY_GIL_WAIT, _LONGEST_GIL_WAIT = 0.01, 0.025
 _SCARCE_MEMORY, _CRITICAL_MEMORY = 0.4, 0.7  # of the limit. Below the first, it may safely double.
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -49,7 +49,8 @@ class HeadroomMeter:
         memory = _resident_bytes() / self._memory_limit
         if now - before > _LONGEST_GIL_WAIT or memory > _CRITICAL_MEMORY:
             return Headroom.OVERDRAWN
-        return Headroom.NONE if cores > _BUSY_CORES or memory > _SCARCE_MEMORY else Headroom.AMPLE
+        is_busy = cores > _BUSY_CORES or now - before > _BUSY_GIL_WAIT
+        return Headroom.NONE if is_busy or memory > _SCARCE_MEMORY else Headroom.AMPLE
 
 
 def _memory_limit() -> int:

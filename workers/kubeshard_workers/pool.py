@@ -37,7 +37,7 @@ from kubeshard_workers.threads import Threads
 # it has finished in the last `_PREFETCH_WINDOW` seconds. Only passes shorter than `_QUICK_PASS`
 # count, so prefetching stops when passes turn slow, and other workers get those keys.
 _PREFETCH_WINDOW = 0.02
-_QUICK_PASS = 0.04
+_QUICK_PASS = 0.1
 _MOST_PREFETCHED = 256
 _MOST_SET_ASIDE = 512
 _ADAPT_EVERY = 0.02

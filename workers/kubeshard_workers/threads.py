@@ -22,15 +22,18 @@ class Threads:
         so quick passes are run by a few threads, which is faster than by many."""
 
     def wake_one(self) -> None:
-        """Starts a thread if none is asleep."""
+        """If none is asleep, it starts one, and gives up the lock meanwhile."""
         self.is_one_coming = True
         if self._idle:
             self._idle.popitem()[0].release()
             return
+        self._lock.release()  # `start` waits until the new thread has had the GIL
         try:
             threading.Thread(target=self._begin, name="reconcile", daemon=True).start()
         except RuntimeError:  # the system allows no more, so the work waits for one that runs
             self.is_one_coming = False
+        finally:
+            self._lock.acquire()
 
     def sleep(self) -> bool:
         """Gives up the lock until this thread is woken. Returns False if it should end instead."""

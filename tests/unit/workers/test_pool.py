@@ -117,6 +117,6 @@ def test_headroom_ends_near_the_containers_memory_limit(monkeypatch, tmp_path, u
     (tmp_path / "none").write_text("max\n")
     (tmp_path / "limit").write_text(f"{psutil.Process().memory_info().rss / used:.0f}\n")
     monkeypatch.setattr(headroom, "_CGROUP_LIMITS", [*tmp_path.iterdir(), tmp_path / "missing"])
-    monkeypatch.setattr(headroom, "_BUSY_CORES", 1000)
-    monkeypatch.setattr(headroom, "_LONGEST_GIL_WAIT", 1000)
+    for threshold in ("_BUSY_CORES", "_BUSY_GIL_WAIT", "_LONGEST_GIL_WAIT"):
+        monkeypatch.setattr(headroom, threshold, 1000)
     assert HeadroomMeter().read() is left
