@@ -98,7 +98,11 @@ def _clusters(state: Overview, due: list[Backlog]) -> str:
         rows.append(
             [cluster, health, f"{following}/{len(watches)}", duration(stalest), counts[cluster]]
         )
-    return table(["CLUSTER", "STATE", "WATCHES", "STALEST", "DUE"], rows)
+        if state.placements:
+            place = state.placements.get(cluster)
+            rows[-1] += [place.slot, place.primary] if place else ["", ""]
+    where = ["SLOT", "PRIMARY"] if state.placements else []
+    return table(["CLUSTER", "STATE", "WATCHES", "STALEST", "DUE", *where], rows)
 
 
 def _watches(state: Overview) -> str:
