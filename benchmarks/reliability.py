@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import contenders
 from benchmarks.world import SCHEDULING, in_parallel, pod
 from kubeshard import Key
-from kubeshard.settings import Settings
+from kubeshard.settings import INITIAL_CONCURRENCY, Settings
 from kubeshard.store.connection import Store
 from kubeshard.store.workqueue.backlog import backlog
 from kubeshard.store.workqueue.requeue import enqueue
@@ -32,7 +32,10 @@ def scaling(world, report, count, changes_per_second=250):
     world.add_namespace(NAMESPACE)
     in_parallel(lambda n: world.add("PodGroup", NAMESPACE, f"g{n}", {"minMember": 1}), range(count))
     keys = [Key(world.server.name, "waiting", f"{NAMESPACE}/g{n}") for n in range(count)]
-    with contenders.kubeshard(world, WAITING, roles=["producer"], log_level="debug") as running:
+    # Left to adapt, one worker would use up a core, and five would measure this machine's cores.
+    # A fixed limit stands in for a worker that is full, so the row shows how well the work spreads.
+    settings = {"log_level": "debug", "concurrency": INITIAL_CONCURRENCY}
+    with contenders.kubeshard(world, WAITING, roles=["producer"], **settings) as running:
         store, workers = Store(running.redis.url, Settings.shard_count), []
 
         def finished():
@@ -52,7 +55,8 @@ def scaling(world, report, count, changes_per_second=250):
 
         wait_for(lambda: backlog(store).total() == count, "the listing")
         one, five = rate(1, keys), rate(5, keys)
-        work = f"Five workers, {count:,} keys of one cluster that each wait 50 ms"
+        workers_of = f"Five workers of {INITIAL_CONCURRENCY} threads"
+        work = f"{workers_of}, {count:,} keys of one cluster that each wait 50 ms"
         report.add(work, five, "/s", "one worker", one, at_least=4.5)
 
         def change(index):
