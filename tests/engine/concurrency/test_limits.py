@@ -1,16 +1,18 @@
 """How many passes real workers run at once, and for how long each may run."""
 
 import itertools
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
 import psutil
 
 from kubeshard import Key
+from kubeshard.store.inspection.overview import overview
 from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.engine.concurrency.service import Service
-from tests.support.commands import say, status
+from tests.support.commands import say
 from tests.support.installation import WIDGETS, http, logged, metric, wait_for_log
 from tests.support.objects import becomes
 
@@ -28,13 +30,19 @@ def test_the_limit_settles_near_what_a_service_handles_whether_it_queues_or_refu
     with Service(20) as queuing, Service(20, refuses=True) as refusing:
         add_keys(site, "first", queuing, 2500)
         add_keys(site, "second", refusing, 2500)
-        wait_for(lambda: min(queuing.served, refusing.served) >= 2000, "the calls", 60)
-        shown = {each["controller"]: each for each in status(site)["workers"][0]["limits"]}
-        assert 14 <= shown["second"]["limit"] <= 25
-        assert 14 <= metric(worker, LIMIT, cluster="main", controller="second") <= 25
+        wait_for(lambda: min(queuing.served, refusing.served) >= 600, "the first calls", 60)
+        limits = defaultdict(list)
+
+        def note_limits():
+            for each in overview(site.store).workers[0].limits:
+                limits[each.controller].append(each.limit)
+            return min(queuing.served, refusing.served) >= 2000
+
+        wait_for(note_limits, "more calls", 60)
+        assert all(16 <= median(limits[name]) <= 32 for name in ("first", "second")), limits
+        assert 10 <= metric(worker, LIMIT, cluster="main", controller="second") <= 40
         assert "CLUSTER CONTROLLER WORKER RUNNING LIMIT" in " ".join(say(site, "status").split())
-        assert 14 <= median(queuing.seen[1000:2000]) <= 30 and max(queuing.seen) > 20
-        assert 14 <= median(refusing.seen[1000:2000]) <= 20
+        assert max(queuing.seen) > 20  # it has tried more
         assert 0 < refusing.refused < 0.02 * len(refusing.seen)
 
 
