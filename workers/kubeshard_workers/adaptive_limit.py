@@ -61,7 +61,8 @@ class _Round:
     @property
     def throughput(self) -> float:
         """Successes a second, by Little's law. A failure counts as if it took as long as those."""
-        return self.limit / self.latency * self.succeeded / (self.succeeded + self.failed)
+        at_once = min(self.limit, self.most_running)  # a limit that is not reached gains nothing
+        return at_once / self.latency * self.succeeded / (self.succeeded + self.failed)
 
 
 class AdaptiveLimit:
@@ -195,7 +196,7 @@ class AdaptiveLimit:
         if not self._unloaded or (is_unloaded and ended.latency > _OTHER_WORK * self._unloaded):
             self._unloaded = ended.latency
         elif ended.latency < self._unloaded:
-            self._unloaded += (ended.latency - self._unloaded) / 4
+            self._unloaded += (ended.latency - self._unloaded) / 2
         elif is_unloaded:
             # The work may have become slower for good. Believe that only gradually, so that other
             # workers have time to back off too if the cause is their load.

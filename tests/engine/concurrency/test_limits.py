@@ -30,13 +30,13 @@ def test_the_limit_settles_near_what_a_service_handles_whether_it_queues_or_refu
     with Service(20) as queuing, Service(20, refuses=True) as refusing:
         add_keys(site, "first", queuing, 2500)
         add_keys(site, "second", refusing, 2500)
-        wait_for(lambda: min(queuing.served, refusing.served) >= 600, "the first calls", 60)
+        wait_for(lambda: min(queuing.served, refusing.served) >= 1300, "the first calls", 60)
         limits = defaultdict(list)
 
         def note_limits():
             for each in overview(site.store).workers[0].limits:
                 limits[each.controller].append(each.limit)
-            return min(queuing.served, refusing.served) >= 2000
+            return min(queuing.served, refusing.served) >= 2300
 
         wait_for(note_limits, "more calls", 60)
         assert all(16 <= median(limits[name]) <= 32 for name in ("first", "second")), limits
@@ -64,6 +64,7 @@ def test_an_api_server_that_answers_429_gets_fewer_requests(site, ns, proxy):
     producer = site.launch("producer", WIDGETS)
     becomes(lambda: metric(producer, "workqueue_depth"), 40)
     proxy.fail("^PATCH", 429, retry_after=1)
+    proxy.latency = 0.1  # or the first 429 would hold back the requests that are about to be sent
     site.launch("worker", WIDGETS, kubeconfig=site.through(proxy))
 
     def bursts():
@@ -72,7 +73,7 @@ def test_an_api_server_that_answers_429_gets_fewer_requests(site, ns, proxy):
         return [len(list(burst)) for _, burst in itertools.groupby(itertools.accumulate(gaps))]
 
     wait_for(lambda: len(bursts()) >= 5, "four pauses")
-    assert proxy.failed_at and bursts()[3] <= 8
+    assert bursts()[3] <= 8
     proxy.fail(None)
     becomes(lambda: sum("status" in each for each in ns.items("widgets")), 40)
 

@@ -37,7 +37,7 @@ class Simulation:
     """Workers that have one subqueue each, with no end of keys unless `keys` is set."""
 
     def __init__(self, service, workers=1):
-        self.service, self.now, self.keys = service, 0.0, MOST
+        self.service, self.now, self.keys, self.threads = service, 0.0, MOST, MOST
         self.limits = [AdaptiveLimit(MOST) for _ in range(workers)]
         self._running, self._ends, self._order = (
             dict.fromkeys(self.limits, 0),
@@ -62,7 +62,7 @@ class Simulation:
         return 1 - self.results.count(Result.SUCCEEDED) / len(self.results)
 
     def _fill(self, limit):
-        while self._running[limit] < min(self.keys, limit.value):
+        while self._running[limit] < min(self.keys, self.threads, limit.value):
             self._running[limit] += 1
             number = limit.begin(self.now, self._running[limit])
             seconds, result = self.service.call(self.now)
@@ -143,6 +143,12 @@ def test_it_does_not_rise_while_no_key_waits_or_the_worker_is_busy():
     for simulation in (few_keys, busy):
         simulation.run(seconds=2)
         assert set(simulation.values) == {16}
+
+
+def test_it_does_not_rise_far_past_what_the_worker_manages_to_start():
+    simulation = Simulation(Service(0))
+    simulation.threads = 40
+    assert simulation.run(seconds=5) <= 50
 
 
 def test_a_limit_that_has_long_gone_unused_is_forgotten():
