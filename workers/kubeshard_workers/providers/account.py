@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from email.utils import parsedate_to_datetime
@@ -21,6 +22,7 @@ TIMEOUT = 10
 _SPANS = {"MINUTE": 60, "5_MINUTES": 300, "HOUR": 3600}
 _PAUSE_AFTER_429, _PAUSE_WHEN_USED_UP = 3600, 60  # the longest pauses, in seconds
 _USED_UP = re.compile(r";r=0;t=(\d+)")  # in Cloudflare's `Ratelimit` header
+_making_client = threading.Lock()
 
 
 class Refused(ProviderError):
@@ -109,9 +111,15 @@ class Account:
         return refused
 
 
-@cache
 def http_client() -> httpx.Client:
     """The shared HTTP client. It neither retries nor follows redirects."""
+    # Loading the trusted certificates is slow, and at a start all threads would do it at once.
+    with _making_client:
+        return _http_client()
+
+
+@cache
+def _http_client() -> httpx.Client:
     return httpx.Client(timeout=TIMEOUT, limits=httpx.Limits(max_connections=None))
 
 
