@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 
 from benchmarks import contenders, released
 from benchmarks.world import in_parallel, pod
-from kubeshard.manifests.permissions import ROLL_CALL_PATH
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.cloud import Cloud
 from tests.support.redis_keys import PREFIX
@@ -77,7 +76,6 @@ def _cold_start_of_release(world, pools):
             unmarked = {"metadata": {"annotations": None}}
             world.call("PATCH", f"/api/v1/nodes/n{machine - 1}", unmarked)
     world.call("DELETE", POOLS)
-    world.call("DELETE", ROLL_CALL_PATH)
     return seconds
 
 
