@@ -34,6 +34,7 @@ from kubeshard_producer.watch import FIRST_RETRY, LONGEST_RETRY, Watch
 _REFUSALS = (400, 403)
 _MOST_LISTED_APART = 8
 _SHOWN_AS_LISTING_AFTER = 1
+_END_OF_BURST, _LONGEST_BURST = 0.05, 0.5  # seconds
 
 
 class _Reconnect(Exception):
@@ -169,6 +170,7 @@ class SharedWatch(Watch):
     def _list(self, api_resource: APIResource) -> None:
         self._end_fill()
         self._writer.empty([id_ for id_, scope in self._writer.unfilled().items() if not scope])
+        self._await_more_scopes()
         with self._held_turn:
             self._held_turn.enter_context(self._cluster.listings)
             self._translator.index = index = ScopeIndex()
@@ -178,6 +180,12 @@ class SharedWatch(Watch):
         self._writer.complete_scopes(index.scopes)
         self._unfilled, self._is_loaded, self._should_look = {}, True, True
         self._note_filled()
+
+    def _await_more_scopes(self) -> None:
+        """At a start, scopes arrive in a burst. Those that miss this listing would need another."""
+        count, deadline = 0, time.monotonic() + _LONGEST_BURST
+        while count < (count := self._writer.count_scopes()) and time.monotonic() < deadline:
+            self._stopping.wait(_END_OF_BURST)
 
     def _listing(self, api_resource: APIResource) -> Listing:
         return self._listing_of(self._translator.index.scopes.values(), api_resource)

@@ -59,6 +59,9 @@ class ScopeWriter(CacheWriter):
         scopes = self._scopes(self._scan("HSCAN", keys.SCOPES_OF))
         return {id_: scope for id_, scope in scopes.items() if scope}
 
+    def count_scopes(self) -> int:
+        return int(self._store.command("HLEN", self._key(keys.SCOPES_OF)))
+
     def add(self, changes: Changes) -> None:
         """Stores objects that a listing for new scopes has found. The checkpoint stays."""
         self._store_changes(changes, None)
