@@ -374,7 +374,7 @@ def test_a_long_listing_takes_larger_pages_and_misses_nothing(ns):
         ns.create("configmaps", name)
     pages = [page.items for page in ns.server.cluster.pages(ns.path("configmaps"), {}, size=1)]
     assert [decode_head(item).metadata.name for page in pages for item in page] == names
-    assert [len(page) for page in (*pages[:2], pages[-1])] == [1, 4, 1]
+    assert [len(page) for page in pages] == [1, *[4] * 49, 3]
 
 
 def test_pages_of_large_objects_grow_only_to_six_megabytes(ns, monkeypatch):

@@ -179,7 +179,7 @@ class Cluster:
             if limit < size:
                 limit = max(1, min(fitting, _GROW_BY * limit, size))
             else:  # etcd counts the rest for every page, so a long list needs large pages
-                wanted = page.metadata.remaining_item_count // _FEW_PAGES
+                wanted = max(limit, page.metadata.remaining_item_count // _FEW_PAGES)
                 limit = max(size, min(wanted, fitting, _GROW_BY * size))
 
     def identity(self) -> str:
