@@ -15,7 +15,7 @@ from kubeshard import Quantity
 QUOTAS = f"{SCHEDULING}/elasticquotas"
 SPEC = {"max": {"cpu": "1M", "memory": "1Pi"}}
 PER_NAMESPACE = 10
-_MANY_PODS = 100_000
+_MANY_PODS = 50_000
 
 
 def one_namespace(world, report, groups):
