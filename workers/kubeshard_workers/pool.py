@@ -42,6 +42,7 @@ _MOST_PREFETCHED = 256
 _MOST_SET_ASIDE = 512
 _ADAPT_EVERY = 0.02
 _FORGET_IDLE_AFTER = 60
+_LONGEST_RETRY_AFTER = 60
 
 
 class PoolState(NamedTuple):
@@ -68,6 +69,7 @@ class _Subqueue:
         self.unfilled = 0
         """How many claims it took to reach the limit, at the last `collect`."""
         self.used_at = 0.0
+        self.throttled_at = -math.inf
 
     @property
     def allowed(self) -> float:
@@ -265,7 +267,9 @@ class Pool:
             for each in self._active:
                 assert each.limit
                 each.limit.may_rise, each.stuck = headroom is Headroom.AMPLE, 0
-                if each.limit.value < INITIAL_CONCURRENCY:
+                # After a 429, slow passes are not stuck but wait out the Retry-After.
+                is_throttled = self._adapted_at - each.throttled_at < _LONGEST_RETRY_AFTER
+                if each.limit.value < INITIAL_CONCURRENCY and not is_throttled:
                     stuck = self._stuck_by_subqueue() if stuck is None else stuck
                     each.stuck = stuck[each]
             self._wake_if_needed()
@@ -379,6 +383,8 @@ class Pool:
         self._permits.note_ended(subqueue.controller)
         self._spare.discard(claim)
         self._outcomes.append(outcome)
+        if claim.was_throttled:
+            subqueue.throttled_at = now
         if seconds < _QUICK_PASS:
             self._quick.append((now, subqueue))
         if subqueue.limit and ended.number is not None:

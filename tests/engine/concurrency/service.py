@@ -43,7 +43,7 @@ class Service(socketserver.ThreadingTCPServer):
             self.calling[caller] += 1
         with self.slots:
             self.open.wait()
-            time.sleep(0.05)
+            time.sleep(0.1)
         with self.lock:
             self.calling[caller] -= 1
             self.served += 1

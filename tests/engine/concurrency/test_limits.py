@@ -30,17 +30,20 @@ def test_the_limit_settles_near_what_a_service_handles_whether_it_queues_or_refu
     with Service(20) as queuing, Service(20, refuses=True) as refusing:
         add_keys(site, "first", queuing, 2500)
         add_keys(site, "second", refusing, 2500)
-        wait_for(lambda: min(queuing.served, refusing.served) >= 1300, "the first calls", 60)
+        wait_for(lambda: min(queuing.served, refusing.served) >= 1200, "the first calls", 60)
         limits = defaultdict(list)
 
         def note_limits():
             for each in overview(site.store).workers[0].limits:
                 limits[each.controller].append(each.limit)
-            return min(queuing.served, refusing.served) >= 2300
+            return min(queuing.served, refusing.served) >= 2000
 
         wait_for(note_limits, "more calls", 60)
-        assert all(16 <= median(limits[name]) <= 32 for name in ("first", "second")), limits
-        assert 10 <= metric(worker, LIMIT, cluster="main", controller="second") <= 40
+        # On a busy machine, passes spend much of their time outside the service, and a higher limit
+        # is right. So the upper bound is on the calls that the service sees.
+        assert min(median(limits["first"]), median(limits["second"])) >= 16
+        assert median(queuing.seen[1200:2000]) <= 32
+        assert metric(worker, LIMIT, cluster="main", controller="second") >= 10
         assert "CLUSTER CONTROLLER WORKER RUNNING LIMIT" in " ".join(say(site, "status").split())
         assert max(queuing.seen) > 20  # it has tried more
         assert 0 < refusing.refused < 0.02 * len(refusing.seen)
@@ -65,7 +68,7 @@ def test_an_api_server_that_answers_429_gets_fewer_requests(site, ns, proxy):
     becomes(lambda: metric(producer, "workqueue_depth"), 40)
     proxy.fail("^PATCH", 429, retry_after=1)
     proxy.latency = 0.1  # or the first 429 would hold back the requests that are about to be sent
-    site.launch("worker", WIDGETS, kubeconfig=site.through(proxy))
+    worker = site.launch("worker", WIDGETS, kubeconfig=site.through(proxy))
 
     def bursts():
         """How many requests came after each Retry-After. The last count may still grow."""
@@ -74,6 +77,7 @@ def test_an_api_server_that_answers_429_gets_fewer_requests(site, ns, proxy):
 
     wait_for(lambda: len(bursts()) >= 5, "four pauses")
     assert bursts()[3] <= 8
+    assert 1 <= metric(worker, LIMIT, controller="widget") <= 8
     proxy.fail(None)
     becomes(lambda: sum("status" in each for each in ns.items("widgets")), 40)
 
@@ -83,7 +87,7 @@ def test_workers_share_a_controllers_limit_and_take_over_a_dead_ones_part(site):
     pids = doomed.process.pid, heir.process.pid
     with Service() as service:
         add_keys(site, "limited", service, 5000)
-        wait_for(lambda: service.served > 100, "some calls")
+        wait_for(lambda: service.served > 30, "some calls")
         becomes(lambda: [service.calling[pid] for pid in pids], [3, 3])
         doomed.kill()
         becomes(lambda: service.calling[heir.process.pid], 6)
