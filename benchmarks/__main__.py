@@ -12,10 +12,14 @@ from benchmarks import (
     growth,
     kubecluster,
     nodematch,
+    partitions,
     podgroup,
+    redis_cpu,
     reliability,
+    scopes,
     shapes,
     throughput,
+    waiting,
     workloads,
 )
 from benchmarks.report import Report
@@ -36,6 +40,12 @@ def _parts(n, fresh):
     """By name: a function, and a size for each of its runs. Every run gets fresh servers."""
     return {
         "writes": [(throughput.status_writes, 5 * n)],
+        "waiting": [(waiting.reconciles, 9 * n)],
+        "distant": [(waiting.distant_writes, 5 * n)],
+        "redis": [(redis_cpu.unbatched, max(100, 3 * n // 10))],
+        "scopes": [(scopes.many_scopes, n)],
+        "partitions": [(partitions.spread, n // 10)],
+        "primaries": [(partitions.lost_primary, n // 50)],
         "namespaces": [(elasticquota.many_namespaces, size) for size in (n // 5, 2 * n)],
         "kubecluster": [
             (lambda _, report, size: kubecluster.many_clusters(fresh, report, size), n // 25),
@@ -45,7 +55,7 @@ def _parts(n, fresh):
         "nodematch": [(nodematch.failover, max(2, size)) for size in (n // 100, n // 10)],
         "replication": [(fleet.replication, 10 * n)],
         "isolation": [(fleet.isolation, 20 * n)],
-        "idle": [(fleet.idle, (5, max(6, n // 20)))],
+        "idle": [(fleet.idle, (10, max(11, n // 20)))],
         "scaling": [(reliability.scaling, 9 * n)],
         "recovery": [(lambda world, report, _: reliability.recovery(world, report), 0)],
         "many": [(shapes.many_pods, 150 * n)],
@@ -70,10 +80,17 @@ def _on_shared_pods(world, report, groups, parts):
         throughput.no_op(world, report, groups)
     if "quota" in parts:
         elasticquota.one_namespace(world, report, groups)
+        elasticquota.beside_go(world, report, groups)
     if "large" in parts:
-        click.echo("Creating four times as many again ...", err=True)
-        world.add_groups(podgroup.NAMESPACE, range(groups, 5 * groups), podgroup.GROUP_SIZE)
-        podgroup.at_scale(world, report, 5 * groups)
+        made = groups
+        for size, run in (
+            (3 * groups, elasticquota.beside_go),
+            (5 * groups, podgroup.at_scale),
+            (15 * groups // 2, elasticquota.beside_go),
+        ):
+            click.echo(f"Growing to {size * podgroup.GROUP_SIZE:,} pods ...", err=True)
+            world.add_groups(podgroup.NAMESPACE, range(made, size), podgroup.GROUP_SIZE)
+            run(world, report, made := size)
 
 
 @click.command()
