@@ -22,6 +22,7 @@ from kubeshard.kube.dialing import NestedTls
 _REUSE_WITHIN = 30
 _READ_SIZE = 1 << 15
 _BATCH_BYTES = 1 << 20
+_LARGE_BODY, _BATCH_DELAY = 1 << 16, 0.002
 
 
 class AnswerTooLarge(Exception):
@@ -38,8 +39,9 @@ class Connection:
         self._headers = headers
         self._readable = select.poll()
         self._readable.register(self._socket, select.POLLIN)
-        self._parser = httptools.HttpResponseParser(self)
         self._chunks: list[bytes] = []
+        self.on_body = self._chunks.append  # the parser's callback; a method would cost more
+        self._parser = httptools.HttpResponseParser(self)
         self._used_at = 0.0
         self._finished = False
         self._keep_alive = False
@@ -68,6 +70,8 @@ class Connection:
         while not self._finished:
             self._wait_until(deadline)
             received += self._receive()
+            if received > _LARGE_BODY:
+                received += self._receive_batch()
             if most_bytes and received > most_bytes:
                 self._chunks.clear()
                 raise AnswerTooLarge
@@ -88,15 +92,10 @@ class Connection:
 
     def read_lines(self, silence: float) -> bytes:
         """Every whole line that has arrived, waiting only if there is none. Empty at the end."""
-        if self._socket.gettimeout():
-            self._socket.settimeout(0)
         while True:
-            size = 0
-            with contextlib.suppress(ssl.SSLWantReadError, BlockingIOError):
-                while not self._finished and size < _BATCH_BYTES:
-                    size += self._receive()
+            size = self._receive_what_has_arrived()
             lines, _, rest = b"".join(self._chunks).rpartition(b"\n")
-            self._chunks, self.has_more = [rest], size >= _BATCH_BYTES
+            self._chunks[:], self.has_more = [rest], size >= _BATCH_BYTES
             if lines or self._finished:
                 return lines
             if not self.has_more and not self._readable.poll(silence * 1000):
@@ -131,6 +130,25 @@ class Connection:
             raise TimeoutError("timed out")
         self._socket.settimeout(remaining)
 
+    def _receive_batch(self) -> int:
+        """Sleeps for a moment once it has caught up with the server.
+
+        The server writes a list 4 KB at a time, and waking for a piece costs more than reading it.
+        """
+        size = self._receive_what_has_arrived()
+        if size < _BATCH_BYTES and not self._finished:
+            time.sleep(_BATCH_DELAY)
+        return size
+
+    def _receive_what_has_arrived(self) -> int:
+        if self._socket.gettimeout():
+            self._socket.settimeout(0)
+        size = 0
+        with contextlib.suppress(ssl.SSLWantReadError, BlockingIOError):
+            while not self._finished and size < _BATCH_BYTES:
+                size += self._receive()
+        return size
+
     def _receive(self) -> int:
         if not (data := self._socket.recv(_READ_SIZE)):
             # An answer that states no length, as in HTTP/1.0, ends with its connection.
@@ -155,9 +173,6 @@ class Connection:
             return
         self.status = status
         self._keep_alive = self._parser.should_keep_alive()
-
-    def on_body(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
 
     def on_message_complete(self) -> None:
         self._finished = self.status != 0
