@@ -17,7 +17,7 @@ demo: .venv/.with-sandbox .venv/.with-dashboard
 
 # GOGC lets the API servers trade some memory for CPU, which is what the tests run short of.
 test: lint system-tools bytecode
-	GOGC=200 $(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+	GOGC=200 $(BIN)/pytest --numprocesses 6 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 # Where PYTHONDONTWRITEBYTECODE is set, as in many images, each process would compile the source anew.
 bytecode: install
