@@ -19,7 +19,9 @@ from kubeshard.settings import INITIAL_CONCURRENCY
 # than chance does, so it is only used to approach a limit at which passes have failed.
 _CAREFUL_STEP, _STEP, _DOUBLING = 1 / 32, 1 / 4, 1.0
 _CUT_TO = 0.7
-_LONGEST_PAUSE = 8  # rounds between two trials
+# The pause between two trials grows to this many rounds, or to this many seconds if that is more.
+# A trial that fails costs CPU, and with quick passes chance makes some of them succeed.
+_LONGEST_PAUSE, _LONGEST_PAUSE_SECONDS = 8, 4
 _CONGESTED = 2  # times the latency without load
 _OTHER_WORK = 8  # times that: more than other workers' load explains
 _FORGET_AFTER = 30
@@ -218,7 +220,9 @@ class AdaptiveLimit:
 
     def _give_up(self, before: _Round, next_step: float) -> None:
         self._goes_up, self._before, self._step = not self._is_raised, None, next_step
-        self._pause_left, self._pause = self._pause, min(_LONGEST_PAUSE, 2 * self._pause)
+        seconds_a_round = 2 * before.latency
+        longest = max(_LONGEST_PAUSE, int(_LONGEST_PAUSE_SECONDS / max(0.001, seconds_a_round)))
+        self._pause_left, self._pause = self._pause, min(longest, 2 * self._pause)
         self._start_round(before.limit)
 
     def _start_trial(self, last: _Round) -> None:

@@ -32,7 +32,7 @@ from kubeshard_workers.quarantine import Quarantine
 
 _TICK = 1.0
 _TICKS_WITHOUT_PRODUCER = 5  # before a warning, since a producer may only be starting
-_GATHER_OUTCOMES_FOR = 0.01
+_GATHER_OUTCOMES_FOR = 0.03
 _MOST_HUNG_NAMED = 10
 _MOST_LIMITS_NAMED = 20
 _RETRY_REDIS = 0.25

@@ -36,7 +36,7 @@ from kubeshard_workers.threads import Threads
 # A round trip to Redis takes as long as many quick passes. So the pool prefetches as many keys as
 # it has finished in the last `_PREFETCH_WINDOW` seconds. Only passes shorter than `_QUICK_PASS`
 # count, so prefetching stops when passes turn slow, and other workers get those keys.
-_PREFETCH_WINDOW = 0.02
+_PREFETCH_WINDOW = 0.06
 _QUICK_PASS = 0.1
 _MOST_PREFETCHED = 256
 _MOST_SET_ASIDE = 512
