@@ -4,12 +4,9 @@ from functools import cache
 
 import pytest
 
-from kubeshard.settings import Settings
 from kubeshard.store import keys, scripts
 from kubeshard.store.connection import Store
 from kubeshard.store.scripts import Script
-from kubeshard.store.timing import LEASE
-from kubeshard.store.workqueue.queue import WorkQueue
 
 KEYS = "local keys = require('keys')\n"
 COUNTER = (
@@ -60,13 +57,3 @@ def test_a_key_has_the_same_name_as_in_python_whatever_its_arguments_look_like(r
 def test_a_key_with_the_wrong_number_of_arguments_is_refused(run, use):
     with pytest.raises(TypeError, match="takes one argument for each part of"):
         run(f"{KEYS}return {use}\n")
-
-
-def test_scripts_run_and_notice_a_loss_where_they_may_not_call_info(sandbox):
-    server = sandbox.redis()
-    queue = WorkQueue(Store(server.url, Settings.shard_count), ["c"], {"x": []})
-    assert queue.exchange().wait is None  # its connection has read the run_id by now
-    server.client.execute_command("ACL", "SETUSER", "default", "-info")
-    assert queue.exchange().wait is None
-    server.client.flushall()
-    assert LEASE - 1 < queue.exchange().wait <= LEASE

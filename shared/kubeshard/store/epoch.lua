@@ -24,11 +24,8 @@ local epoch = {
 -- Passes may still be running under the lost leases. Returns when those leases would have ended.
 local function end_of_lost_leases()
   if runtime.args.unused then return now end
-  -- Some hosted services refuse INFO inside a script, and the reply is then an error's table.
-  local info = not stored_run_id and redis.pcall('INFO', 'server', 'commandstats')
-  if type(info) ~= 'string' or string.find(info, 'cmdstat_zadd:') then
-    return now + timing.LEASE_MS
-  end
+  local info = not stored_run_id and call('INFO', 'server', 'commandstats')
+  if not info or string.find(info, 'cmdstat_zadd:') then return now + timing.LEASE_MS end
   -- This server has never stored a lease, so any lease dates from before the server started.
   local uptime = string.match(info, 'uptime_in_seconds:(%d+)') - 1
   return now + timing.LEASE_MS - math.max(0, uptime) * 1000

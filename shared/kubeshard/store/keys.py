@@ -352,7 +352,7 @@ ROLL_CALL_DUTY = _fleet(
     "the worker that looks there for other installations",
     "three seconds",
 )
-ACTIVE_PARTITIONS = _fleet(
+FLEET_WAKE_UP = _fleet(
     "wake_up:{shard}:{controller}",
     "sorted set",
     "the partitions of a Redis Cluster in which keys have fallen due. It stands in for WAKE_UP.",

@@ -40,7 +40,7 @@ class WakeUps:
         """Takes a script's notices, and returns those that are for RQ."""
         decoded = decode(list[Notice], notices)
         wanted = {
-            (keys.ACTIVE_PARTITIONS.name(each.shard, each.key.partition(SEPARATOR)[2]), prefix)
+            (keys.FLEET_WAKE_UP.name(each.shard, each.key.partition(SEPARATOR)[2]), prefix)
             for each in decoded
             if each.kind in (KEYS_DUE, SHARD_NEEDS_WORKERS)
         }

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from chaos.redis_cluster import FLEET, Shards
+from chaos.redis_cluster import FLEET, Shards, slot_for
 from kubeshard.runtime.loading import crds_of
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
@@ -59,6 +59,8 @@ def test_commands_metrics_and_the_dashboard_cover_every_partition(fleet, tmp_pat
         ns.pod("lonely")
     becomes(lambda: sorted(k["cluster"] for k in status(fleet)["failing_keys"]), ["main", "west"])
     assert metric(fleet.producer, "kubeshard_failing_keys") == 2
+    place = f"{slot_for('west')} +127.0.0.1:{fleet.shards.primary_of('west').port}"
+    assert re.search(f"(?m)^west .* {place}", say(fleet, "status"))
     explained = say(fleet, "explain", "widget", f"{fleet.west.name}/bad")
     assert "west" in explained
     assert "told</b> to fail" in explained
@@ -108,6 +110,18 @@ def test_other_clusters_are_served_while_the_primary_of_the_fleet_hangs(fleet):
         wait_for(lambda: logged(fleet.worker, "is unavailable"), "the worker to tell")
         reconciles(fleet.west, "late")
     fleet.main.expect_widget("stuck", value=1)
+    assert not audit.listings(resource="widgets")
+
+
+def test_keys_run_again_if_the_fleet_may_have_forgotten_a_deploy(fleet):
+    def passes():
+        return [each for each in logged(fleet.worker, "^pass$") if each["key"].endswith("/idle")]
+
+    reconciles(fleet.west, "idle")
+    becomes(lambda: len(passes()), 2)  # the second is for its own status
+    audit = Audit(fleet.west.server)
+    fleet.shards.primary_of(FLEET).client.flushall()
+    becomes(lambda: len(passes()), 3)
     assert not audit.listings(resource="widgets")
 
 

@@ -147,7 +147,7 @@ class PartitionedQueue(WorkQueue):
             if busy := busy_partitions(self.store):
                 return list(product(busy, shards))
         lists = {
-            self.store.key(keys.ACTIVE_PARTITIONS, shard, controller): shard
+            self.store.key(keys.FLEET_WAKE_UP, shard, controller): shard
             for shard, controller in product(shards, self._controllers)
         }
         return self.store.wake_ups.receive(lists, _LISTEN_FOR)
