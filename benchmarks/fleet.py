@@ -5,6 +5,7 @@ import signal
 import statistics
 import threading
 import time
+from functools import partial
 
 import msgspec
 import psutil
@@ -16,12 +17,13 @@ from benchmarks.world import SCHEDULING, World, in_parallel, pod
 from kubeshard.kube.cluster import JSON
 from kubeshard.settings import INITIAL_CONCURRENCY, Settings
 from kubeshard.store.connection import Store
+from kubeshard.store.fleet.reports import FOLLOWING
+from kubeshard.store.inspection.overview import overview
 from kubeshard.store.workqueue.backlog import backlog
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.controllers.replication.names import hub_namespace
 from tests.support.hub import COPIES, Publication
 from tests.support.installation import metric
-from tests.support.redis_keys import PREFIX
 
 NAMESPACE = "shop"
 MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
@@ -165,6 +167,12 @@ def isolation(calm, report, count, samples=200):
     report.add(work, statistics.quantiles(times, n=100, method="inclusive")[-1], "ms", at_most=1000)
 
 
+def _follows_all(store, clusters):
+    watches = overview(store).watches
+    publishing = sum("ConfigMap" in each.watch for each in watches)
+    return publishing >= clusters and all(each.state == FOLLOWING for each in watches)
+
+
 def idle(hub, report, sizes):
     """Each cluster has a published ConfigMap, under three controllers."""
     worlds, figures = [hub], []
@@ -182,12 +190,8 @@ def idle(hub, report, sizes):
         with contenders.kubeshard(
             hub, "podgroup,elasticquota,replication", **serving(*worlds)
         ) as running:
-            client = running.redis.client
-            wait_for(
-                lambda c=client: c.scard(f"{PREFIX}complete") == 8 * len(worlds),
-                "the listings",
-                180,
-            )
+            store = Store(running.redis.url, Settings.shard_count)
+            wait_for(partial(_follows_all, store, len(worlds)), "the listings", 180)
             time.sleep(10)
             before = running.cpu_seconds()
             time.sleep(60)

@@ -15,6 +15,7 @@ def kubeclusters(world, report, clusters):
         work = f"kubecluster, {clusters:,} clusters of {kubecluster.SIZE}: every pod and service"
         report.add(work, seconds, "s")
         report_costs(report, running)
+    report.add_growth("kubecluster's clusters", clusters, seconds)
 
 
 def copies(hub, report, count):
@@ -31,5 +32,6 @@ def copies(hub, report, count):
         publication.expect_ready(count)
         running.wait_until_idle()
         report_costs(report, running)
+    report.add_growth("replication's objects", count, seconds)
     work = f"copies, {count:,} of them"
     time_command(report, work, "copies", "cm", rounds=1, kubeconfig=hub.server.kubeconfig)

@@ -94,6 +94,7 @@ def failover(world, report, pools):
             # With few pools, most of the time goes into starting the processes.
             target = 0.1 if pools >= JUDGED_FROM_POOLS else None
             report.add(f"{work}: cold start", seconds, "s", "released", before, at_most=target)
+            report.add_growth("floatingippool's pools", pools, seconds)
             report.add(f"{work}: memory", running.megabytes(), "MB")
             _count_passes(world, report, running, count)
             times = _time_failovers(world, cloud, random.Random(1).sample(ips, len(ips)), 0.05)
