@@ -28,6 +28,7 @@ from kubeshard_producer.watch import Watch
 
 _HEARTBEAT = 0.5
 _REPORT_EVERY = 3
+_LOOK_FOR_OLD_KEYS_EVERY = 5
 # The heartbeat while old cache data is being deleted in steps, or while a cluster's identity is
 # about to arrive.
 _SOON = 0.02
@@ -59,7 +60,7 @@ class Producer(Service):
         if self.store.is_partitioned:
             post = partial(post_busy_partitions, self.store, self.clusters)
             self.start_thread("busy partitions", partial(self._each_second, post))
-        connected_since = time.monotonic()
+        connected_since = free_at = time.monotonic()
         with report_state(installation, self._leases, self._states):
             while not self.stopping.is_set():
                 is_freeing = False
@@ -67,7 +68,9 @@ class Producer(Service):
                     self._hold(self._renew())
                     self._awaited = self._tenure.starting
                     self._missing_views.note(self._leases.missing_views)
-                    is_freeing = free_old_keys(self.store, time.monotonic() - connected_since)
+                    if (now := time.monotonic()) >= free_at:
+                        is_freeing = free_old_keys(self.store, now - connected_since)
+                        free_at = now if is_freeing else now + _LOOK_FOR_OLD_KEYS_EVERY
                     self.pulse()
                 except RedisUnavailable as outage:
                     connected_since = time.monotonic()
