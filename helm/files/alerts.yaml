@@ -27,10 +27,17 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.cluster }} does not answer the workers."}
       - alert: KubeshardBacklogOld
-        expr: max by (namespace, cluster, controller) (kubeshard_oldest_due_seconds) > 120
+        expr: >-
+          max by (namespace, cluster, controller) (kubeshard_oldest_due_seconds) > 120
+          unless max by (namespace, cluster, controller) (kubeshard_paused) == 1
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Keys of {{ $labels.controller }} in {{ $labels.cluster }} wait for minutes."}
+      - alert: KubeshardStillPaused
+        expr: max by (namespace, cluster, controller) (kubeshard_paused) == 1
+        for: 4h
+        labels: {severity: info}
+        annotations: {summary: "{{ $labels.controller }} in {{ $labels.cluster }} has been paused for hours."}
       - alert: KubeshardKeysFailing
         expr: max by (namespace) (kubeshard_failing_keys) > 0
         for: 30m

@@ -12,6 +12,7 @@ from kubeshard.api.controller import Controller
 from kubeshard.errors import RedisUnavailable
 from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.connection import Store
+from kubeshard.store.fleet.pauses import is_paused, pauses
 from kubeshard.store.fleet.reports import FOLLOWING, WatchState
 from kubeshard.store.inspection.overview import overview
 from kubeshard.store.watches.leases import WatchLeases
@@ -90,6 +91,8 @@ class InstallationMetrics:
         oldest = GaugeMetricFamily(
             "kubeshard_oldest_due_seconds", "The longest wait.", labels=labels
         )
+        paused = GaugeMetricFamily("kubeshard_paused", "1 while it is paused.", labels=labels[:2])
+        found = pauses(self._store)
         subqueues = {
             (cluster, c.name): (0, 0.0) for cluster in self._clusters for c in self._controllers
         }
@@ -99,7 +102,8 @@ class InstallationMetrics:
         for (cluster, name), (due, waited) in subqueues.items():
             depth.add_metric([cluster, name, name], due)
             oldest.add_metric([cluster, name, name], waited)
-        yield from (depth, oldest)
+            paused.add_metric([cluster, name], is_paused(found, cluster, name))
+        yield from (depth, oldest, paused)
 
 
 @contextmanager

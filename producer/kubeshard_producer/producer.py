@@ -12,6 +12,7 @@ from kubeshard.kube.cluster import Cluster
 from kubeshard.runtime.service import Service
 from kubeshard.settings import Settings
 from kubeshard.store.cache.writer import CacheWriter
+from kubeshard.store.fleet.pauses import is_paused, pauses
 from kubeshard.store.fleet.reports import LISTING, WatchState
 from kubeshard.store.inspection.overview import overview
 from kubeshard.store.scopes.writer import ScopeWriter
@@ -132,9 +133,14 @@ class Producer(Service):
         return {"/backlog": self._workable_backlog, "/watches": self._states}
 
     def _workable_backlog(self) -> dict[str, int]:
-        """For an autoscaler. More workers would not help a cluster that does not answer."""
-        stuck = overview(self.store).unreachable()
-        return {"due": sum(each.due for each in backlogs(self.store) if each.cluster not in stuck)}
+        """For an autoscaler. More workers would not help what is paused or does not answer."""
+        stuck, paused = overview(self.store).unreachable(), pauses(self.store)
+        due = (
+            each.due
+            for each in backlogs(self.store)
+            if not (each.cluster in stuck or is_paused(paused, each.cluster, each.controller))
+        )
+        return {"due": sum(due)}
 
     def _states(self) -> list[WatchState]:
         return [watch.state() for watch in self._running.values()]

@@ -85,7 +85,7 @@ def test_a_failure_that_was_listed_after_the_success_is_taken_back(store, stock)
 def test_the_worker_registers_runs_its_jobs_and_leaves_nothing(store):
     calls, stopping = [], threading.Event()
     thread = threading.Thread(
-        target=run_jobs, args=(store.url, "w", [0], {DRAIN: calls.append}, bool, stopping)
+        target=run_jobs, args=(store.url, "w", [0], {DRAIN: calls.append}, bool, bool, stopping)
     )
     thread.start()
     try:

@@ -34,6 +34,7 @@ LARGEST_VIEW = 1280 << 10
 R = TypeVar("R", bound=Resource)
 
 _LONGEST_CAUSE = 300
+_SECRETS = ("v1", "Secret")
 _BUNDLED = ("kubeshard.", "kubeshard_workers.")
 _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
@@ -129,7 +130,7 @@ class View:
         self.metadata_only = not own_decoder and all(path[0] == "metadata" for path in self.paths)
         # Bundled views are checked against the schemas by the tests.
         self.is_the_authors = not (own_decoder or resource.__module__.startswith(_BUNDLED))
-        self.is_secret = self.source[:2] == ("v1", "Secret")
+        self.is_secret = self.source[:2] == _SECRETS
         if self.is_secret:
             _refuse_secret_values(resource, [("from_json",)] if own_decoder else self.paths)
         self.from_json = decoder_of(resource)
@@ -157,9 +158,12 @@ class View:
             if not self._has_versions:
                 force_setattr(obj.metadata, "resource_version", "")
             if self.owned:
-                digest, body = self._as_dependent(head, obj, raw)
+                readable, body = self._as_dependent(head, obj, raw)
             else:
-                digest = _digest(body := _encode(obj))
+                readable = body = _encode(obj)
+            # Nothing of a Secret's values is cached, so only its version tells that one was edited.
+            version = head.metadata.resource_version.encode() if self.is_secret else b""
+            digest = _digest(readable + version)
             if self.written:
                 gaps = status_gaps(obj, raw)
                 force_setattr(obj.metadata, "resource_version", head.metadata.resource_version)
@@ -186,14 +190,12 @@ class View:
         return Entry(self.mapping.keys(head, None), _digest(body), body, problem)
 
     def _as_dependent(self, head: Head, obj: Resource, raw: msgspec.Raw) -> tuple[bytes, bytes]:
-        """Its digest and its body."""
+        """The part of its body that goes into the digest, and the whole body."""
         owner, (applied, others) = head.metadata.controller, applied_to(raw, self.source.api)
         stored = Dependent(owner.uid if owner else "", head.metadata.terminating, obj, applied)
         body = _encode(stored)
         stored.others = others
-        # Nothing of a Secret's values is cached, so only its version tells that one was edited.
-        version = head.metadata.resource_version.encode() if self.is_secret else b""
-        return _digest(body + version), _encode(stored) if others else body
+        return body, _encode(stored) if others else body
 
     def load(self, bodies: list[bytes]) -> list[Any]:
         """Decodes cached objects. Raises `DecodeError` if one did not fit the view.
@@ -207,6 +209,10 @@ class View:
                 if isinstance(stored, str):
                     raise DecodeError(stored) from None
             raise
+
+
+def is_of_secrets(resource: type) -> bool:
+    return (getattr(resource, "__api__", ""), getattr(resource, "__kind__", "")) == _SECRETS
 
 
 @cache
@@ -244,5 +250,5 @@ def _refuse_secret_values(resource: type[Resource], fields: Iterable[tuple[str, 
         ):
             raise SetupError(
                 f"{resource.__name__}.{'.'.join(path)} would put Secret values into Redis: "
-                "remove the field from the view"
+                "remove the field from the view, and read the values with `ctx.secret_data`"
             )

@@ -11,6 +11,7 @@ from kubeshard.api.builtin_kinds import is_built_in
 from kubeshard.api.controller import Controller
 from kubeshard.api.permit import Permit
 from kubeshard.api.resource import Resource
+from kubeshard.api.view import is_of_secrets
 from kubeshard.errors import SetupError
 from kubeshard.manifests.crd import crd_text
 
@@ -71,7 +72,9 @@ def _declared_permits(controller: Controller[Any], crds: _Crds) -> Iterator[Perm
     for view in (*controller.views.values(), *controller.shares):
         names, hub = tuple(filter(None, [view.source.name])), view.mapping.at is not None
         yield Permit(view.resource, "watch", names, hub=hub)
-        if view.written:  # after a write with no reply, a read shows whether it happened
+        # After a write with no reply, a read shows whether it happened. The values of a Secret are
+        # always read live.
+        if view.written or view.is_secret:
             yield Permit(view.resource, "get", names, hub=hub)
         if view.owned:
             yield Permit(view.resource, "get create patch delete")
@@ -87,6 +90,7 @@ def _declared_permits(controller: Controller[Any], crds: _Crds) -> Iterator[Perm
     if controller.component:
         yield Permit("events", "create patch")
     yield from (Permit(each, "watch") for each in controller.asks if hasattr(each, "__api__"))
+    yield from (Permit(each, "get") for each in controller.asks if is_of_secrets(each))
     yield Permit("leases.coordination.k8s.io", "get create update", ROLL_CALL_LEASE)
     yield from controller.permits
 

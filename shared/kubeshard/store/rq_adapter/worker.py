@@ -35,6 +35,7 @@ def run_jobs(
     shards: Sequence[int],
     functions: Functions,
     is_failing: Callable[[Key], bool],
+    is_suspended: Callable[[], bool],
     stopping: threading.Event,
 ) -> None:
     """Runs the shards' jobs until `stopping` is set. `functions` has those of DRAIN and RETRY."""
@@ -44,7 +45,9 @@ def run_jobs(
             # RQ changes the timeouts of its connection pool, so it gets a pool of its own.
             connection = rq_client(url, topology)
             with contextlib.closing(connection.connection_pool):
-                ShardWorker(connection, name, shards, functions, is_failing, stopping).run()
+                ShardWorker(
+                    connection, name, shards, functions, is_failing, is_suspended, stopping
+                ).run()
         except (redis.RedisError, RedisUnavailable):
             pass  # the dispatcher reports it
         except Exception:
@@ -72,6 +75,7 @@ class ShardWorker(SimpleWorker):
         shards: Sequence[int],
         functions: Functions,
         is_failing: Callable[[Key], bool],
+        is_suspended: Callable[[], bool],
         stopping: threading.Event,
     ) -> None:
         class BoundJob(SafeJob):
@@ -89,6 +93,7 @@ class ShardWorker(SimpleWorker):
         )
         self._shards = shards
         self._is_failing = is_failing
+        self._is_suspended = is_suspended
         self._stopping = stopping
         self._registered_at = self._clear_up_at = 0.0
 
@@ -127,7 +132,8 @@ class ShardWorker(SimpleWorker):
         self._registered_at = time.monotonic()
         with self.connection.pipeline() as pipeline:
             self.heartbeat(pipeline=pipeline)
-            pipeline.hset(self.key, mapping={**self.serialize(), "state": self.get_state()})
+            pipeline.hset(self.key, mapping=self.serialize())
+            self.set_state("idle", pipeline)
             pipeline.sadd(Queue.redis_queues_keys, *self.queue_keys())
             worker_registration.register(self, pipeline)
             pipeline.execute()
@@ -147,6 +153,10 @@ class ShardWorker(SimpleWorker):
             )
             self.connection.zremrangebyscore(started.key, 0, time.time())
             unlist_recovered(self.connection, shard, self._is_failing)
+
+    def set_state(self, state: str, pipeline: Any = None) -> None:
+        """A suspended worker still takes jobs, so that they do not pile up. They start no pass."""
+        super().set_state("suspended" if self._is_suspended() else state, pipeline)
 
     def heartbeat(self, timeout: int | None = None, pipeline: Any = None) -> None:
         super().heartbeat(_REGISTRATION_LASTS, pipeline)

@@ -16,9 +16,15 @@ local function has_the_right_cluster(cluster)
   return uid == true or (uid and uid == (call('HGET', keys.CLUSTERS, cluster) or uid))
 end
 
+-- In `parked`, an empty cluster or controller stands for all of them.
+local function is_left_alone(subqueue, cluster, controller)
+  local parked = args.parked
+  return parked[subqueue] or parked[cluster .. '\t'] or parked['\t' .. controller] or parked['\t']
+end
+
 local function look_up_views(subqueue)
   local cluster, controller = names.split_subqueue(subqueue)
-  if args.parked[subqueue] or args.parked[cluster .. '\t'] then return false end
+  if is_left_alone(subqueue, cluster, controller) then return false end
   if not (args.controllers[controller] and has_the_right_cluster(cluster)) then return false end
   local views = {}
   for i, name in ipairs(args.controllers[controller]) do

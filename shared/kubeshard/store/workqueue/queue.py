@@ -64,7 +64,8 @@ class Reach(NamedTuple):
     """Each cluster's UID, or True if it cannot be read. Keys are given only where it is that of
     the cluster whose objects are cached."""
     barred: Sequence[str] = ()
-    """Subqueues that also need a second cluster, which is wrong or has yet to be checked."""
+    """What is paused, and subqueues that also need a second cluster, which is wrong or has yet to
+    be checked."""
     unserved: Sequence[str] = ()
     """Clusters and subqueues for which the worker does not count in a deploy."""
     wrong: Sequence[str] = ()
