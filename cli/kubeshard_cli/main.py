@@ -141,6 +141,28 @@ def requeue(controller: str, name: str | None, cluster: str | None, redis_url: s
     requeue.requeue(_redis(redis_url), controller, name, cluster)
 
 
+@main.command()
+@click.argument("controller", required=False)
+@given.CLUSTER
+@with_settings
+def pause(controller: str | None, cluster: str | None, redis_url: str | None) -> None:
+    """Stop reconciling a controller, a cluster, or everything. No work is lost."""
+    from kubeshard_cli import pausing
+
+    pausing.pause(_redis(redis_url), controller, cluster)
+
+
+@main.command()
+@click.argument("controller", required=False)
+@given.CLUSTER
+@with_settings
+def resume(controller: str | None, cluster: str | None, redis_url: str | None) -> None:
+    """End the pause that was begun with the same arguments."""
+    from kubeshard_cli import pausing
+
+    pausing.resume(_redis(redis_url), controller, cluster)
+
+
 @main.command(cls=given.WithControllerFlags)
 @with_settings
 def clear_finalizers(**values: Any) -> None:

@@ -52,7 +52,16 @@ _PRODUCER = ("producer", "run")
 _WORKER = ("worker", "run")
 _SERVICES = ("producer", "worker", "run")
 _USE_CONTROLLERS = (*_SERVICES, "clear-finalizers", "chart-values", "crds", "rbac")
-_USE_REDIS = (*_SERVICES, "dashboard", "status", "explain", "requeue", "workloads")
+_USE_REDIS = (
+    *_SERVICES,
+    "dashboard",
+    "status",
+    "explain",
+    "requeue",
+    "pause",
+    "resume",
+    "workloads",
+)
 _USE_CLUSTERS = (*_SERVICES, "clear-finalizers", "owner", "workloads", "copies")
 
 _PORT = Bounds(1, 65535)

@@ -34,6 +34,7 @@ from kubeshard_workers.failures import Failures
 from kubeshard_workers.identity_check import IdentityCheck
 from kubeshard_workers.parking import Parking
 from kubeshard_workers.passes import Passes
+from kubeshard_workers.pauses import Pauses
 from kubeshard_workers.permits import Permits
 from kubeshard_workers.pool import Pool
 from kubeshard_workers.roll_call import RollCall
@@ -59,7 +60,10 @@ class Worker(Service):
                 "owners would expire unrefreshed: raise --owner-lifetime above --owner-refresh"
             )
         store, errors, controllers = self.store, self.recurring_errors, self.controllers
-        self._identities = IdentityCheck(store, self.clusters, controllers, errors, self._set_reach)
+        self._pauses = Pauses(store, self._set_reach)
+        self._identities = IdentityCheck(
+            store, self.clusters, controllers, errors, self._pauses.set_reach
+        )
         self.clusters.prepare_each(self._prepare)
         self._owner_cache = OwnerCache(store, settings)
         self._events = EventSender(self.clusters, store, errors)
@@ -101,6 +105,7 @@ class Worker(Service):
     def work(self) -> None:
         names = [each.name for each in self.controllers]
         roll_call = RollCall(self.store, names, self._identities.confirmed, self.recurring_errors)
+        self.start_thread("pauses", partial(self._pauses.run, self.stopping))
         self.start_thread("identities", partial(self._identities.run, self.stopping))
         self.start_thread("roll call", partial(roll_call.run, self.stopping))
         rq = self.start_thread("rq", self._run_jobs)
@@ -136,9 +141,8 @@ class Worker(Service):
             RETRY: partial(jobs.retry, self.store),
         }
         failing = partial(is_failing, self.store)
-        run_jobs(
-            self.store.url, self._queue.worker, self._shards, functions, failing, self.stopping
-        )
+        suspended, name = partial(self._pauses.covers, "", ""), self._queue.worker
+        run_jobs(self.store.url, name, self._shards, functions, failing, suspended, self.stopping)
 
     def _set_reach(self, reach: Reach) -> None:
         self._queue.reach = reach

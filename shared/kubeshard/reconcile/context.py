@@ -20,6 +20,7 @@ from kubeshard.log import log
 from kubeshard.reconcile.backend import RateLimit
 from kubeshard.reconcile.client import Client, Manifest, require_namespace
 from kubeshard.reconcile.current_pass import Pass
+from kubeshard.reconcile.secret_data import read_secret_data
 from kubeshard.reconcile.watched import Watched
 from kubeshard.store.owners.cache import OwnerCache
 from kubeshard.store.workqueue.messages import BACKGROUND, FRESH
@@ -115,6 +116,14 @@ class Context:
         require_namespace(cluster.discovery.find(*kind), name)
         body = cluster.read(*kind, name)
         return None if body is None else decoder_of(resource)(body)
+
+    def secret_data(self, secret: Resource) -> dict[str, bytes]:
+        """The present values of a cached Secret, decoded, from the API server.
+
+        If the Secret is gone, or a field of its view has changed, the pass starts over.
+        """
+        view = self._controller.views.get(type(secret))
+        return read_secret_data(secret, view, self._pass.clusters)
 
     def patch_status(self, obj: Resource, /, **fields: object) -> bool:
         """Sets status fields on the controller's own resource; None removes one.

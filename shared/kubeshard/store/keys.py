@@ -364,6 +364,12 @@ BUSY_PARTITIONS = _fleet(
     "partition of a Redis Cluster that needs a worker -> when a producer last saw that",
     "two seconds after that",
 )
+PAUSES = _fleet(
+    "pauses",
+    "hash",
+    "a cluster and a controller, either of which may be empty -> since when it is paused",
+    "until it is resumed",
+)
 PERMITS = _fleet(
     "permits:{controller}",
     "hash",
