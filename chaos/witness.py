@@ -1,11 +1,12 @@
 """A user's controller that shows what the bundled ones hide, and that can be told to misbehave.
 
-Its passes are long and write without preconditions, so only the lease keeps them apart.
+Its passes are long and write without preconditions, so only the lease keeps them apart. It is
+`async`, while the bundled controllers are plain.
 """
 
+import asyncio
 import os
 import signal
-import time
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -49,8 +50,15 @@ def _stall_if_told():
         os.kill(os.getpid(), signal.SIGSTOP)
 
 
+async def _hang_if_told(*, is_stubborn):
+    """The deadline ends the others. A stubborn one goes on, as a hung thread would."""
+    while (ORDERS / "hang").exists():
+        with suppress(asyncio.CancelledError if is_stubborn else ()):
+            await asyncio.sleep(0.05)
+
+
 @witness.reconcile
-def sign_the_ledger(widget, ctx):
+async def sign_the_ledger(widget, ctx):
     if widget.spec.padding:  # it is only there to fill Redis
         return
     if (
@@ -58,17 +66,17 @@ def sign_the_ledger(widget, ctx):
         and (ORDERS / f"crash-{widget.metadata.namespace}").exists()
     ):
         os.kill(os.getpid(), signal.SIGKILL)
-    while (ORDERS / "hang").exists():
-        time.sleep(0.05)
+    await _hang_if_told(is_stubborn=widget.metadata.name == "u")
     if (ORDERS / "raise").exists():
         raise RuntimeError("told to fail")
     ledger, signature = f"{widget.metadata.full_name}-ledger", uuid4().hex
     for line in range(6):
-        ctx.client().patch(ConfigMap, ledger, {"data": {"pass": signature, "line": str(line)}})
+        data = {"pass": signature, "line": str(line)}
+        await ctx.client().patch(ConfigMap, ledger, {"data": data})
         if line == 0:
             _stall_if_told()
-        time.sleep(0.25)
-    ctx.patch_status(widget, value=widget.spec.value, build=BUILD)
+        await asyncio.sleep(0.25)
+    await ctx.patch_status(widget, value=widget.spec.value, build=BUILD)
 
 
 def _added_in(version):

@@ -155,7 +155,7 @@ def test_a_finalizer_adds_and_removes_only_its_own_entry(kubeshard, lamps, tmp_p
             "c.reconcile(lambda lamp, ctx: ctx.related(Pod))",
             "c does not watch Pod: add it to `watches` or `owns`",
         ),
-        ("c = Controller('c', Lamp)\n@c.reconcile\nasync def r(lamp, ctx): pass", "remove `async`"),
+        ("c = Controller('c', Lamp)\n@c.reconcile\ndef r(lamp, ctx): yield", "only a lifespan may"),
         (
             "a, b = Controller('c', Lamp), Controller('c', Lamp)\na.reconcile(print)",
             "two controllers are named c",
@@ -167,7 +167,7 @@ def test_a_finalizer_adds_and_removes_only_its_own_entry(kubeshard, lamps, tmp_p
             "`metadata: FullMetadata` in Pod",
         ),
     ],
-    ids=["field", "view", "async", "twins", "import", "finalize", "metadata"],
+    ids=["field", "view", "yield", "twins", "import", "finalize", "metadata"],
 )
 def test_a_mistake_gets_one_line(kubeshard, lamps, source, message):
     with pytest.raises(AssertionError, match=message) as failure:

@@ -68,13 +68,14 @@ def actual(documented):
     if isinstance(target, property):
         return f"{name}: {result_of(target.fget)}" if ":" in documented else name
     is_plain_error = getattr(target, "__init__", None) is Exception.__init__
-    if is_plain_error or name in ("Context", "Fields", "Resource"):  # they take nothing to document
+    # Authors pass nothing to these.
+    if is_plain_error or name in ("Context", "AsyncContext", "Fields", "Resource"):
         return name
     result = f" -> {result_of(target)}" if " -> " in documented else ""
     return name + parameters_of(target) + result
 
 
-@pytest.mark.parametrize("page", ["concepts.md", "api.md", "writes.md"])
+@pytest.mark.parametrize("page", ["concepts.md", "api.md", "writes.md", "async.md"])
 def test_the_examples_of_a_page_run_as_one_program(page, monkeypatch):
     text, module = (DOCS / page).read_text(), ModuleType("manual")
     monkeypatch.setitem(sys.modules, module.__name__, module)

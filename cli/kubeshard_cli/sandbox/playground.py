@@ -1,6 +1,7 @@
 """What the `kubeshard` fixture gives a test: a namespace, and its controllers running."""
 
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -11,6 +12,7 @@ from kubeshard.errors import ApiError
 from kubeshard_cli.children import Child
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.installation import Installation
+from kubeshard_cli.sandbox.lifespans import write_controller_file
 from kubeshard_cli.sandbox.waiting import wait_for
 
 Manifest = dict[str, Any]
@@ -40,9 +42,20 @@ class Playground(Installation):
                         raise
         return suppress
 
-    def run(self, *controllers: str | Path, workers: int = 1, **settings: object) -> list[Child]:
-        """Installs their CRDs, and starts them with only the permissions that they declare."""
+    def run(
+        self,
+        *controllers: str | Path,
+        workers: int = 1,
+        lifespans: Mapping[Callable[[], Any], object] | None = None,
+        **settings: object,
+    ) -> list[Child]:
+        """Installs their CRDs, and starts them with only the permissions that they declare.
+
+        `lifespans` has values for the workers to use in place of running those lifespans.
+        """
         chosen = ",".join(map(str, controllers))
+        if lifespans:
+            chosen = str(write_controller_file(self.folder, chosen, lifespans))
         if crds := self._printed("crds", chosen, settings):
             self.server.install_crds(crds)
         self._grant(self._printed("rbac", chosen, settings))

@@ -4,7 +4,7 @@ The key that made a lookup is reconciled again when something that it read chang
 """
 
 import types
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
@@ -20,6 +20,9 @@ from kubeshard.owners.walk import MOST_HOPS, Owners
 from kubeshard.reconcile.context import Context
 from kubeshard.store.owners.cache import OwnerCache
 from kubeshard.store.owners.messages import SharedView
+
+if TYPE_CHECKING:
+    from kubeshard.reconcile.async_context import AsyncContext
 
 
 class _Controller(Resource):
@@ -49,7 +52,7 @@ _VIEWS = msgspec.msgpack.encode(
 _decode = msgspec.msgpack.Decoder(_Controller).decode
 
 
-def owners_for(ctx: Context, mode: Literal["full", "vpa"] = "full") -> Owners:
+def owners_for(ctx: "Context | AsyncContext", mode: Literal["full", "vpa"] = "full") -> Owners:
     """Returns an `Owners` that looks up owners in the cluster of this pass."""
     cluster, cache = ctx.owner_sources()
     return Owners(CachedReader(cluster, cache, ctx.key.stored) if cache else Reader(cluster), mode)

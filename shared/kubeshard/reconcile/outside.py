@@ -11,6 +11,8 @@ from kubeshard.store.workqueue.messages import OUTSIDE, Claim
 class OutsideCalls:
     def __init__(self, claim: Claim) -> None:
         self._claim = claim
+        self._waits: dict[object, str] = {}
+        """An `async` function may have several, which end in any order."""
         self.happened = False
         """Once true, the pass's writes may be saving a result that could not be had again."""
 
@@ -21,12 +23,14 @@ class OutsideCalls:
     @contextmanager
     def waiting_on(self, what: str) -> Iterator[None]:
         """Says why the thread is held up, so that the worker can start another in its place."""
-        claim, before = self._claim, self._claim.waits_on
+        claim, wait = self._claim, object()
+        self._waits[wait] = what
         claim.waits_since, claim.waits_on = time.monotonic(), what
         try:
             yield
         finally:
-            claim.waits_on = before
+            del self._waits[wait]
+            claim.waits_on = [None, *self._waits.values()][-1]
 
     def report_loss(self, what: str, cause: str, **details: object) -> None:
         """Called when a write fails. After a call outside, it may have held the only result."""

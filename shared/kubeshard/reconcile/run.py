@@ -1,5 +1,7 @@
 """Calls a controller's own functions for one pass."""
 
+from collections.abc import Callable
+from inspect import iscoroutine
 from typing import Any
 
 from kubeshard.reconcile.context import Context
@@ -15,9 +17,9 @@ def run_reconcile(current: Pass) -> None:
             if controller.finalizer:
                 _run_with_finalizer(current, obj, ctx)
             else:
-                controller.function(obj, ctx)
+                _call(current, controller.function, obj, ctx)
     else:
-        controller.function(ctx.key, ctx)
+        _call(current, controller.function, ctx.key, ctx)
     if not current.schedule.is_set:
         current.state.drop_if_cleaned_up()
 
@@ -27,9 +29,23 @@ def _run_with_finalizer(current: Pass, obj: Any, ctx: Context) -> None:
     assert controller.function
     if not obj.metadata.deletion_timestamp:
         ctx.add_finalizer(obj)
-        controller.function(current.snapshot.latest(obj), ctx)
+        _call(current, controller.function, current.snapshot.latest(obj), ctx)
     elif controller.finalizer in obj.metadata.finalizers:
         if controller.finalize_function:
-            controller.finalize_function(obj, ctx)
+            _call(current, controller.finalize_function, obj, ctx)
         if not current.schedule.is_set:
             ctx.remove_finalizer(obj)
+
+
+def _call(
+    current: Pass, function: Callable[[Any, Any], Any], subject: object, ctx: Context
+) -> None:
+    if function in current.controller.async_functions:
+        assert current.dependencies.run_async
+        current.dependencies.run_async(function, subject, ctx)
+    elif (result := function(subject, ctx)) is not None and iscoroutine(result):
+        result.close()
+        raise TypeError(
+            f"a plain function has returned the coroutine {result.__qualname__}, which would never "
+            "run: make the registered function, and any decorator around it, `async def`"
+        )

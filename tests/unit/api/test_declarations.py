@@ -68,14 +68,15 @@ def test_mistakes_in_a_declaration_are_named():
     class Nameless(Resource):
         pass
 
-    async def asynchronous(thing, ctx):
-        pass
+    async def generator(thing, ctx):
+        yield
 
     for mistake, expected in [
         (lambda: Controller("Not A Name", Thing), "cannot name a controller"),
         (lambda: Controller("a", Nameless), "names no API"),
         (lambda: Controller("a", Thing, resync=0), "positive"),
-        (lambda: Controller("a", Thing).reconcile(asynchronous), "remove `async`"),
+        (lambda: Controller("a", Thing).reconcile(generator), "only a lifespan may"),
+        (lambda: Controller("a", Thing).lifespan(print), "must `yield` once"),
         (lambda: by_label("a=b,c"), "not a label key"),
     ]:
         with pytest.raises(SetupError, match=expected):
