@@ -31,10 +31,12 @@ if TYPE_CHECKING:
     from kubeshard.errors import SetupError as SetupError
     from kubeshard.errors import TerminalError as TerminalError
     from kubeshard.key import Key as Key
+    from kubeshard.reconcile.async_context import AsyncContext as AsyncContext
     from kubeshard.reconcile.context import Context as Context
 else:
     _MODULES = {
         "api.conditions": "Condition with_conditions",
+        "reconcile.async_context": "AsyncContext",
         "reconcile.context": "Context",
         "api.controller": "Controller",
         "api.controller_settings": "read_settings",

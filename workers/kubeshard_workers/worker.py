@@ -32,6 +32,7 @@ from kubeshard_workers.dispatcher import Dispatcher
 from kubeshard_workers.event_sender import EventSender
 from kubeshard_workers.failures import Failures
 from kubeshard_workers.identity_check import IdentityCheck
+from kubeshard_workers.lifespans import Lifespans
 from kubeshard_workers.parking import Parking
 from kubeshard_workers.passes import Passes
 from kubeshard_workers.pauses import Pauses
@@ -73,12 +74,19 @@ class Worker(Service):
             {each.name: [view.name for view in each.views.values()] for each in controllers},
             per_key=[each.name for each in controllers if not each.runs_per_object],
         )
+        self._lifespans, self._loop = Lifespans(controllers), None
+        if any(each.async_functions for each in controllers):
+            from kubeshard_workers.event_loop import EventLoop
+
+            self._loop = EventLoop()
         dependencies = Dependencies(
             self.clusters,
             {each.name: each for each in controllers},
             RedisBackend(store, self._owner_cache),
             recorder or self._events,
             settings.pass_timeout,
+            self._lifespans.values,
+            self._loop.run_pass if self._loop else None,
         )
         self._timeout_of = dependencies.timeout_of
         failures, log_each = Failures(store, errors), settings.log_level.lower() == "debug"
@@ -103,6 +111,14 @@ class Worker(Service):
         self._dispatcher.nudge()
 
     def work(self) -> None:
+        if self._loop:
+            self._loop.start(self.start_thread)
+        with self._lifespans.opened(self._loop):
+            self._serve()
+            if self._loop:  # a pass that has outlasted the shutdown must not meet a closed client
+                self._loop.cancel({str(claim.key) for claim in self._pool.running()})
+
+    def _serve(self) -> None:
         names = [each.name for each in self.controllers]
         roll_call = RollCall(self.store, names, self._identities.confirmed, self.recurring_errors)
         self.start_thread("pauses", partial(self._pauses.run, self.stopping))
@@ -128,7 +144,11 @@ class Worker(Service):
         if stuck := self._pool.running_longer_than(limit):
             key = stuck[0].key
             return f"the reconcile of {key} has hung for over {limit(key.controller):g} s"
-        return super().unhealthy()
+        return (self._loop.unhealthy() if self._loop else None) or super().unhealthy()
+
+    def unready(self) -> str | None:
+        opening = self._lifespans.opening
+        return f"waiting for {opening}" if opening else super().unready()
 
     def _run_pass(self, claim: Claim) -> Outcome:
         PASS_TIMEOUT.set(self._timeout_of(claim.key.controller))

@@ -3,7 +3,15 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -23,6 +31,9 @@ from kubeshard.key import Key
 R = TypeVar("R", bound=Resource)
 C = TypeVar("C")
 """Stands for `Context`, which imports this module and so cannot be imported here."""
+N = TypeVar("N", bound=Coroutine[Any, Any, None] | None)
+"""What a plain or an `async` function returns."""
+L = TypeVar("L", bound=Callable[[], Iterator[Any] | AsyncIterator[Any]])
 RecordMetrics = Callable[[dict[Key, Any]], Iterable[Metric]]
 
 _LONGEST_TIMEOUT = 86400
@@ -146,9 +157,13 @@ class Controller(Generic[R]):
         self.labels = labels or {"app.kubernetes.io/managed-by": name}
         for owned in owns:
             self.views[owned] = View(name, owned, by_owner(resource, self.labels), owned=True)
-        self.function: Callable[[Any, Any], None] | None = None
+        self.function: Callable[[Any, Any], Any] | None = None
         """The function that was registered with `reconcile` or `reconcile_key`."""
-        self.finalize_function: Callable[[R, Any], None] | None = None
+        self.finalize_function: Callable[[R, Any], Any] | None = None
+        self.async_functions: list[Callable[..., Any]] = []
+        """Those of its functions that need the worker's event loop."""
+        self.lifespans: dict[Callable[[], Any], Callable[[], Any]] = {}
+        """For each registered generator, the one that runs. They differ only in a test."""
         self.source_digest = b""
         """A digest of the file of `function`.
 
@@ -156,34 +171,52 @@ class Controller(Generic[R]):
         """
         DECLARED.add(self)
 
-    def reconcile(self, function: Callable[[R, C], None]) -> Callable[[R, C], None]:
+    def reconcile(self, function: Callable[[R, C], N]) -> Callable[[R, C], N]:
         """Registers `function(obj, ctx)`, which is not called once the object is gone."""
         self._register(function)
         self.runs_per_object = True
         return function
 
-    def finalize(self, function: Callable[[R, C], None]) -> Callable[[R, C], None]:
+    def finalize(self, function: Callable[[R, C], N]) -> Callable[[R, C], N]:
         """Registers `function(obj, ctx)`, which runs in place of `reconcile` on a terminating one.
 
         The finalizer is removed once it returns without having called `ctx.again_after`.
         """
-        self._refuse_async(function)
+        self._note_kind(function)
         if not self.finalizer:
             raise SetupError(f'give controller {self.name} a `finalizer="example.com/{self.name}"`')
         self.finalize_function = function
         return function
 
-    def reconcile_key(self, function: Callable[[Key, C], None]) -> Callable[[Key, C], None]:
+    def reconcile_key(self, function: Callable[[Key, C], N]) -> Callable[[Key, C], N]:
         """Registers `function(key, ctx)`, which is called whether or not the key has an object."""
         self._register(function)
         return function
 
-    def _refuse_async(self, function: Callable[..., None]) -> None:
-        if inspect.iscoroutinefunction(function):
-            raise SetupError(f"controller {self.name}: reconciles run on threads; remove `async`")
+    def lifespan(self, function: L) -> L:
+        """Registers a generator, plain or `async`, that yields once and runs in each worker.
 
-    def _register(self, function: Callable[[Any, Any], None]) -> None:
-        self._refuse_async(function)
+        It starts before the first pass and ends after the last. `ctx.lifespan(function)` returns
+        what it has yielded.
+        """
+        if inspect.isasyncgenfunction(function):
+            self.async_functions.append(function)
+        elif not inspect.isgeneratorfunction(function):
+            raise SetupError(
+                f"controller {self.name}: a lifespan must `yield` once, "
+                "and needs no `contextmanager` decorator"
+            )
+        self.lifespans[function] = function
+        return function
+
+    def _note_kind(self, function: Callable[..., Any]) -> None:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise SetupError(f"controller {self.name}: only a lifespan may `yield`")
+        if inspect.iscoroutinefunction(function):
+            self.async_functions.append(function)
+
+    def _register(self, function: Callable[[Any, Any], Any]) -> None:
+        self._note_kind(function)
         if self.function is not None:
             raise SetupError(f"controller {self.name} has two reconcile functions: keep one")
         self.function = function

@@ -1,7 +1,7 @@
 """Everything that a reconcile may do, for one pass over one key."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R", bound=Resource)
 S = TypeVar("S", bound=msgspec.Struct)
+T = TypeVar("T")
 
 _WAKE_AT_ONCE = 500
 
@@ -239,6 +240,13 @@ class Context:
         `outside`. Read the service's state again in that case.
         """
         return bool(self._pass.claim.after_stale_pass)
+
+    def lifespan(self, function: Callable[[], Iterator[T] | AsyncIterator[T]]) -> T:
+        """What this generator, which is registered with `Controller.lifespan`, has yielded."""
+        if function not in self._controller.lifespans:
+            name = getattr(function, "__name__", function)
+            raise TypeError(f"{name} is not a `lifespan` of controller {self.key.controller}")
+        return cast("T", self._pass.dependencies.lifespans[function])
 
     def limit(self, name: str, per: Mapping[float, int]) -> RateLimit:
         """A rate limit that all workers share: `{60: 250}` is 250 requests in any minute."""

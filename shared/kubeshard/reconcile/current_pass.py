@@ -1,7 +1,7 @@
 """Puts together the parts of one pass. Each part owns its state, and gets only what it needs."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -33,6 +33,10 @@ class Dependencies(NamedTuple):
     recorder: Recorder
     timeout: float
     """For the controllers that have none of their own."""
+    lifespans: Mapping[Callable[[], Any], Any] = {}
+    """What each lifespan has yielded."""
+    run_async: Callable[[Any, Any, Any], None] | None = None
+    """Takes an `async` function and its two arguments, and returns when that has ended."""
 
     def timeout_of(self, controller: str) -> float:
         return self.controllers[controller].timeout or self.timeout

@@ -1,8 +1,9 @@
 """The real `Context`, over a cluster and a backend that are in memory."""
 
+import asyncio
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +15,8 @@ from kubeshard.api.resource import Resource
 from kubeshard.api.shapes import to_json
 from kubeshard.api.view import View
 from kubeshard.key import Key
+from kubeshard.reconcile.async_context import AsyncContext
+from kubeshard.reconcile.awaited_calls import AwaitedCalls
 from kubeshard.reconcile.context import Context
 from kubeshard.reconcile.current_pass import Dependencies, Pass
 from kubeshard.reconcile.ownership import owner_reference
@@ -27,6 +30,7 @@ from kubeshard.testing.doubles import FakeRecorder
 
 R = TypeVar("R", bound=Resource)
 S = TypeVar("S", bound=msgspec.Struct)
+T = TypeVar("T")
 
 _CLUSTER = "test"
 
@@ -39,11 +43,15 @@ class FakeContext(Context):
     """For calling a reconcile function directly. Whatever is added belongs to the key `name`.
 
     It follows the declaration of `controller`. Without one, it takes the declared controller that
-    best fits the views that the test has used so far.
+    best fits the views that the test has used so far. `lifespans` has the value for each lifespan.
     """
 
     def __init__(
-        self, name: str = "default/test", controller: Controller[Any] | None = None
+        self,
+        name: str = "default/test",
+        controller: Controller[Any] | None = None,
+        *,
+        lifespans: Mapping[Callable[[], Any], object] | None = None,
     ) -> None:
         self.statuses: list[Manifest] = []
         """The merge patches of `patch_status`, as they were sent."""
@@ -57,6 +65,7 @@ class FakeContext(Context):
         self.record: msgspec.Struct | None = None
         """What `recall` finds. `put` replaces it, and a test may set it."""
         self._name, self._given_controller = name, controller
+        self._lifespans = lifespans or {}
         self._cluster = MemoryCluster(_CLUSTER)
         self._memory = MemoryBackend(self._cluster)
         self._used: list[type] = []
@@ -92,6 +101,23 @@ class FakeContext(Context):
         """Starts another pass, which reads all that has been written so far."""
         self._earlier_delay = self.delay
         self._begin_pass()
+
+    async def run(
+        self, function: Callable[[T, AsyncContext], Coroutine[Any, Any, None]], subject: T
+    ) -> None:
+        """Calls an `async` function with an object or a key, and with this context's async form."""
+
+        async def call_at_once(blocking: Callable[[], Any]) -> Any:
+            await asyncio.sleep(0)  # other tasks get a turn, as they do in a worker
+            return blocking()
+
+        calls = AwaitedCalls(call_at_once)
+        await calls.supervise(function(subject, AsyncContext(calls, lambda: self)))
+
+    def lifespan(self, function: Callable[[], Any]) -> Any:
+        if function not in self._lifespans:
+            raise TypeError(f"give FakeContext `lifespans={{{function.__name__}: ...}}`")
+        return self._lifespans[function]
 
     # Each method below is the real one, and only notes what a test will want to assert.
 
