@@ -2,9 +2,7 @@
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
 
 import click
 import msgspec
@@ -12,14 +10,12 @@ import msgspec
 from kubeshard.errors import KubeshardError
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet.reports import FOLLOWING
-from kubeshard.store.inspection.diagnosis import diagnose
-from kubeshard.store.inspection.overview import Overview, overview
-from kubeshard.store.workqueue.backlog import Backlog, backlogs
+from kubeshard.store.inspection.overview import Overview
+from kubeshard.store.inspection.status import Status
 from kubeshard_cli.tables import duration, print_json, table
 
 _MOST_ROWS = 15
 _REFRESH = 1
-_NEARLY_FULL = 0.8
 
 
 def show_status(redis_url: str, *, as_json: bool, watch: bool) -> None:
@@ -37,23 +33,21 @@ def show_status(redis_url: str, *, as_json: bool, watch: bool) -> None:
 
 
 def _show(store: Store, *, as_json: bool, clear: bool) -> None:
-    state, due = overview(store), backlogs(store)
-    problems = diagnose(state, due)
+    status = Status(store, sample=True)
     if as_json:
-        whole = msgspec.structs.asdict(state)
-        print_json({"ok": not problems, **whole, "problems": problems, "backlog": due})
+        print_json(status.as_json())
         return
+    state = status.whole
     parts = [
-        _summary(state, due),
-        _problems(problems),
-        _memory(state),
-        _clusters(state, due),
+        _summary(status),
+        _problems(status.problems),
+        _memory(state) if status.is_short_of_memory else "",
+        _clusters(status),
         _watches(state),
-    ]
-    parts += [
-        _shards(state, due),
+        _shards(status),
         _workers(state),
         _limits(state),
+        _causes(status),
         _failing(state),
         _stopped(state),
     ]
@@ -62,11 +56,14 @@ def _show(store: Store, *, as_json: bool, clear: bool) -> None:
     click.echo("\n\n".join(filter(None, parts)))
 
 
-def _summary(state: Overview, due: list[Backlog]) -> str:
+def _summary(status: Status) -> str:
+    state = status.whole
+    producers, workers = (state.producers, len(state.workers)) if state.has_fleet else "??"
     return (
-        f"Producers: {state.producers}   Workers: {len(state.workers)}   "
-        f"Keys due: {sum(each.due for each in due):,}   running: {state.running:,}   "
-        f"failing: {state.failing:,}   Writes not yet cached: {state.pending_writes:,}"
+        f"Producers: {producers}   Workers: {workers}   "
+        f"Keys due: {status.due:,}   running: {state.running:,}   "
+        f"failing: {state.failing:,}   stopped: {state.stopped:,}   "
+        f"Writes not yet cached: {state.pending_writes:,}"
     )
 
 
@@ -76,32 +73,20 @@ def _problems(problems: list[str]) -> str:
 
 def _memory(state: Overview) -> str:
     used, limit, _, largest = msgspec.structs.astuple(state.memory)
-    if not 0 < _NEARLY_FULL * limit < used:
-        return ""
     rows = [[s.cluster, s.controller, s.kind, s.namespace, f"{s.size / 1e6:.1f}"] for s in largest]
     header = ["CLUSTER", "CONTROLLER", "KIND", "NAMESPACE", "MB"]
     return f"Redis uses {used / 1e6:,.0f} of {limit / 1e6:,.0f} MB.\n{table(header, rows)}"
 
 
-def _clusters(state: Overview, due: list[Backlog]) -> str:
-    counts, unreachable, rows = Counter[str](), state.unreachable(), []
-    for each in due:
-        counts[each.cluster] += each.due
-    for cluster, group in groupby(state.watches, lambda each: each.cluster):
-        watches = list(group)
-        following = sum(each.state == FOLLOWING for each in watches)
-        health = "ok" if following == len(watches) else "degraded"
-        stalest = max(
-            (each.staleness for each in watches if each.staleness is not None), default=None
-        )
-        health = "unreachable" if cluster in unreachable else health
-        rows.append(
-            [cluster, health, f"{following}/{len(watches)}", duration(stalest), counts[cluster]]
-        )
-        if state.placements:
-            place = state.placements.get(cluster)
+def _clusters(status: Status) -> str:
+    placements, rows = status.whole.placements, []
+    for each in status.clusters():
+        watches = f"{each.following}/{len(each.watches)}"
+        rows.append([each.name, each.state, watches, duration(each.stalest), each.load.due])
+        if placements:
+            place = placements.get(each.name)
             rows[-1] += [place.slot, place.primary] if place else ["", ""]
-    where = ["SLOT", "PRIMARY"] if state.placements else []
+    where = ["SLOT", "PRIMARY"] if placements else []
     return table(["CLUSTER", "STATE", "WATCHES", "STALEST", "DUE", *where], rows)
 
 
@@ -112,14 +97,12 @@ def _watches(state: Overview) -> str:
     return _shortened(["CLUSTER", "WATCH", "STATE", "STALENESS", "TROUBLE"], rows, len(rows))
 
 
-def _shards(state: Overview, due: list[Backlog]) -> str:
-    rows = []
-    for shard, group in groupby(due, lambda each: each.shard):
-        subqueues = list(group)
-        workers = sum(shard in worker.shards for worker in state.workers)
-        oldest = duration(max(each.oldest for each in subqueues))
-        controllers = ",".join(sorted({each.controller for each in subqueues}))
-        rows.append([shard, sum(each.due for each in subqueues), oldest, workers, controllers])
+def _shards(status: Status) -> str:
+    rows = [
+        [s.number, s.load.due, duration(s.load.oldest), s.workers, ",".join(s.controllers)]
+        for s in status.shards()
+        if s.load.due
+    ]
     return table(["SHARD", "DUE", "OLDEST", "WORKERS", "CONTROLLERS"], rows)
 
 
@@ -137,6 +120,15 @@ def _limits(state: Overview) -> str:
     ]
     rows.sort(key=lambda row: (-row[3], row))
     return _shortened(["CLUSTER", "CONTROLLER", "WORKER", "RUNNING", "LIMIT"], rows, len(rows))
+
+
+def _causes(status: Status) -> str:
+    now = status.whole.now
+    rows = [
+        [c.controller, c.state, c.keys, duration(now - c.since), c.text or "(other causes)"]
+        for c in status.causes
+    ]
+    return _shortened(["CONTROLLER", "STATE", "KEYS", "FOR", "CAUSE"], rows, len(rows))
 
 
 def _failing(state: Overview) -> str:

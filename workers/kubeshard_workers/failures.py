@@ -1,4 +1,4 @@
-"""Makes a failing key visible: once in the log, and once in RQ's failed registry."""
+"""Makes a failing key visible: in the log, in the index of unwell keys, and in RQ."""
 
 import contextlib
 import os
@@ -8,21 +8,30 @@ import traceback
 import redis
 
 import kubeshard
-from kubeshard.errors import KubeshardError, RedisUnavailable, ScriptError, TerminalError
+from kubeshard.errors import (
+    DecodeError,
+    KubeshardError,
+    RedisUnavailable,
+    ScriptError,
+    TerminalError,
+)
 from kubeshard.key import Key
 from kubeshard.log import RecurringErrors, log
 from kubeshard.reconcile.current_pass import Pass
 from kubeshard.shortening import shorten
 from kubeshard.store.connection import Store
 from kubeshard.store.rq_adapter.jobs import list_failure
+from kubeshard.store.unwell.messages import FAILING, STOPPED, UNDECODABLE, Trouble
 from kubeshard.store.workqueue.history import last_error
 from kubeshard.store.workqueue.messages import Claim
+from kubeshard_workers.causes import cause_of
 
 # A key enters RQ's failed registry after this many failures in a row. Fewer are common and usually
 # pass by themselves.
 _LISTED_FROM = 5
 _LIBRARY = kubeshard.__path__[0] + os.sep
 _LONGEST_CAUSE = 500
+_LONGEST_TRACEBACK = 4000
 
 
 class Failures:
@@ -91,8 +100,17 @@ def describe(error: BaseException) -> str:
     return shorten(text, _LONGEST_CAUSE).encode(errors="replace").decode()
 
 
+def trouble_of(key: Key, error: BaseException) -> Trouble:
+    state = UNDECODABLE if isinstance(error, DecodeError) else FAILING
+    return Trouble(
+        STOPPED if isinstance(error, TerminalError) else state,
+        cause_of(key, describe(error)) or type(error).__name__,
+        _readable_traceback(error),
+    )
+
+
 def _readable_traceback(error: BaseException) -> str:
-    """A traceback that begins with the controller's frames, as the dashboard shows few lines."""
+    """A traceback that begins with the controller's frames."""
     report = traceback.TracebackException.from_exception(error)
     is_ours = isinstance(error, KubeshardError)
     theirs = [frame for frame in report.stack[1:] if not frame.filename.startswith(_LIBRARY)]
@@ -101,4 +119,4 @@ def _readable_traceback(error: BaseException) -> str:
     text = "".join(report.format(chain=not is_ours))
     for folder in sorted(filter(None, sys.path), key=len, reverse=True):
         text = text.replace(f'File "{folder}{os.sep}', 'File "')
-    return text.encode(errors="replace").decode()
+    return shorten(text, _LONGEST_TRACEBACK).encode(errors="replace").decode()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from prometheus_client import Counter, Gauge, Histogram
 
 from kubeshard.store.fleet.reports import SubqueueLimit
+from kubeshard_workers.activity import METER
 
 _SECONDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _RESULTS = ("success", "error", "requeue", "requeue_after")
@@ -70,7 +71,8 @@ class ControllerMetrics:
         self._time.observe(took)
         if result == "terminal":
             self._terminal.inc()
-        if result in ("error", "terminal"):
+        if failed := result in ("error", "terminal"):
             self._errors.inc()
+        METER.count(waited, failed=failed)
         if result in ("error", "requeue"):
             self._retries.inc()

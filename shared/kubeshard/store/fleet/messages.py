@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+BUCKET_MS, BUCKETS = 10_000, 361
+"""Passes are added up in buckets of this length. The ring holds an hour, and the present one."""
+
 
 class LiveProducer(NamedTuple):
     name: str
@@ -23,6 +26,19 @@ class Registration(NamedTuple):
     """It has said goodbye, and so has not crashed."""
     details: bytes
     """A `Coverage` and a `Serving`, as MessagePack."""
+
+
+class Tally(NamedTuple):
+    passes: int
+    errors: int
+    waited_ms: int
+    """For how long the keys of those passes were due, in all."""
+
+
+class Bucket(NamedTuple):
+    number: int
+    """Its beginning, divided by BUCKET_MS."""
+    tally: Tally
 
 
 class Heartbeat(NamedTuple):
@@ -83,9 +99,13 @@ class Window(NamedTuple):
     most: int
 
 
+class ProducerReport(NamedTuple):
+    name: str
+    report: Report | None
+
+
 class FleetOverview(NamedTuple):
     now: int
-    producers: int
-    reports: list[Report]
+    producers: list[ProducerReport]
     workers: list[Registration]
     problems: list[str]

@@ -1,6 +1,7 @@
 -- Keeps a worker among the live ones, or with `leaving` marks it as gone. Returns a Heartbeat,
 -- which names the workers that have gone. They stay here until some worker has acted on their
 -- going.
+local activity = require('fleet.activity')
 local keys = require('keys')
 local messages = require('fleet.messages')
 local runtime = require('runtime')
@@ -28,6 +29,7 @@ local registration = messages.Registration.new({
 })
 call('HSET', keys.MEMBERS, args.worker, cmsgpack.pack(registration))
 call('ZADD', keys.WORKERS, args.leaving and LEFT or now + timing.LEASE_MS, args.worker)
+if args.tally then activity.add(args.tally) end
 
 local function registrations(from, to)
   local found = call('ZRANGE', keys.WORKERS, from, to, 'BYSCORE')

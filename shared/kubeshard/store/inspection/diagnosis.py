@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kubeshard.key import Key
 from kubeshard.store.fleet.reports import FOLLOWING
-from kubeshard.store.inspection.overview import Overview
+from kubeshard.store.inspection.overview import UNKNOWN, Overview
 from kubeshard.store.workqueue.backlog import Backlog
 
 _TOO_LONG = 5  # seconds; in a healthy installation these waits take milliseconds
@@ -20,9 +20,14 @@ def _processes(state: Overview) -> Iterator[str]:
         yield "Redis is full, so nothing is reconciled. Delete what fills it, or raise maxmemory."
     if state.claims_in:
         yield f"Workers pause for another {state.claims_in:.1f} s, as Redis was lost or away."
+    if not state.has_fleet:
+        yield "The producers and workers are unknown, as the part of Redis that lists them is away."
+        return
+    if unknown := sorted({each.cluster for each in state.watches if each.state == UNKNOWN}):
+        yield f"Nothing is reconciled in {', '.join(unknown)}, whose part of Redis is away."
     if not state.producers:
         yield "No producer is running, so no change is noticed."
-    elif behind := sum(each.state != FOLLOWING for each in state.watches):
+    elif behind := sum(each.state not in (FOLLOWING, UNKNOWN) for each in state.watches):
         yield f"Watches that do not follow their cluster: {behind:,}."
     elif not state.watches:
         yield "No cluster is being watched."

@@ -4,11 +4,13 @@ Reading it takes no longer with many keys than with few, since it counts keys an
 """
 
 import contextlib
+import time
 from collections.abc import Iterable, Sequence
 from math import inf
 
 import msgspec
 
+from kubeshard.errors import RedisUnavailable
 from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet.messages import FleetOverview, Registration
@@ -25,6 +27,9 @@ from kubeshard.store.messages import decode
 from kubeshard.store.partitions import slot_of
 from kubeshard.store.redis_errors import ANY_ERROR
 from kubeshard.store.scripts import Script
+
+UNKNOWN = "unknown"
+"""The state of a watch while a primary of a Redis Cluster that would tell is away."""
 
 _READ_FLEET = Script("inspection.read_fleet", runs_when_full=True)
 _READ_PARTITION = Script("inspection.read_partition", runs_when_full=True)
@@ -71,9 +76,15 @@ class Placement(msgspec.Struct):
 
 
 class Overview(msgspec.Struct):
+    now: float
+    """In seconds since 1970, by Redis's clock."""
+    has_fleet: bool
+    """False if the primary with the fleet's keys is away. No process is then known."""
     problems: list[str]
     """What live processes report, and no watch or key shows."""
     producers: int
+    producer_watches: dict[str, int]
+    """How many watches each producer holds."""
     watches: list[WatchState]
     workers: list[WorkerState]
     claims_in: float
@@ -101,25 +112,41 @@ class Overview(msgspec.Struct):
         return {each.cluster for each in self.watches} - heard | parked
 
 
-def overview(store: Store) -> Overview:
-    fleet = decode(FleetOverview, store.run(_READ_FLEET))
+def overview(store: Store, *, sample: bool = True, even_without_fleet: bool = False) -> Overview:
+    """Without `sample`, the failing and stopped keys are only counted."""
+    try:
+        fleet, fleet_outages = decode(FleetOverview, store.run(_READ_FLEET)), []
+    except RedisUnavailable as outage:
+        if not (even_without_fleet and store.is_partitioned):
+            raise
+        fleet, fleet_outages = FleetOverview(int(1000 * time.time()), [], [], []), [outage]
     parts, outages = store.ask_all(
-        lambda each: decode(PartitionOverview, each.run(_READ_PARTITION))
+        lambda each: decode(PartitionOverview, each.run(_READ_PARTITION, sample=sample))
     )
     wanted = [name for part in parts for name in part.watches]
     watches = {name: WatchState(*name.split(SEPARATOR)) for name in wanted}  # type: ignore[arg-type]
     listed = {name for part in parts for name in part.listed_watches}
-    for report in fleet.reports:
+    answered = {each.cluster for each in watches.values()}
+    held = dict.fromkeys(sorted(each.name for each in fleet.producers), 0)
+    for producer, report in fleet.producers:
+        if not report:
+            continue
         for each in msgspec.msgpack.decode(report.watches, type=list[WatchState]):
+            held[producer] += 1
             each.staleness = (each.staleness or 0) + (fleet.now - report.made_at) / 1000
             name = scoped(each.cluster, each.watch)
             # A producer takes a moment to notice that Redis has lost the watch's objects.
             if each.state == FOLLOWING and name not in listed:
-                each.state = LISTING
+                each.state = UNKNOWN if outages and each.cluster not in answered else LISTING
             watches[name] = each
+    for each in watches.values() if fleet_outages else ():
+        each.state = UNKNOWN
     return Overview(
-        problems=sorted({*fleet.problems, *map(str, outages[:1])}),
-        producers=fleet.producers,
+        now=fleet.now / 1000,
+        has_fleet=not fleet_outages,
+        problems=sorted({*fleet.problems, *map(str, (fleet_outages + outages)[:1])}),
+        producers=len(held),
+        producer_watches=held,
         watches=[watches[name] for name in sorted(watches)],
         workers=list(map(_worker, sorted(fleet.workers))),
         claims_in=max((part.claims_in for part in parts), default=0) / 1000,

@@ -5,13 +5,12 @@ local runtime = require('runtime')
 
 local call, now = redis.call, runtime.now
 
-local overview = { now = now, reports = {}, workers = {}, problems = {} }
+local overview = { now = now, producers = {}, workers = {}, problems = {} }
 
-local producers = call('ZRANGE', keys.PRODUCERS, now, '+inf', 'BYSCORE')
-overview.producers = #producers
-for _, producer in ipairs(producers) do
+for i, producer in ipairs(call('ZRANGE', keys.PRODUCERS, now, '+inf', 'BYSCORE')) do
   local report = call('HGET', keys.PRODUCER_REPORTS, producer)
-  if report then table.insert(overview.reports, (cmsgpack.unpack(report))) end
+  overview.producers[i] =
+    messages.ProducerReport.new({ name = producer, report = report and cmsgpack.unpack(report) })
 end
 
 for i, worker in ipairs(call('ZRANGE', keys.WORKERS, now, '+inf', 'BYSCORE')) do

@@ -1,5 +1,5 @@
 -- Returns a PartitionOverview. Its cost grows with the number of watches, and not with that of
--- keys.
+-- keys. Without `sample`, it names no failing or stopped key.
 local epoch = require('epoch')
 local keys = require('keys')
 local messages = require('inspection.messages')
@@ -7,7 +7,7 @@ local names = require('names')
 local pending = require('expectations.pending')
 local runtime = require('runtime')
 
-local call = redis.call
+local call, sample = redis.call, runtime.args.sample
 
 local UNHELD_SHOWN_FOR = 60000
 local MOST_STOPPED_OR_BLAMED = 50
@@ -34,9 +34,9 @@ local overview = {
   pending_writes = 0,
   longest_write_wait = 0,
   failing = call('HLEN', keys.FAILURES),
-  failing_keys = describe(call('HRANDFIELD', keys.FAILURES, runtime.STEP)),
+  failing_keys = describe(call('HRANDFIELD', keys.FAILURES, sample and runtime.STEP or 0)),
   stopped = call('HLEN', keys.STOPPED),
-  stopped_keys = describe(call('HRANDFIELD', keys.STOPPED, MOST_STOPPED_OR_BLAMED)),
+  stopped_keys = describe(call('HRANDFIELD', keys.STOPPED, sample and MOST_STOPPED_OR_BLAMED or 0)),
   blamed_keys = describe(call('ZRANGE', keys.BLAMED, 0, MOST_STOPPED_OR_BLAMED - 1)),
   is_full = runtime.redis_is_full,
   used_memory = string.match(memory, '\nused_memory:(%d+)'),

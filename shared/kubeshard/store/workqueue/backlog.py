@@ -8,7 +8,7 @@ from kubeshard.key import SEPARATOR
 from kubeshard.store.connection import Store
 from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
-from kubeshard.store.workqueue.messages import SubqueueBacklog
+from kubeshard.store.workqueue.messages import FRESH, BacklogCursor, BacklogPage
 
 _COUNT_DUE = Script("workqueue.count_due", runs_when_full=True)
 
@@ -34,10 +34,12 @@ def backlogs(store: Store) -> list[Backlog]:
 
 def _of_partition(store: Store) -> list[Backlog]:
     found = []
-    for shard in range(store.shard_count):
-        for each in decode(list[SubqueueBacklog], store.run(_COUNT_DUE, shard=shard)):
+    rest: BacklogCursor | None = BacklogCursor(0, FRESH, "")
+    while rest:
+        page, rest = decode(BacklogPage, store.run(_COUNT_DUE, **rest._asdict()))
+        for each in page:
             cluster, controller = each.subqueue.split(SEPARATOR)
-            found.append(Backlog(shard, cluster, controller, each.due, each.waited_ms / 1000))
+            found.append(Backlog(each.shard, cluster, controller, each.due, each.waited_ms / 1000))
     return found
 
 

@@ -1,25 +1,48 @@
--- Returns a SubqueueBacklog for each subqueue and priority that has due keys in one shard.
+-- Returns a BacklogPage, with a SubqueueBacklog for each shard, priority and subqueue that has due
+-- keys. It begins at `shard` and `priority`, with the subqueues whose names come after `after`.
 local keys = require('keys')
 local messages = require('workqueue.messages')
 local runtime = require('runtime')
 
-local call, now, shard = redis.call, runtime.now, runtime.args.shard
+local args, call, now = runtime.args, redis.call, runtime.now
 
-local backlogs = {}
-for _, priority in ipairs({ messages.FRESH, messages.BACKGROUND }) do
-  for _, subqueue in ipairs(call('ZRANGE', keys.DUE_SUBQUEUES(priority, shard), 0, -1)) do
-    local count, oldest = 0, now
-    for _, namespace in
-      ipairs(call('ZRANGE', keys.DUE_NAMESPACES(subqueue, priority, shard), 0, -1))
-    do
-      local due = keys.DUE(subqueue, priority, shard, namespace)
-      count = count + call('ZCARD', due)
-      oldest = math.min(oldest, call('ZRANGE', due, 0, 0, 'WITHSCORES')[2] or now)
-    end
-    if count > 0 then
-      backlogs[#backlogs + 1] =
-        messages.SubqueueBacklog.new({ subqueue = subqueue, due = count, waited_ms = now - oldest })
-    end
+local backlogs, work = {}, 0
+
+local function count_subqueue(subqueue, priority, shard)
+  local count, oldest = 0, now
+  local namespaces = call('ZRANGE', keys.DUE_NAMESPACES(subqueue, priority, shard), 0, -1)
+  for _, namespace in ipairs(namespaces) do
+    local due = keys.DUE(subqueue, priority, shard, namespace)
+    count = count + call('ZCARD', due)
+    oldest = math.min(oldest, call('ZRANGE', due, '0', '0', 'WITHSCORES')[2] or now)
+  end
+  work = work + 1 + #namespaces
+  if count > 0 then
+    backlogs[#backlogs + 1] = messages.SubqueueBacklog.new({
+      shard = shard,
+      subqueue = subqueue,
+      due = count,
+      waited_ms = now - oldest,
+    })
   end
 end
-return backlogs
+
+local first_priority, after = args.priority, args.after
+for shard = args.shard, runtime.shard_count - 1 do
+  for priority = first_priority, messages.BACKGROUND do
+    -- Their order in Redis changes with every claim, so a later call could not continue by it.
+    local subqueues = call('ZRANGE', keys.DUE_SUBQUEUES(priority, shard), 0, -1)
+    table.sort(subqueues)
+    for _, subqueue in ipairs(subqueues) do
+      if subqueue > after then count_subqueue(subqueue, priority, shard) end
+      if work >= runtime.STEP then
+        local rest =
+          messages.BacklogCursor.new({ shard = shard, priority = priority, after = subqueue })
+        return messages.BacklogPage.new({ backlogs = backlogs, rest = rest })
+      end
+    end
+    after = ''
+  end
+  first_priority = messages.FRESH
+end
+return messages.BacklogPage.new({ backlogs = backlogs, rest = false })
