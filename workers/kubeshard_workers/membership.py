@@ -19,6 +19,7 @@ from kubeshard.store.timing import LEASE
 from kubeshard.store.upgrade import format_1
 from kubeshard.store.visits import Visits
 from kubeshard.store.workqueue.requeue import known_subqueues, requeue
+from kubeshard_workers.activity import METER
 
 
 class Membership:
@@ -51,9 +52,10 @@ class Membership:
 
     def _beat(self, details: WorkerDetails, *, leaving: bool) -> Heartbeat:
         store = self._store
-        heartbeat = workers.heartbeat(
-            store, self._worker, self._joined_at, details, leaving=leaving
-        )
+        with METER.reporting() as tally:
+            heartbeat = workers.heartbeat(
+                store, self._worker, self._joined_at, details, tally, leaving=leaving
+            )
         if heartbeat.is_first and store.is_partitioned:
             # Redis may have forgotten a worker that has just gone, while other primaries have kept
             # their data and so rerun nothing. If this worker was there, it waits until the gone

@@ -18,6 +18,7 @@ from kubeshard.reconcile.context import Context
 from kubeshard.reconcile.current_pass import Dependencies, Pass
 from kubeshard.reconcile.run import run_reconcile
 from kubeshard.reconcile.unconfirmed_writes import settle_earlier_writes
+from kubeshard.store.unwell.messages import Trouble
 from kubeshard.store.workqueue.messages import (
     DONE,
     FAILED,
@@ -28,7 +29,7 @@ from kubeshard.store.workqueue.messages import (
     Outcome,
 )
 from kubeshard_workers.crashes import Trials
-from kubeshard_workers.failures import Failures, describe
+from kubeshard_workers.failures import Failures, describe, trouble_of
 from kubeshard_workers.large_passes import LargePasses, retry_delay_ms
 from kubeshard_workers.metrics import ControllerMetrics
 from kubeshard_workers.self_waking import slow_if_self_waking
@@ -45,6 +46,7 @@ class _Ending(NamedTuple):
     result: str = ""
     """As the metrics and `explain` name it. Empty if the reconcile did not run to an end."""
     error: str = ""
+    trouble: Trouble | None = None
 
 
 _POSTPONED = _Ending(POSTPONED)
@@ -96,17 +98,18 @@ class Passes:
             run_reconcile(current)
         except TerminalError as error:
             self._failures.report_terminal(current, error)
-            return _Ending(DONE, TERMINAL, describe(error))
+            return _Ending(DONE, TERMINAL, describe(error), trouble_of(current.claim.key, error))
         except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
             if isinstance(error, Incomplete) and current.snapshot.awaited_views:
                 return _POSTPONED
             current.schedule.again_after(_backoff(current.claim.failures, error))
+            why = describe(error), trouble_of(current.claim.key, error)
             if isinstance(error, ApiError) and error.reason == "Conflict":
-                return _Ending(FAILED, "requeue", describe(error))  # the cache was a moment behind
+                return _Ending(FAILED, "requeue", *why)  # the cache was a moment behind
             current.claim.was_throttled = isinstance(error, ApiError) and error.code == 429
             is_outage = _is_outage(error) and not isinstance(error, Fenced)
             self._failures.report(current.claim, error, outage=is_outage)
-            return _Ending(FAILED, "error", describe(error))
+            return _Ending(FAILED, "error", *why)
         if current.expectations.results:
             self._failures.note_successful_write(current.claim)
         return _REQUEUE_AFTER if current.schedule.is_set else _SUCCESS
@@ -136,6 +139,7 @@ def _outcome(current: Pass, ending: _Ending, cpu_seconds: float) -> Outcome:
         went_outside=current.outside.happened or state.precious is not None,
         result=ending.result,
         error=ending.error,
+        trouble=ending.trouble,
         streak=None if is_gone else streak,
         ends_streak=claim.streak_history is not None and (is_gone or is_quiet),
     )

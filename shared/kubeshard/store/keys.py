@@ -194,6 +194,22 @@ EVENT_COUNTS = _partition(
     "an hour or more after its last Event, or until the key's object is gone",
 )
 
+# The index of unwell keys. A *cause* is the id of an error that several keys may have.
+
+UNWELL = _partition(
+    "unwell:{subqueue}", "hash", "key's name -> where it is Filed", "until a pass succeeds"
+)
+CAUSES = _partition(
+    "causes", "hash", "subqueue and cause -> its state and text", "while the cause has keys"
+)
+KEYS_OF_CAUSE = _partition(
+    "keys_of_cause:{subqueue}\t{cause}",
+    "sorted set",
+    "key's name -> since when it is unwell",
+    "like UNWELL",
+)
+EXAMPLES = _partition("examples:{subqueue}", "hash", "cause -> its latest Example", "like CAUSES")
+
 # Expectations
 
 EXPECTED = _partition(
@@ -334,6 +350,8 @@ WORKERS_HEARD_AT = _fleet("workers_heard_at", "string", "when any worker last ca
 PROBLEMS = _fleet(
     "problems", "hash", "process -> what it wants `status` to show, and until when", "five seconds"
 )
+ACTIVITY = _fleet("activity", "hash", "place in a ring -> a Bucket of passes", "for ever")
+ACTIVITY_BEGAN = _fleet("activity_began", "string", "the number of the first Bucket", "for ever")
 NAMED = _fleet(
     "named", "sorted set", "cluster -> when a producer last had it", "ten minutes after that"
 )

@@ -108,6 +108,7 @@ local function all_stages()
     sorted_set_stage(keys.TIMERS, function(timer) return select(2, timers.split(timer)) end),
     stage_for(keys.FAILURES, 'HSCAN', history.clear_failures),
     hash_stage(keys.STOPPED),
+    hash_stage(keys.CAUSES),
     hash_stage(keys.AFTER_STALE_PASS),
     hash_stage(keys.STREAKS),
     hash_stage(keys.SUSPECTS),

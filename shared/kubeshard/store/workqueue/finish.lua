@@ -10,6 +10,7 @@ local runtime = require('runtime')
 local state = require('workqueue.state')
 local suspects = require('workqueue.suspects')
 local timers = require('workqueue.timers')
+local unwell = require('unwell.index')
 
 local call, now = redis.call, runtime.now
 
@@ -46,6 +47,7 @@ local function note_result(key, outcome)
   elseif is_in_use(keys.STOPPED) then
     call('HDEL', keys.STOPPED, key)
   end
+  if outcome.trouble or is_in_use(keys.CAUSES) then unwell.note_pass(key, outcome.trouble) end
   if is_in_use(keys.SUSPECTS) then suspects.acquit(key, outcome.token) end
 end
 

@@ -5,6 +5,8 @@ local keys = require('keys')
 local messages = require('workqueue.messages')
 local runtime = require('runtime')
 local timers = require('workqueue.timers')
+local troubles = require('unwell.messages')
+local unwell = require('unwell.index')
 
 local call = redis.call
 
@@ -24,12 +26,9 @@ function isolation.run(work, key, ...)
   call('ZREM', keys.DIRTY, key)
   timers.set(timers.RETRY, key, runtime.now + RETRY_AFTER)
   pcall(history.count_failure, key)
-  pcall(
-    history.note_pass,
-    key,
-    'error',
-    'This is a bug in kubeshard: a Redis script failed (' .. problem .. ').'
-  )
+  local cause = 'This is a bug in kubeshard: a Redis script failed (' .. problem .. ').'
+  pcall(history.note_pass, key, 'error', cause)
+  pcall(unwell.file, key, troubles.FAILING, cause, '')
 end
 
 return isolation

@@ -6,6 +6,7 @@ from typing import Any, Final, Literal, NamedTuple
 
 from kubeshard.key import SEPARATOR, Key
 from kubeshard.store.expectations.messages import Expectation
+from kubeshard.store.unwell.messages import Trouble
 
 FRESH, BACKGROUND = 0, 1
 """The priorities. A change is fresh; a first listing, a resync and a requeue are background."""
@@ -128,6 +129,8 @@ class Outcome(NamedTuple):
     result: str = ""
     """For `explain`, such as `success`. Empty if the reconcile did not run to an end."""
     error: str = ""
+    trouble: Trouble | None = None
+    """Set along with `error`."""
     streak: Streak | None = None
     ends_streak: bool = False
 
@@ -224,10 +227,23 @@ class LastPass(NamedTuple):
 
 
 class SubqueueBacklog(NamedTuple):
+    shard: int
     subqueue: str
     due: int
     waited_ms: int
     """For how long its oldest key has been due."""
+
+
+class BacklogCursor(NamedTuple):
+    shard: int
+    priority: int
+    after: str
+    """The last subqueue that has been counted there."""
+
+
+class BacklogPage(NamedTuple):
+    backlogs: list[SubqueueBacklog]
+    rest: BacklogCursor | None
 
 
 class Requeued(NamedTuple):

@@ -9,6 +9,8 @@ local messages = require('workqueue.messages')
 local names = require('names')
 local queue = require('workqueue.due')
 local runtime = require('runtime')
+local troubles = require('unwell.messages')
+local unwell = require('unwell.index')
 
 local call, now = redis.call, runtime.now
 
@@ -32,7 +34,9 @@ local function blame(key, suspect)
   local pause = suspect.losses <= 2 and FIRST_PAUSE or SECOND_PAUSE * 2 ^ (suspect.losses - 3)
   call('ZADD', keys.BLAMED, now + math.min(pause, LONGEST_PAUSE), key)
   history.count_failure(key)
-  history.note_pass(key, 'crash', 'It kills its worker, or stalls it for longer than a lease.')
+  local cause = 'It kills its worker, or stalls it for longer than a lease.'
+  history.note_pass(key, 'crash', cause)
+  unwell.file(key, troubles.BLAMED, cause, '')
   suspect.is_news = true
   -- An edit of the key's object ends the pause. What the pass itself has written must not count as
   -- one, so in that case the next claim takes the inputs afresh.
