@@ -24,6 +24,7 @@ _CUT_TO = 0.7
 _LONGEST_PAUSE, _LONGEST_PAUSE_SECONDS = 8, 4
 _CONGESTED = 2  # times the latency without load
 _OTHER_WORK = 8  # times that: more than other workers' load explains
+_OVERDUE_FAILURES = 5  # if this many usual failures stay away, they are no longer usual
 _FORGET_AFTER = 30
 LEAST_PATIENCE, _MOST_PATIENCE = 0.25, 2.0
 
@@ -42,6 +43,8 @@ class _Round:
     timed: range
     """The numbers of the passes that it times. Waiting for these, and not for the first few that
     end, keeps quick passes from hiding the slow ones."""
+    is_lowered: bool
+    """Whether it follows a cut, or is a trial of a lower limit."""
     is_second_try: bool = False
     filled_at: float = math.inf
     """When the last of the timed passes began."""
@@ -92,7 +95,8 @@ class AdaptiveLimit:
         self._first_since_cut = 0
         """Earlier passes ran under a higher limit, so their failures cause no further cut."""
         self._usual_failures = 0.0
-        """The share of passes that fail at a limit that is not on trial."""
+        """The share of passes that fail whatever the load."""
+        self._since_failure = 0
         self._mean, self._mean_square = 0.0, 0.0
         """Moving averages of the seconds that passes take."""
         self._averaged = 0
@@ -149,11 +153,20 @@ class AdaptiveLimit:
         current.all_ended += 1
         current.all_failed += failed
         if not self._is_raised:
-            self._usual_failures += (failed - self._usual_failures) / max(200, 4 * self.value)
+            self._learn_usual_failures(failed=failed)
         if not failed or not (current.keys_waited or current.most_running > INITIAL_CONCURRENCY):
             return False
         expected = self._usual_failures * max(current.all_ended, self.value)
         return current.all_failed > expected + 3 * math.sqrt(expected) + (not self._is_raised)
+
+    def _learn_usual_failures(self, *, failed: bool) -> None:
+        # If failures that the load causes came to count as usual, the limit would creep up with
+        # them. So under load, only those count that go on after the limit has been lowered.
+        if self._round.is_lowered or not self._round.keys_waited:
+            self._usual_failures += (failed - self._usual_failures) / max(200, 4 * self.value)
+        self._since_failure = 0 if failed else self._since_failure + 1
+        if self._usual_failures * self._since_failure > _OVERDUE_FAILURES:
+            self._usual_failures = _OVERDUE_FAILURES / self._since_failure
 
     @property
     def _is_raised(self) -> bool:
@@ -165,7 +178,7 @@ class AdaptiveLimit:
         else:
             self._before, self._step, self._pause_left = None, _CAREFUL_STEP, 1
             in_use = self.value if self._round.keys_waited else self._round.most_running
-            self._start_round(int(_CUT_TO * min(self.value, in_use or self.value)))
+            self._start_round(int(_CUT_TO * min(self.value, in_use or self.value)), is_lowered=True)
         self._first_since_cut = self._begun
 
     def _end_round(self, now: float) -> None:
@@ -238,7 +251,7 @@ class AdaptiveLimit:
             self._before = None
         else:
             self._before = last
-        self._start_round(limit)
+        self._start_round(limit, is_lowered=limit < self.value)
 
     def _start_over(self) -> None:
         self._before, self._unloaded = None, 0
@@ -246,11 +259,11 @@ class AdaptiveLimit:
         self._pause, self._pause_left = 1, 0
         self._start_round(INITIAL_CONCURRENCY)
 
-    def _start_round(self, limit: int) -> None:
+    def _start_round(self, limit: int, *, is_lowered: bool = False) -> None:
         self.value = limit = max(1, limit)
         # A doubling has an effect that few passes show, and a backlog should not wait for more.
         size = max(INITIAL_CONCURRENCY, limit // 2) if self._step == _DOUBLING else 2 * limit
         if self._mean:  # the more passes differ, the more it takes to know their mean
             variation = self._mean_square / self._mean**2 - 1
             size = max(size, int(min(64 * variation, 16 * limit)))
-        self._round = _Round(limit, range(self._begun, self._begun + size))
+        self._round = _Round(limit, range(self._begun, self._begun + size), is_lowered)

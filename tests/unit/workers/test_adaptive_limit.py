@@ -33,6 +33,15 @@ class Service:
         )
 
 
+class SeenFromABusyMachine(Service):
+    """Passes also take time outside the service, and how much changes every few seconds."""
+
+    def call(self, now):
+        seconds, result = super().call(now)
+        usual_delay = (0.04, 0.01, 0.025, 0.001)[int(now / 2) % 4]
+        return seconds + self.random.expovariate(1 / usual_delay), result
+
+
 class Simulation:
     """Workers that have one subqueue each, with no end of keys unless `keys` is set."""
 
@@ -112,6 +121,13 @@ def test_it_settles_below_the_capacity_of_a_service_that_refuses(
 ):
     simulation = Simulation(Service(seed, capacity, refusal, refuses_in))
     assert 0.8 * capacity <= simulation.run(calls=max(4000, 100 * capacity)) <= 1.05 * capacity
+    assert simulation.unsuccessful() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_refusals_do_not_come_to_count_as_usual_failures(seed):
+    simulation = Simulation(SeenFromABusyMachine(seed, 20, Result.FAILED))
+    assert simulation.run(calls=5000) >= 16
     assert simulation.unsuccessful() < 0.02
 
 
