@@ -15,9 +15,10 @@ install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/
 demo: .venv/.with-sandbox .venv/.with-dashboard
 	@exec $(BIN)/kubeshard demo
 
-# GOGC lets the API servers trade some memory for CPU, which is what the tests run short of.
+# The tests run short of CPU. The two variables save some in the API servers and etcd: they collect
+# garbage less often, and have no idle thread spinning.
 test: lint system-tools bytecode
-	GOGC=200 $(BIN)/pytest --numprocesses 6 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+	GOGC=400 GOMAXPROCS=1 $(BIN)/pytest --numprocesses 6 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 # Where PYTHONDONTWRITEBYTECODE is set, as in many images, each process would compile the source anew.
 bytecode: install

@@ -41,7 +41,7 @@ class Child:
                 env=env,
                 # Ctrl-C reaches only the parent, which then stops its children in order.
                 start_new_session=True,
-                preexec_fn=_die_with_parent,
+                preexec_fn=die_with_parent,
             )
 
     @property
@@ -94,6 +94,6 @@ def environment(**settings: object) -> dict[str, str]:
     return variables
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -8,8 +8,9 @@ import yaml
 from kubeshard.nodematch import RESERVED_IP
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from kubeshard_cli.sandbox.waiting import wait_for
-from tests.controllers.owners.chains import Chains, kubeshard
+from tests.controllers.owners.chains import Chains
 from tests.support.cloud import Cloud
+from tests.support.commands import kubeshard
 from tests.support.installation import Installation, wait_for_log
 from tests.support.kubeclusters import check_scripts, expect_names, state
 from tests.support.nodes import CORDON, Nodes, ready

@@ -119,6 +119,8 @@ def test_run_starts_a_private_redis_and_leaves_nothing(site, ns, ending):
 
 
 def test_services_run_without_per_thread_heaps_unless_the_user_says_otherwise(site):
+    site.forks = False
+
     def tunables(role):
         return psutil.Process(site.launch(role, "podgroup").process.pid).environ()["GLIBC_TUNABLES"]
 

@@ -12,6 +12,8 @@ FRAGILE = str(Path(__file__).with_name("fragile_controller.py"))
 
 
 class TwoClusters(Installation):
+    forks = False
+
     def __init__(self, server, other):
         super().__init__(server)
         self.servers = server, other

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from kubeshard_cli.children import environment
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.installation import http as http
 from kubeshard_cli.sandbox.playground import Playground
 from kubeshard_cli.sandbox.waiting import wait_for
+from tests.support.forking import ForkedChild
 
 WIDGETS = str(Path(__file__).with_name("widget_controller.py"))
 
@@ -35,6 +37,17 @@ def wait_for_log(child, pattern):
 
 class Installation(Playground):
     """The plugin's, with what only the engine's own tests need."""
+
+    forks = True
+    """Clear it in a test of how a process starts, or of how much memory it takes."""
+
+    def kubeshard(self, *arguments, **settings):
+        if not self.forks or "PYTHONPATH" in self.variables:
+            return super().kubeshard(*arguments, **settings)
+        log = self._subfolder(arguments[0]) / "output.log"
+        child = ForkedChild(arguments, log=log, env=environment(**settings) | self.variables)
+        self.callback(child.kill)
+        return child
 
     def through(self, proxy):
         return self.write_kubeconfig(self.server.config(LIMITED, proxy.port))

@@ -1,10 +1,8 @@
 """Builds chains of owners, and runs the commands that read them."""
 
 import json
-import subprocess
 
 from kubeshard.owners import OwnerKey
-from kubeshard_cli.children import KUBESHARD, environment
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.objects import Namespace, container
 from tests.support.servers import RBAC
@@ -49,11 +47,6 @@ def owned_by(owner):
     names = ("apiVersion", "kind", "name", "uid")
     reference = dict(zip(names, (*owner[:2], *owner[3:]), strict=True))
     return {"ownerReferences": [reference | {"controller": True}]}
-
-
-def kubeshard(*arguments, **settings):
-    command = [*KUBESHARD, *arguments]
-    return subprocess.run(command, env=environment(**settings), capture_output=True, text=True)
 
 
 class Chains(Namespace):

@@ -7,7 +7,8 @@ import pytest
 from kubeshard import owners
 from kubeshard.owners import OwnerKey, Owners
 from kubeshard.owners.reader import Reader
-from tests.controllers.owners.chains import CUSTOM, crd, kubeshard, owned_by
+from tests.controllers.owners.chains import CUSTOM, crd, owned_by
+from tests.support.commands import kubeshard
 
 GROUP = "test.kubeshard.dev"
 

@@ -4,7 +4,8 @@ import json
 
 from kubeshard.owners import OwnerKey
 from kubeshard_cli.sandbox.api_server import LIMITED
-from tests.controllers.owners.chains import Chains, kubeshard, owned_by
+from tests.controllers.owners.chains import Chains, owned_by
+from tests.support.commands import kubeshard
 from tests.support.installation import logged
 from tests.support.objects import becomes
 from tests.support.redis_keys import PREFIX

@@ -12,9 +12,9 @@ from kubeshard.errors import DecodeError
 from kubeshard.store import scripts
 from kubeshard.store.inspection.overview import overview
 from kubeshard_cli.sandbox.waiting import wait_for
-from tests.controllers.owners.chains import kubeshard
 from tests.support import kubeclusters
 from tests.support.bystanders import FRAGILE
+from tests.support.commands import kubeshard
 from tests.support.installation import logged
 from tests.support.objects import becomes, container
 from tests.support.passes import OnePass

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.controllers.owners.chains import kubeshard
 from tests.support.bystanders import FRAGILE
+from tests.support.commands import kubeshard
 from tests.support.hub import Publication
 from tests.support.objects import becomes, container
 from tests.support.redis_keys import PREFIX
