@@ -34,11 +34,11 @@ class Service:
 
 
 class SeenFromABusyMachine(Service):
-    """Passes also take time outside the service, and how much changes every few seconds."""
+    """Passes also take time outside the service, and how much changes every second."""
 
     def call(self, now):
         seconds, result = super().call(now)
-        usual_delay = (0.04, 0.01, 0.025, 0.001)[int(now / 2) % 4]
+        usual_delay = (0.1, 0.06, 0.03, 0.02, 0.01, 0.002)[int(now) % 6]
         return seconds + self.random.expovariate(1 / usual_delay), result
 
 
