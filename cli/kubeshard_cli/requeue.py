@@ -4,15 +4,15 @@ import click
 
 from kubeshard.key import SEPARATOR, scoped
 from kubeshard.store.connection import Store
-from kubeshard.store.inspection.overview import overview
-from kubeshard.store.workqueue import requeue as queue
-from kubeshard_cli.explain import (
+from kubeshard.store.history.messages import REQUEUE
+from kubeshard.store.inspection.key_lookup import (
     clusters_matching,
-    is_known,
-    key_reports,
+    look_up,
     no_such_controller,
     no_such_key,
 )
+from kubeshard.store.inspection.overview import overview
+from kubeshard.store.workqueue import requeue as queue
 from kubeshard_cli.tables import printable
 
 
@@ -21,13 +21,14 @@ def requeue(redis_url: str, controller: str, name: str | None, cluster: str | No
     whole = overview(store)
     clusters = clusters_matching(whole, cluster)
     if name is None:
-        if not (found := queue.requeue(store, [scoped(each, controller) for each in clusters])):
+        subqueues = [scoped(each, controller) for each in clusters]
+        if not (found := queue.requeue(store, subqueues, REQUEUE)):
             raise no_such_controller(controller)
         counts = {each.subqueue.partition(SEPARATOR)[0]: each.keys for each in found}
         requeued = [f"every key of {controller} in {at} (about {n:,})" for at, n in counts.items()]
     else:
-        states = key_reports(store, clusters, controller, name)
-        if not (keys := [state.key for state in states if is_known(state)]):
+        reports = look_up(store, clusters, controller, name)
+        if not (keys := [each.key for each in reports if each.is_known]):
             raise no_such_key(controller, name, clusters)
         queue.enqueue(store, keys)
         requeued = list(map(str, keys))

@@ -22,14 +22,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     click.echo(table(header, rows))
 
 
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    if seconds < 120:
-        return f"{max(0, seconds):.1f}s"
-    return f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.0f}h"
-
-
 def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value)))
 

@@ -5,6 +5,9 @@ import random
 import time
 from typing import Literal, NamedTuple
 
+import msgspec
+
+from kubeshard.error_summary import summarize
 from kubeshard.errors import (
     ApiError,
     ClusterUnavailable,
@@ -14,10 +17,13 @@ from kubeshard.errors import (
     ScriptError,
     TerminalError,
 )
+from kubeshard.key import Key
 from kubeshard.reconcile.context import Context
 from kubeshard.reconcile.current_pass import Dependencies, Pass
 from kubeshard.reconcile.run import run_reconcile
 from kubeshard.reconcile.unconfirmed_writes import settle_earlier_writes
+from kubeshard.reconcile.write_log import WriteLog
+from kubeshard.store.history.messages import Details, NotablePass, read_trigger
 from kubeshard.store.unwell.messages import Trouble
 from kubeshard.store.workqueue.messages import (
     DONE,
@@ -47,6 +53,14 @@ class _Ending(NamedTuple):
     """As the metrics and `explain` name it. Empty if the reconcile did not run to an end."""
     error: str = ""
     trouble: Trouble | None = None
+    error_summary: str = ""
+    """The error without its message, for the key's history."""
+
+
+def _ending_with(
+    key: Key, verdict: Literal["done", "failed"], result: str, error: BaseException
+) -> _Ending:
+    return _Ending(verdict, result, describe(error), trouble_of(key, error), summarize(error))
 
 
 _POSTPONED = _Ending(POSTPONED)
@@ -89,33 +103,50 @@ class Passes:
             times = {"waited": waited, "began": ended - took, "ended": ended}
             Context(current).log.debug("reconciled", result=ending.result or POSTPONED, **times)
         # Reading the CPU clock is a system call, and a quick pass cannot have been costly.
-        return _outcome(current, ending, time.thread_time() - cpu_before if took > _COSTLY else 0)
+        cpu_seconds = time.thread_time() - cpu_before if took > _COSTLY else 0
+        is_notable = ending.error_summary or (current.write_log and current.write_log.writes)
+        notable = _notable(current, ending, waited, took) if is_notable else None
+        return _outcome(current, ending, cpu_seconds, notable)
 
     def _reconcile(self, current: Pass) -> _Ending:
+        key = current.claim.key
         try:
             if not (settle_earlier_writes(current) and self._trials.begin(current)):
                 return _POSTPONED
             run_reconcile(current)
         except TerminalError as error:
             self._failures.report_terminal(current, error)
-            return _Ending(DONE, TERMINAL, describe(error), trouble_of(current.claim.key, error))
+            return _ending_with(key, DONE, TERMINAL, error)
         except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
             if isinstance(error, Incomplete) and current.snapshot.awaited_views:
                 return _POSTPONED
             current.schedule.again_after(_backoff(current.claim.failures, error))
-            why = describe(error), trouble_of(current.claim.key, error)
             if isinstance(error, ApiError) and error.reason == "Conflict":
-                return _Ending(FAILED, "requeue", *why)  # the cache was a moment behind
+                return _ending_with(key, FAILED, "requeue", error)  # the cache was a moment behind
             current.claim.was_throttled = isinstance(error, ApiError) and error.code == 429
             is_outage = _is_outage(error) and not isinstance(error, Fenced)
             self._failures.report(current.claim, error, outage=is_outage)
-            return _Ending(FAILED, "error", *why)
+            return _ending_with(key, FAILED, "error", error)
         if current.expectations.results:
             self._failures.note_successful_write(current.claim)
         return _REQUEUE_AFTER if current.schedule.is_set else _SUCCESS
 
 
-def _outcome(current: Pass, ending: _Ending, cpu_seconds: float) -> Outcome:
+def _notable(current: Pass, ending: _Ending, waited: float, took: float) -> NotablePass:
+    trigger, _ = read_trigger(current.claim.trigger, current.claim.failures)
+    log = current.write_log or WriteLog()
+    details = Details(trigger, round(waited, 4), round(took, 4), log.writes, log.more_writes)
+    return NotablePass(
+        result=ending.result or POSTPONED,
+        error=ending.error_summary,
+        is_bare_retry=trigger.is_retry and not log.writes,
+        details=msgspec.msgpack.encode(details),
+    )
+
+
+def _outcome(
+    current: Pass, ending: _Ending, cpu_seconds: float, notable: NotablePass | None
+) -> Outcome:
     claim, state, resync = current.claim, current.state, current.controller.resync
     lacks_object = current.snapshot.lacks_own_object
     is_gone = lacks_object and (ending is _SUCCESS or ending is _REQUEUE_AFTER)
@@ -142,6 +173,8 @@ def _outcome(current: Pass, ending: _Ending, cpu_seconds: float) -> Outcome:
         trouble=ending.trouble,
         streak=None if is_gone else streak,
         ends_streak=claim.streak_history is not None and (is_gone or is_quiet),
+        trigger=claim.trigger if ending is _POSTPONED else None,
+        notable=notable,
     )
 
 

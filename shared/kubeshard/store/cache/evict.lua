@@ -16,7 +16,7 @@ return function(target, object, entry)
     if target.has_scopes then
       announce.left(target.view, name, object)
     else
-      subscriptions.announce(target, name, messages.FRESH, true)
+      subscriptions.announce(target, name, messages.FRESH, true, object)
     end
     -- No pass runs while Redis is full, so no pass could drop a key state that helps to fill it.
     if

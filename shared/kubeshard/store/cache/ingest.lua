@@ -17,8 +17,10 @@ local objects = require('cache.objects')
 local pending = require('expectations.pending')
 local priorities = require('workqueue.messages')
 local queue = require('workqueue.due')
+local reasons = require('history.messages')
 local runtime = require('runtime')
 local subscriptions = require('workqueue.subscriptions')
+local triggers = require('history.triggers')
 
 local args, call = runtime.args, redis.call
 
@@ -44,10 +46,10 @@ local function ingest_view(batch)
             and pending.priority_of_change(key, args.watch, object)
           or priority
         if may_be_echo and target.subqueue ~= '' and echoes.is_echo(key, view, object) then
-          queue.put_back(key, urgency)
+          queue.add(key, urgency, triggers.of_object(reasons.OWN_WRITE, view, object))
         else
           enqueued[name] = urgency
-          subscriptions.announce(target, name, urgency, is_listing)
+          subscriptions.announce(target, name, urgency, is_listing, object)
         end
       end
     end

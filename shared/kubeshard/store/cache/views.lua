@@ -3,6 +3,7 @@ local keys = require('keys')
 local queue = require('workqueue.due')
 local runtime = require('runtime')
 local timing = require('timing')
+local triggers = require('history.triggers')
 
 local call = redis.call
 
@@ -17,9 +18,10 @@ end
 -- Enqueues up to `most` of the keys that wait for the view. Returns how many that were.
 function views.release_waiting(view, most)
   local waiting = call('ZRANGE', keys.WAITING(view), 0, most - 1, 'WITHSCORES')
+  local trigger = triggers.of_listing(view)
   for i = 1, #waiting, 2 do
     local key, priority = waiting[i], tonumber(waiting[i + 1])
-    queue.add(key, priority)
+    queue.add(key, priority, trigger)
     call('ZREM', keys.WAITING(view), key)
   end
   return #waiting / 2

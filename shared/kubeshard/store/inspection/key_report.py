@@ -1,10 +1,11 @@
-"""All that is known of one key, for `explain`."""
+"""All that is known of one key, for `explain` and the dashboard."""
 
 import msgspec
 
 from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.connection import Store
 from kubeshard.store.expectations.messages import AWAITING, CREATING, DELETED, DELETING, UPDATING
+from kubeshard.store.history.reading import PastPass, past_pass
 from kubeshard.store.inspection.messages import KeyFacts, PendingWrite
 from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
@@ -51,6 +52,13 @@ class KeyReport(msgspec.Struct):
     claims_in: float
     blamed_for: float | None
     """How much longer it is paused, if it is blamed for killing workers."""
+    history: list[PastPass]
+    """Its last few passes that wrote or failed, newest first."""
+
+    @property
+    def is_known(self) -> bool:
+        times = (self.due_for, self.lease_left, self.retry_in, self.last)
+        return self.cached or any(each is not None for each in times)
 
 
 def key_report(store: Store, key: Key) -> KeyReport | None:
@@ -81,6 +89,7 @@ def key_report(store: Store, key: Key) -> KeyReport | None:
         last=last and LastPass((facts.now - last.ended_at) / 1000, last.result, last.error),
         claims_in=max(0, facts.claims_from) / 1000,
         blamed_for=_seconds(facts.paused_until and max(0, facts.paused_until)),
+        history=[past_pass(each, facts.now) for each in facts.history],
     )
 
 

@@ -3,6 +3,7 @@
 local keys = require('keys')
 local messages = require('owners.messages')
 local priorities = require('workqueue.messages')
+local reasons = require('history.messages')
 local runtime = require('runtime')
 local subscriptions = require('workqueue.subscriptions')
 
@@ -46,10 +47,12 @@ elseif args.action == messages.CLAIM_DUE then
   else
     call('DEL', reply)
     call('ZREM', due, entry)
-    subscriptions.publish(topic, priorities.BACKGROUND)
+    subscriptions.publish(topic, priorities.BACKGROUND, reasons.OWNER_CHANGED)
   end
   return messages.DueReply.new({ entry = entry, needs_refresh = is_success })
 elseif args.action == messages.REFRESH and value then
   store()
-  if value ~= args.value then subscriptions.publish(topic, priorities.BACKGROUND) end
+  if value ~= args.value then
+    subscriptions.publish(topic, priorities.BACKGROUND, reasons.OWNER_CHANGED)
+  end
 end

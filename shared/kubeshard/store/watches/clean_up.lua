@@ -9,6 +9,7 @@ local pending = require('expectations.pending')
 local priorities = require('workqueue.messages')
 local purge = require('watches.purge')
 local queue = require('workqueue.due')
+local reasons = require('history.messages')
 local registry = require('scopes.registry')
 local requests = require('watches.requests')
 local runtime = require('runtime')
@@ -122,7 +123,7 @@ local function empty_retired(view)
   -- Keys that have waited for this view run under whichever view has replaced it.
   local waiting = call('ZPOPMIN', keys.WAITING(view), runtime.STEP)
   for i = 1, #waiting, 2 do
-    queue.add(waiting[i], priorities.BACKGROUND)
+    queue.add(waiting[i], priorities.BACKGROUND, reasons.DEPLOY)
   end
   local subqueue = names.subqueue_of_view(view)
   local found = call('HRANDFIELD', keys.ENTRIES(view), 2 * runtime.STEP, 'WITHVALUES')
@@ -132,7 +133,7 @@ local function empty_retired(view)
     -- The new view may have no object for this key. Then only a pass can remove the key's history.
     for _, name in ipairs(entries.key_names(entry)) do
       if call('HEXISTS', keys.LAST_PASSES(subqueue), name) == 1 then
-        queue.add(subqueue .. '\t' .. name, priorities.BACKGROUND)
+        queue.add(subqueue .. '\t' .. name, priorities.BACKGROUND, reasons.DEPLOY)
       end
     end
     objects.drop(view, object, entry)

@@ -5,6 +5,7 @@ local history = require('workqueue.history')
 local keys = require('keys')
 local messages = require('workqueue.messages')
 local names = require('names')
+local passes = require('history.passes')
 local requests = require('watches.requests')
 local runtime = require('runtime')
 local subscriptions = require('workqueue.subscriptions')
@@ -117,7 +118,8 @@ local function all_stages()
     sorted_set_stage(keys.WANTED),
     hash_stage(keys.ASKED_SCOPES),
     own_keys_stage,
-    sorted_set_stage(keys.UNUSED_SCOPES), -- to which the stage before may add
+    stage_for(keys.HISTORY_COUNTS, 'ZSCAN', passes.note_purged),
+    sorted_set_stage(keys.UNUSED_SCOPES), -- to which `own_keys_stage` may add
     due_subqueues_stage,
   }
 end

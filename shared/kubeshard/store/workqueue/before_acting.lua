@@ -8,6 +8,7 @@ local pending = require('expectations.pending')
 local queue = require('workqueue.due')
 local runtime = require('runtime')
 local state = require('workqueue.state')
+local triggers = require('history.triggers')
 
 local function prepare(act)
   if not leases.is_held(act.key, act.token) then return false end
@@ -17,7 +18,7 @@ local function prepare(act)
   end
   if #act.echoes > 0 then echoes.expect(act.key, act.echoes) end
   for _, key in ipairs(act.enqueue) do
-    queue.add(key, act.enqueue_priority)
+    queue.add(key, act.enqueue_priority, triggers.of_wake(act.key))
   end
   return true
 end

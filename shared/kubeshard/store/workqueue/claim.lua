@@ -15,6 +15,7 @@ local runtime = require('runtime')
 local signals = require('workqueue.signals')
 local subscriptions = require('workqueue.subscriptions')
 local suspects = require('workqueue.suspects')
+local triggers = require('history.triggers')
 
 local args, call, now = runtime.args, redis.call, runtime.now
 
@@ -78,9 +79,10 @@ local function lease(key, due_since, subqueue, priority, shard)
   ) > 0
   local unconfirmed_writes = not has_leftovers and {} or pending.check(key)
   if not unconfirmed_writes then return end
+  local trigger = triggers.take(key)
   local streak = any_special and call('HGET', keys.STREAKS, key)
   streak = streak and messages.Streak.read(cmsgpack.unpack(streak))
-  if streak and echoes.can_skip(key, streak) then return end
+  if streak and echoes.can_skip(key, streak, trigger) then return end
   if has_leftovers then subscriptions.clear(key) end
   local name = string.sub(key, #subqueue.name + 2)
   local fields = {
@@ -97,9 +99,10 @@ local function lease(key, due_since, subqueue, priority, shard)
     state_shape = subqueue.state_shape,
     state = subqueue.state_shape and call('HGET', keys.STATE(subqueue.name), name),
     after_stale_pass = any_special and call('HEXISTS', keys.AFTER_STALE_PASS, key) or 0,
-    is_echo = has_leftovers and call('DEL', keys.ECHOES(key)) or 0,
+    is_echo = has_leftovers and echoes.take(key, trigger) or 0,
     streak_history = streak and streak.history,
     suspicion = any_special and suspects.suspicion_of(key),
+    trigger = trigger,
   }
   payload.add_objects(fields, subqueue.views, name)
   payload.add_named_objects(fields, subqueue.prefixes, key)

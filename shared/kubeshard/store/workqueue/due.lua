@@ -4,8 +4,10 @@
 local keys = require('keys')
 local messages = require('workqueue.messages')
 local names = require('names')
+local reasons = require('history.messages')
 local runtime = require('runtime')
 local signals = require('workqueue.signals')
+local triggers = require('history.triggers')
 
 local call = redis.call
 local FRESH, BACKGROUND = messages.FRESH, messages.BACKGROUND
@@ -18,18 +20,7 @@ local function place_of(key)
   return subqueue, names.shard_of(key), names.namespace_of(name)
 end
 
--- Enqueues a key for no new reason: because of its own update, or because it was held back.
-function queue.put_back(key, priority)
-  if call('ZSCORE', keys.LEASES, key) then
-    call('ZADD', keys.DIRTY, 'LT', priority, key)
-    return
-  end
-  local subqueue, shard, namespace = place_of(key)
-  if priority == FRESH then
-    call('ZREM', keys.DUE(subqueue, BACKGROUND, shard, namespace), key)
-  elseif call('ZSCORE', keys.DUE(subqueue, FRESH, shard, namespace), key) then
-    return
-  end
+local function make_due(key, priority, subqueue, shard, namespace)
   if call('ZADD', keys.DUE(subqueue, priority, shard, namespace), 'NX', runtime.now, key) == 1 then
     local line = keys.DUE_NAMESPACES(subqueue, priority, shard)
     local is_first = call('ZADD', line, 'NX', runtime.microseconds, namespace) == 1
@@ -41,12 +32,28 @@ function queue.put_back(key, priority)
   end
 end
 
--- Enqueues a key because something has happened. Its next pass is then not only the echo of its own
--- updates, so what is known of those is dropped (see echoes.lua).
-function queue.add(key, priority)
-  call('DEL', keys.ECHOES(key))
-  queue.put_back(key, priority)
+-- Enqueues a key. history/messages.py says what a trigger is.
+function queue.add(key, priority, trigger)
+  -- Every due key has a trigger, so one that had none is not due with the other priority either.
+  local may_be_due = triggers.note(key, trigger)
+  if call('ZSCORE', keys.LEASES, key) then
+    call('ZADD', keys.DIRTY, 'LT', priority, key)
+    return
+  end
+  local subqueue, shard, namespace = place_of(key)
+  if may_be_due and priority == FRESH then
+    call('ZREM', keys.DUE(subqueue, BACKGROUND, shard, namespace), key)
+  elseif may_be_due and call('ZSCORE', keys.DUE(subqueue, FRESH, shard, namespace), key) then
+    return
+  end
+  make_due(key, priority, subqueue, shard, namespace)
 end
+
+-- Enqueues a key that was held back. It keeps the trigger that it has.
+function queue.put_back(key, priority) queue.add(key, priority, reasons.UNKNOWN) end
+
+-- Enqueues a dirty key whose lease has just ended. It has a trigger already, and cannot be due.
+function queue.add_dirty(key, priority) make_due(key, priority, place_of(key)) end
 
 -- Enqueues a key once the view's listing has ended.
 function queue.add_when_complete(view, key, priority)
@@ -54,11 +61,11 @@ function queue.add_when_complete(view, key, priority)
 end
 
 -- Enqueues a key for a change in a view. During a listing its pass could not read the view yet.
-function queue.add_for_change(view, key, priority, is_listing)
+function queue.add_for_change(view, key, priority, is_listing, trigger)
   if is_listing then
     queue.add_when_complete(view, key, priority)
   else
-    queue.add(key, priority)
+    queue.add(key, priority, trigger)
   end
 end
 

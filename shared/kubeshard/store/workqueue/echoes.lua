@@ -3,22 +3,23 @@
 local entries = require('cache.entries')
 local keys = require('keys')
 local messages = require('workqueue.messages')
+local triggers = require('history.triggers')
 
 local call = redis.call
 
 local echoes = {}
 
--- Called with a list of Echo before the updates are sent. If something else has already enqueued
--- the key during this pass, its next pass is not only an echo, and nothing is noted.
+-- Called with a list of Echo before the updates are sent.
 function echoes.expect(key, expected)
-  if
-    #expected > 0 and (not call('ZSCORE', keys.DIRTY, key) or call('EXISTS', keys.ECHOES(key)) == 1)
-  then
-    for _, each in ipairs(expected) do
-      local echo = messages.Echo.read(each)
-      call('SADD', keys.ECHOES(key), echo.view .. '\n' .. echo.full_name)
-    end
+  for _, each in ipairs(expected) do
+    local echo = messages.Echo.read(each)
+    call('SADD', keys.ECHOES(key), echo.view .. '\n' .. echo.full_name)
   end
+end
+
+-- For a key that is being claimed. Returns 1 if only echoes have enqueued it, and otherwise 0.
+function echoes.take(key, trigger)
+  return call('DEL', keys.ECHOES(key)) == 1 and triggers.is_nothing_new(trigger) and 1 or 0
 end
 
 function echoes.is_echo(key, view, object)
@@ -28,8 +29,9 @@ end
 -- True if a key with this Streak need not run: only echoes have enqueued it, and its objects are
 -- exactly as its last pass left them. The second check is needed because somebody else's edit can
 -- arrive in the same batch as an echo.
-function echoes.can_skip(key, streak)
-  if #streak.ignored == 0 or call('EXISTS', keys.ECHOES(key)) == 0 then return false end
+function echoes.can_skip(key, streak, trigger)
+  if #streak.ignored == 0 or not triggers.is_nothing_new(trigger) then return false end
+  if call('EXISTS', keys.ECHOES(key)) == 0 then return false end
   for _, each in ipairs(streak.ignored) do
     local echo = messages.IgnoredEcho.read(each)
     if

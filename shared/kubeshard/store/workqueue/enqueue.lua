@@ -1,9 +1,10 @@
 -- Enqueues keys at a person's request, which also ends any backoff or pause.
+local reasons = require('history.messages')
 local requeues = require('workqueue.requeues')
 local runtime = require('runtime')
 local suspects = require('workqueue.suspects')
 
 for _, key in ipairs(runtime.args.keys) do
   suspects.pardon(key)
-  requeues.start_over(key, runtime.args.priority)
+  requeues.start_over(key, runtime.args.priority, reasons.REQUEUE)
 end

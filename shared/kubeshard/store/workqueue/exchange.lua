@@ -10,6 +10,7 @@ local keys = require('keys')
 local leases = require('workqueue.leases')
 local messages = require('workqueue.messages')
 local queue = require('workqueue.due')
+local reasons = require('history.messages')
 local requeues = require('workqueue.requeues')
 local runtime = require('runtime')
 local state = require('workqueue.state')
@@ -65,11 +66,13 @@ for _, key in ipairs(overdue) do
 end
 local next_timer = first_of(keys.TIMERS)
 if not is_paused and next_timer <= now then
-  timers.fire(
-    function(kind, key)
-      queue.add(key, kind == timers.RESYNC and messages.BACKGROUND or messages.FRESH)
+  timers.fire(function(kind, key)
+    if kind == timers.RESYNC then
+      queue.add(key, messages.BACKGROUND, reasons.RESYNC)
+    else
+      queue.add(key, messages.FRESH, reasons.TIMER)
     end
-  )
+  end)
   next_timer = first_of(keys.TIMERS)
 end
 local has_more_chores = false

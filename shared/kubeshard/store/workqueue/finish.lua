@@ -4,12 +4,15 @@ local keys = require('keys')
 local leases = require('workqueue.leases')
 local messages = require('workqueue.messages')
 local names = require('names')
+local passes = require('history.passes')
 local pending = require('expectations.pending')
 local queue = require('workqueue.due')
+local reasons = require('history.messages')
 local runtime = require('runtime')
 local state = require('workqueue.state')
 local suspects = require('workqueue.suspects')
 local timers = require('workqueue.timers')
+local triggers = require('history.triggers')
 local unwell = require('unwell.index')
 
 local call, now = redis.call, runtime.now
@@ -27,7 +30,7 @@ local function finish_stale(key, outcome)
     leases.release(key)
   end
   if outcome.went_outside then state.distrust(key) end
-  if outcome.went_outside or was_voided then queue.add(key, messages.FRESH) end
+  if outcome.went_outside or was_voided then queue.add(key, messages.FRESH, reasons.RECOVERY) end
 end
 
 -- Some hashes are nearly always empty. One look at each in a script saves a call for every key.
@@ -56,13 +59,15 @@ local function forget(key)
   call('HDEL', keys.LAST_PASSES(subqueue), name)
   timers.cancel(timers.RETRY, key)
   timers.cancel(timers.RESYNC, key)
-  call('UNLINK', keys.EVENT_COUNTS(key), keys.ECHOES(key))
+  if call('UNLINK', keys.EVENT_COUNTS(key), keys.ECHOES(key), keys.HISTORY(key)) > 0 then
+    passes.note_deleted(key)
+  end
 end
 
 -- The pass could not read the view. The key runs again as soon as it can.
 local function await_view(key, view, priority)
   if call('SISMEMBER', keys.COMPLETE, view) == 1 then
-    queue.add(key, priority)
+    queue.add(key, priority, triggers.of_listing(view))
   elseif
     call('SISMEMBER', keys.PRODUCED, view) == 1
     or call('EXISTS', keys.SUBSCRIBERS(view .. '\t')) == 1
@@ -75,9 +80,10 @@ end
 
 local function schedule(key, outcome)
   if outcome.delay_ms == 0 then
-    queue.add(key, outcome.priority)
-  elseif outcome.delay_ms then
-    timers.set_unless_sooner(timers.RETRY, key, now + outcome.delay_ms)
+    queue.add(key, outcome.priority, outcome.trigger or reasons.TIMER)
+  else
+    if outcome.trigger then triggers.note(key, outcome.trigger) end
+    if outcome.delay_ms then timers.set_unless_sooner(timers.RETRY, key, now + outcome.delay_ms) end
   end
   if outcome.resync_ms then timers.set(timers.RESYNC, key, now + outcome.resync_ms) end
   for _, view in ipairs(outcome.awaited_views) do
@@ -90,7 +96,11 @@ return function(key, outcome)
     return finish_stale(key, outcome)
   end
   if outcome.result ~= '' then note_result(key, outcome) end
-  if outcome.object_is_gone then forget(key) end
+  if outcome.object_is_gone then
+    forget(key)
+  elseif outcome.notable then
+    passes.add(key, outcome.notable)
+  end
   if outcome.ends_streak then
     call('HDEL', keys.STREAKS, key)
   elseif outcome.streak then

@@ -27,7 +27,7 @@ function isolation.run(work, key, ...)
   timers.set(timers.RETRY, key, runtime.now + RETRY_AFTER)
   pcall(history.count_failure, key)
   local cause = 'This is a bug in kubeshard: a Redis script failed (' .. problem .. ').'
-  pcall(history.note_pass, key, 'error', cause)
+  pcall(history.note_unreported_pass, key, 'error', cause)
   pcall(unwell.file, key, troubles.FAILING, cause, '')
 end
 

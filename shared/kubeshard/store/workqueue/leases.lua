@@ -46,7 +46,7 @@ function leases.release(key)
   local priority = call('ZSCORE', keys.DIRTY, key)
   if priority then
     call('ZREM', keys.DIRTY, key)
-    queue.put_back(key, tonumber(priority))
+    queue.add_dirty(key, tonumber(priority))
   end
 end
 

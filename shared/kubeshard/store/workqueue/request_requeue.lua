@@ -11,7 +11,7 @@ local call = redis.call
 local found = {}
 for _, subqueue in ipairs(runtime.args.subqueues) do
   if call('ZSCORE', keys.SCOPES, subqueue) then
-    requeues.request(subqueue)
+    requeues.request(subqueue, runtime.args.trigger)
     if runtime.args.pardon then suspects.pardon_subqueue(subqueue) end
     found[#found + 1] = messages.Requeued.new({
       subqueue = subqueue,

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from kubeshard.key import SEPARATOR, Key
 from kubeshard.store import keys
 from kubeshard.store.connection import Store
+from kubeshard.store.history.messages import DEPLOY
 from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
 from kubeshard.store.workqueue.messages import FRESH, Requeued
@@ -19,13 +20,15 @@ def enqueue(store: Store, wanted: Iterable[Key], priority: int = FRESH) -> None:
         partition.run(_ENQUEUE, keys=group, priority=priority)
 
 
-def requeue(store: Store, subqueues: Iterable[str], *, pardon: bool = True) -> list[Requeued]:
+def requeue(
+    store: Store, subqueues: Iterable[str], trigger: str = DEPLOY, *, pardon: bool = True
+) -> list[Requeued]:
     """Has the workers enqueue all the keys of those subqueues that a producer has.
 
     Without `pardon`, keys that are paused for killing workers stay paused.
     """
     replies = [
-        partition.run(_REQUEST_REQUEUE, subqueues=group, pardon=pardon)
+        partition.run(_REQUEST_REQUEUE, subqueues=group, trigger=trigger, pardon=pardon)
         for partition, group in store.by_partition(subqueues).items()
     ]
     return [each for reply in replies for each in decode(list[Requeued], reply)]

@@ -13,7 +13,7 @@ local call = redis.call
 local requeues = {}
 
 -- Enqueues a key as if for the first time: its backoff starts over, and it is no longer slowed.
-function requeues.start_over(key, priority)
+function requeues.start_over(key, priority, trigger)
   -- The count of a key that kills workers stays, since it has a pause of its own and no backoff.
   if call('HEXISTS', keys.FAILURES, key) == 1 and not call('ZSCORE', keys.BLAMED, key) then
     call('HSET', keys.FAILURES, key, 0)
@@ -22,15 +22,16 @@ function requeues.start_over(key, priority)
   -- Its state may say that other services are already right, which the new code has to check.
   local subqueue, name = names.split_key(key)
   if call('HEXISTS', keys.STATE(subqueue), name) == 1 then state.distrust(key) end
-  queue.add(key, priority)
+  queue.add(key, priority, trigger)
 end
 
-local function save_progress(subqueue, stage, cursor)
-  call('HSET', keys.REQUEUES, subqueue, cmsgpack.pack({ stage = stage, cursor = cursor }))
+local function save_progress(subqueue, stage, cursor, trigger)
+  local progress = { stage = stage, cursor = cursor, trigger = trigger }
+  call('HSET', keys.REQUEUES, subqueue, cmsgpack.pack(progress))
 end
 
 -- A second request starts the first one over, so the two merge.
-function requeues.request(subqueue) save_progress(subqueue, 1, '0') end
+function requeues.request(subqueue, trigger) save_progress(subqueue, 1, '0', trigger) end
 
 -- Each stage scans one hash. The first names every key that has an object of its own. The later
 -- ones add the keys that have only a state, or only objects in one of `views`.
@@ -49,7 +50,7 @@ local function take_page(subqueue, views)
       ipairs(stage <= hashes_by_name and { found[i] } or entries.key_names(found[i + 1]))
     do
       if stage == 1 or call('HEXISTS', hashes[1], name) == 0 then
-        requeues.start_over(subqueue .. '\t' .. name, messages.BACKGROUND)
+        requeues.start_over(subqueue .. '\t' .. name, messages.BACKGROUND, progress.trigger)
       end
     end
   end
@@ -57,7 +58,7 @@ local function take_page(subqueue, views)
   if stage > #hashes then
     call('HDEL', keys.REQUEUES, subqueue)
   else
-    save_progress(subqueue, stage, cursor)
+    save_progress(subqueue, stage, cursor, progress.trigger)
   end
   return #found / 2
 end

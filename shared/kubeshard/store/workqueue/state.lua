@@ -4,6 +4,7 @@ local keys = require('keys')
 local messages = require('workqueue.messages')
 local names = require('names')
 local queue = require('workqueue.due')
+local reasons = require('history.messages')
 local runtime = require('runtime')
 
 local call = redis.call
@@ -40,7 +41,7 @@ function state.restore(key, copy)
   end
   state.store(key, copy)
   state.distrust(key) -- another worker may have replaced it just before the loss
-  queue.add(key, messages.FRESH)
+  queue.add(key, messages.FRESH, reasons.RECOVERY)
   return true
 end
 

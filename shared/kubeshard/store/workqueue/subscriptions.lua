@@ -3,8 +3,10 @@
 local keys = require('keys')
 local messages = require('workqueue.messages')
 local queue = require('workqueue.due')
+local reasons = require('history.messages')
 local runtime = require('runtime')
 local scopes = require('scopes.messages')
+local triggers = require('history.triggers')
 
 local call = redis.call
 
@@ -42,7 +44,7 @@ end
 local budget = 2 * runtime.STEP
 
 -- Enqueues one page of the topic's subscribers. Returns the cursor for the next, or '0' at the end.
-local function enqueue_page(topic, cursor, priority)
+local function enqueue_page(topic, cursor, priority, trigger)
   local next_cursor, subscribers =
     unpack(call('SSCAN', keys.SUBSCRIBERS(topic), cursor, 'COUNT', budget))
   local view = #subscribers > 0 and string.match(topic, '^[^\t]*\t[^\t]*')
@@ -50,39 +52,43 @@ local function enqueue_page(topic, cursor, priority)
     and call('SISMEMBER', keys.COMPLETE, view) == 0
     and call('SISMEMBER', keys.PRODUCED, view) + call('HEXISTS', keys.ASKED_SCOPES, view) > 0
   for _, key in ipairs(subscribers) do
-    queue.add_for_change(view, key, priority, is_listing)
+    queue.add_for_change(view, key, priority, is_listing, trigger)
   end
   budget = budget - #subscribers
   return next_cursor
 end
 
-local function save_fanout(topic, scans_left, cursor)
-  call('HSET', keys.FANOUTS, topic, cmsgpack.pack({ scans_left = scans_left, cursor = cursor }))
+local function save_fanout(topic, scans_left, cursor, trigger)
+  local fanout = { scans_left = scans_left, cursor = cursor, trigger = trigger }
+  call('HSET', keys.FANOUTS, topic, cmsgpack.pack(fanout))
 end
 
 -- Enqueues the topic's subscribers, because it has changed.
-function subscriptions.publish(topic, priority)
+function subscriptions.publish(topic, priority, trigger)
   local under_way = call('HGET', keys.FANOUTS, topic)
   if under_way then
     -- Starting over would never reach the last subscribers of a topic that keeps changing. So the
     -- present scan runs to its end, and one more follows it.
-    save_fanout(topic, 2, cmsgpack.unpack(under_way).cursor)
+    save_fanout(topic, 2, cmsgpack.unpack(under_way).cursor, trigger)
   elseif budget > 0 then
-    local cursor = enqueue_page(topic, '0', priority)
-    if cursor ~= '0' then save_fanout(topic, 1, cursor) end
+    local cursor = enqueue_page(topic, '0', priority, trigger)
+    if cursor ~= '0' then save_fanout(topic, 1, cursor, trigger) end
   elseif call('EXISTS', keys.SUBSCRIBERS(topic)) == 1 then
-    save_fanout(topic, 1, '0')
+    save_fanout(topic, 1, '0', trigger)
   end
 end
 
 -- Enqueues whoever has to hear of a change among the objects that a view keeps under `name`. That
 -- is the key of this name. A view that all controllers share has no keys of its own, only
 -- subscribers.
-function subscriptions.announce(target, name, priority, is_listing)
+function subscriptions.announce(target, name, priority, is_listing, object)
+  local view = target.view
+  local trigger = is_listing and reasons.LISTING
+    or triggers.of_object(reasons.CHANGED, view, object)
   if target.subqueue == '' then
-    subscriptions.publish(target.view .. '\t' .. name, priority)
+    subscriptions.publish(view .. '\t' .. name, priority, trigger)
   else
-    queue.add_for_change(target.view, target.subqueue .. '\t' .. name, priority, is_listing)
+    queue.add_for_change(view, target.subqueue .. '\t' .. name, priority, is_listing, trigger)
   end
 end
 
@@ -92,12 +98,12 @@ function subscriptions.continue_fanouts()
   for i = 1, #found, 2 do
     if budget <= 0 then break end
     local topic, fanout = found[i], cmsgpack.unpack(found[i + 1])
-    local cursor = enqueue_page(topic, fanout.cursor, messages.BACKGROUND)
+    local cursor = enqueue_page(topic, fanout.cursor, messages.BACKGROUND, fanout.trigger)
     local scans_left = cursor == '0' and fanout.scans_left - 1 or fanout.scans_left
     if scans_left == 0 then
       call('HDEL', keys.FANOUTS, topic)
     else
-      save_fanout(topic, scans_left, cursor)
+      save_fanout(topic, scans_left, cursor, fanout.trigger)
     end
   end
   return #found > 0 and call('EXISTS', keys.FANOUTS) == 1

@@ -8,6 +8,7 @@ local keys = require('keys')
 local messages = require('workqueue.messages')
 local names = require('names')
 local queue = require('workqueue.due')
+local reasons = require('history.messages')
 local runtime = require('runtime')
 local troubles = require('unwell.messages')
 local unwell = require('unwell.index')
@@ -35,7 +36,7 @@ local function blame(key, suspect)
   call('ZADD', keys.BLAMED, now + math.min(pause, LONGEST_PAUSE), key)
   history.count_failure(key)
   local cause = 'It kills its worker, or stalls it for longer than a lease.'
-  history.note_pass(key, 'crash', cause)
+  history.note_unreported_pass(key, 'crash', cause)
   unwell.file(key, troubles.BLAMED, cause, '')
   suspect.is_news = true
   -- An edit of the key's object ends the pause. What the pass itself has written must not count as
@@ -51,10 +52,10 @@ function suspects.count_lost_lease(key, token)
   if suspect.alone then
     blame(key, suspect)
   else
-    history.note_pass(key, 'lost', 'Its worker died or stalled during the pass.')
+    history.note_unreported_pass(key, 'lost', 'Its worker died or stalled during the pass.')
   end
   suspects.save(key, suspect)
-  queue.add(key, messages.FRESH)
+  queue.add(key, messages.FRESH, reasons.RECOVERY)
 end
 
 -- The Suspicion for the key's claim, or false if the key is no suspect.
