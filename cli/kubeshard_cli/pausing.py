@@ -10,8 +10,8 @@ from kubeshard.key import SEPARATOR
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet import pauses
 from kubeshard.store.fleet.pauses import Pause
+from kubeshard.store.inspection.key_lookup import no_such_controller
 from kubeshard.store.workqueue.requeue import known_subqueues
-from kubeshard_cli.explain import no_such_controller
 from kubeshard_cli.tables import printable
 
 

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import click
 import msgspec
 
+from kubeshard.durations import duration
 from kubeshard.errors import KubeshardError
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet.reports import FOLLOWING
 from kubeshard.store.inspection.overview import Overview
 from kubeshard.store.inspection.status import Status
-from kubeshard_cli.tables import duration, print_json, table
+from kubeshard_cli.tables import print_json, table
 
 _MOST_ROWS = 15
 _REFRESH = 1

@@ -26,6 +26,7 @@ from kubeshard.log import RecurringErrors, log
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet.cluster_names import read_names
 from kubeshard.store.fleet.messages import Settled
+from kubeshard.store.history.messages import RECOVERY
 from kubeshard.store.workqueue.queue import Reach
 from kubeshard.store.workqueue.requeue import requeue
 
@@ -160,7 +161,7 @@ class IdentityCheck:
             # written to the wrong cluster. Run all its keys again. That cannot be left to the
             # requeue after a deploy, which this worker's exit would no longer trigger for this
             # cluster.
-            requeue(self._store, [scoped(name, each.name) for each in self._controllers])
+            requeue(self._store, [scoped(name, each.name) for each in self._controllers], RECOVERY)
             check.last_accepted = None
 
     def _publish(self) -> None:

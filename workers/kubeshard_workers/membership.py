@@ -15,6 +15,7 @@ from kubeshard.store.connection import Store
 from kubeshard.store.fleet import workers
 from kubeshard.store.fleet.messages import Heartbeat, Registration
 from kubeshard.store.fleet.reports import Coverage, WorkerDetails, decode_details
+from kubeshard.store.history.messages import RECOVERY
 from kubeshard.store.timing import LEASE
 from kubeshard.store.upgrade import format_1
 from kubeshard.store.visits import Visits
@@ -63,7 +64,7 @@ class Membership:
             self._requeue_all_at = time.monotonic() + (LEASE if self._joined_at else 0)
         self._joined_at = heartbeat.joined_at
         if time.monotonic() >= self._requeue_all_at:
-            requeue(store, known_subqueues(store), pardon=False)
+            requeue(store, known_subqueues(store), RECOVERY, pardon=False)
             self._requeue_all_at = inf
         if heartbeat.departed:
             subqueues = known_subqueues(store)

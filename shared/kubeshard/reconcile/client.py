@@ -136,7 +136,8 @@ class Client:
             views = [] if dry_run else self._clusters.views_showing(cluster, api_resource)
             view = next((each for each in views if each.written or each.owned), None)
             pending = self._writer.create if method == "POST" else UPDATE
-            self._writer.send_all(cluster, view, [Write(name, pending, send)])
+            written = "" if dry_run else api_resource.kind, body if is_update else None
+            self._writer.send_all(cluster, view, [Write(name, pending, send, *written)])
 
 
 def require_namespace(api_resource: APIResource, name: str) -> None:

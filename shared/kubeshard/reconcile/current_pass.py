@@ -20,6 +20,7 @@ from kubeshard.reconcile.schedule import Schedule
 from kubeshard.reconcile.snapshot import Snapshot
 from kubeshard.reconcile.update_log import UpdateLog
 from kubeshard.reconcile.updates import Updates
+from kubeshard.reconcile.write_log import WriteLog
 from kubeshard.reconcile.writer import Writer
 from kubeshard.store.workqueue.messages import Claim
 
@@ -55,6 +56,8 @@ class Pass:
         self.expectations = Expectations(claim.key.cluster)
         self.update_log = UpdateLog()
         self.outside = OutsideCalls(claim)
+        self.write_log: WriteLog | None = None
+        """None until the pass sets out to write."""
 
     # Many passes write nothing, so the parts below are made only when they are first used.
 
@@ -73,8 +76,9 @@ class Pass:
 
     @cached_property
     def writer(self) -> Writer:
-        failures = self.claim.failures
-        return Writer(self.lease, self.expectations, self.update_log, self.clusters, failures)
+        self.write_log = WriteLog()
+        logs = self.update_log, self.write_log
+        return Writer(self.lease, self.expectations, *logs, self.clusters, self.claim.failures)
 
     @cached_property
     def updates(self) -> Updates:

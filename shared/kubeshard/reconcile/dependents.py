@@ -95,6 +95,7 @@ class Dependents:
                     each.full_name,
                     self._writer.create,
                     partial(self._send_create, view, each, owner, created),
+                    view.source.kind,
                 )
                 for each in self._within_allowance(view, creations)
             ]
@@ -141,7 +142,8 @@ class Dependents:
             update = cached and self._writer.begin_update(
                 self._clusters.own, api_resource, full_name, body
             )
-            write = Write(full_name, UPDATE if cached else self._writer.create, send)
+            pending, patch = (UPDATE, body) if cached else (self._writer.create, None)
+            write = Write(full_name, pending, send, view.source.kind, patch)
             self._writer.send_all(self._clusters.own, view, [write])
             names.append(name)
         return results[0]
@@ -163,6 +165,7 @@ class Dependents:
                     obj.metadata.full_name,
                     Expectation(DELETING, identity(obj)),
                     partial(self._send_delete, view, obj, deleted),
+                    view.source.kind,
                 )
                 for obj in self._within_allowance(view, objects)
             ]

@@ -182,7 +182,7 @@ class Updates:
             self._snapshot.note_written(written := view.from_json(update.reply))
             return awaiting(written.metadata.resource_version)
 
-        self._writer.send_all(cluster, view, [Write(name, UPDATE, send)])
+        self._writer.send_all(cluster, view, [Write(name, UPDATE, send, api_resource.kind, patch)])
         return update.reply
 
     def _had_no_effect(

@@ -14,11 +14,13 @@ from kubeshard.reconcile.clusters import Clusters
 from kubeshard.reconcile.expectations import Expectations
 from kubeshard.reconcile.lease import Lease
 from kubeshard.reconcile.update_log import Update, UpdateLog
-from kubeshard.store.expectations.messages import CREATING, UPDATING, Expectation
+from kubeshard.reconcile.write_log import WriteLog
+from kubeshard.store.expectations.messages import CREATING, DELETING, UPDATING, Expectation
 
 STRICT = f"fieldManager={MANAGER}&fieldValidation=Strict"
 UPDATE = Expectation(UPDATING)
 
+_VERBS = {CREATING: "created", UPDATING: "updated", DELETING: "deleted"}
 _LARGEST_BATCH = 32
 _FIRST_CREATE_TIMEOUT, _LONGEST_CREATE_TIMEOUT = 8, 60
 
@@ -29,6 +31,10 @@ class Write(NamedTuple):
     """What is recorded before it is sent."""
     send: Callable[[float], Expectation]
     """Takes a timeout, and returns what to wait for afterwards."""
+    kind: str
+    """For the key's history. It is empty for a dry run, which is left out of that."""
+    patch: Patch | None = None
+    """The fields that an update sets. Only their names are kept."""
 
 
 class Writer:
@@ -37,6 +43,7 @@ class Writer:
         lease: Lease,
         expectations: Expectations,
         update_log: UpdateLog,
+        write_log: WriteLog,
         clusters: Clusters,
         failures: int,
     ) -> None:
@@ -44,6 +51,7 @@ class Writer:
         self._lease = lease
         self._expectations = expectations
         self._update_log = update_log
+        self._write_log = write_log
         self._clusters = clusters
         # If the worker dies, the next pass has to wait out a create's timeout, so that starts
         # short. It doubles with each failure, in case an admission webhook is slow.
@@ -73,8 +81,14 @@ class Writer:
             else:
                 for write in batch:
                     self._lease.check()
-                    write.send(deadline - time.monotonic())
+                    self._send(write, deadline - time.monotonic())
             sent, size = sent + size, min(2 * size, _LARGEST_BATCH)
+
+    def _send(self, write: Write, timeout: float) -> Expectation:
+        result = write.send(timeout)
+        if write.kind:
+            self._write_log.add(_VERBS[write.pending.state], write.kind, write.name, write.patch)
+        return result
 
     def _send_batch(
         self, cluster: Cluster, view: View, batch: Sequence[Write], deadline: float
@@ -89,7 +103,7 @@ class Writer:
                 if (time_left := deadline - time.monotonic()) <= 0:
                     expectations.note(view, write.name, earlier)
                     raise cluster.unavailable(TimeoutError("earlier writes still wait"))
-                expectations.note(view, write.name, write.send(time_left))
+                expectations.note(view, write.name, self._send(write, time_left))
             except Exception as error:
                 # A write that was plainly refused has changed nothing. After a 5xx or a timeout it
                 # may have landed, so it stays unconfirmed until the next pass reads the object. So

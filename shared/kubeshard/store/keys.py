@@ -68,7 +68,7 @@ META = _partition(
     "meta",
     "hash",
     "the shard count; the server's run_id; claims_from, before which no key is claimed; alive_at, "
-    "when a worker last called; and the version of REQUESTS",
+    "when a worker last called; the version of REQUESTS; and the sum of HISTORY_COUNTS",
     "for ever",
 )
 
@@ -92,6 +92,7 @@ DUE_SUBQUEUES = _partition(
     "subqueue -> when it last had a turn",
     "while the subqueue has due keys",
 )
+TRIGGER = _partition("trigger:{key}", "string", "why it was enqueued", "until the key is claimed")
 LEASES = _partition("leases", "sorted set", "key -> when its lease ends", "during a pass")
 LEASE_HOLDERS = _partition("lease_holders", "hash", "key -> its claim's token", "during a pass")
 VOIDED_HOLDERS = _partition(
@@ -145,6 +146,18 @@ FANOUTS = _partition(
 LAST_PASSES = _partition(
     "last_passes:{subqueue}", "hash", "key's name -> a LastPass", "until the key's object is gone"
 )
+HISTORY = _partition(
+    "history:{key}",
+    "list",
+    "a StoredPass for each of its last passes that wrote or failed, newest first",
+    "until the key's object is gone, or too many other keys have a history",
+)
+HISTORY_AGES = _partition(
+    "history_ages:{subqueue}", "sorted set", "key's name -> when its HISTORY grew", "like HISTORY"
+)
+HISTORY_COUNTS = _partition(
+    "history_counts", "sorted set", "subqueue -> how many of its keys have one", "like HISTORY"
+)
 STATE = _partition(
     "state:{subqueue}",
     "hash",
@@ -170,7 +183,7 @@ ECHOES = _partition(
     "echoes:{key}",
     "set",
     "the views and objects that its pass has updated",
-    "until something else than those updates enqueues the key, or it is claimed",
+    "until the key is claimed",
 )
 STREAKS = _partition(
     "streaks",

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from kubeshard.store.expectations.messages import StoredExpectation
+from kubeshard.store.history.messages import StoredPass
 from kubeshard.store.workqueue.messages import LastPass
 
 MOST_SIZES = 5
@@ -70,3 +71,4 @@ class KeyFacts(NamedTuple):
     some_writes: list[PendingWrite]
     views: list[ReadView]
     last: LastPass | None
+    history: list[StoredPass]

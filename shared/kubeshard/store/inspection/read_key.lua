@@ -4,6 +4,7 @@ local epoch = require('epoch')
 local keys = require('keys')
 local messages = require('inspection.messages')
 local names = require('names')
+local passes = require('history.passes')
 local queue = require('workqueue.due')
 local registry = require('scopes.registry')
 local runtime = require('runtime')
@@ -102,4 +103,5 @@ return messages.KeyFacts.new({
   some_writes = some_writes(),
   views = views_of_key(),
   last = last and cmsgpack.unpack(last),
+  history = passes.of(key),
 })

@@ -6,6 +6,7 @@ from typing import Any, Final, Literal, NamedTuple
 
 from kubeshard.key import SEPARATOR, Key
 from kubeshard.store.expectations.messages import Expectation
+from kubeshard.store.history.messages import NotablePass
 from kubeshard.store.unwell.messages import Trouble
 
 FRESH, BACKGROUND = 0, 1
@@ -133,6 +134,10 @@ class Outcome(NamedTuple):
     """Set along with `error`."""
     streak: Streak | None = None
     ends_streak: bool = False
+    trigger: bytes | None = None
+    """That of the claim, if the pass is only postponed. The next pass then has the same."""
+    notable: NotablePass | None = None
+    """For the key's history, if the pass wrote or failed."""
 
 
 @dataclass(slots=True, eq=False)
@@ -163,6 +168,8 @@ class Claim:
     """1 if nothing but the key's own updates has enqueued it."""
     streak_history: bytes | None
     suspicion: list[Any] | None
+    trigger: bytes | None = None
+    """Why it was enqueued; see `history/messages.py`."""
     _: KW_ONLY
     token: str
     claimed_at: float
@@ -185,7 +192,9 @@ class Claim:
 
     def hand_back(self, delay_ms: int | None = 0) -> Outcome:
         """The outcome of a claim that is given up without a pass."""
-        return Outcome(self.key.stored, self.token, POSTPONED, self.priority, delay_ms)
+        return Outcome(
+            self.key.stored, self.token, POSTPONED, self.priority, delay_ms, trigger=self.trigger
+        )
 
 
 OUTSIDE = ""
