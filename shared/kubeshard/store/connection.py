@@ -25,7 +25,6 @@ from kubeshard.store.wake_up import WakeUps
 T = TypeVar("T")
 
 _OPEN = Script("open", runs_when_full=True)
-_FLEET_SLOT = partitions.slot_of(Area.FLEET.value)
 _TROUBLE_LASTS = 2
 
 
@@ -42,7 +41,7 @@ class Store:
         self.address = describe(url)
         self.shard_count = shard_count
         self.prefix = partitions.SINGLE
-        self._slot = _FLEET_SLOT
+        self._slot = partitions.FLEET_SLOT
         # The stores of the partitions are copies of this one, and share what follows.
         self.courier = Courier(self.client)
         self.wake_ups = WakeUps(self.topology)
@@ -191,7 +190,7 @@ class Store:
             self._require_partition()
             prefix, slot = self.prefix, self._slot
         else:
-            prefix, slot = lua.area.value, _FLEET_SLOT
+            prefix, slot = lua.area.value, partitions.FLEET_SLOT
         arguments = (1, prefix, packed, self.shard_count)
         try:
             try:
@@ -218,7 +217,7 @@ class Store:
 
     def command(self, *words: object) -> Any:
         """The second word, if there is one, must be a key."""
-        slot = partitions.slot_of(str(words[1])) if words[1:] else _FLEET_SLOT
+        slot = partitions.slot_of(str(words[1])) if words[1:] else partitions.FLEET_SLOT
         try:
             return self.topology.send(slot, [words])[0]
         except redis_errors.ANY_ERROR as error:

@@ -21,10 +21,16 @@ _CHECK_IDLE_AFTER = 1.5
 
 
 class ServerInfo(NamedTuple):
-    run_id: bytes
+    run_id: str
     """It is new at each start of a server. A restart or a failover also ends every connection, so
     reading it once for each connection is enough to notice those."""
     is_cluster: bool
+
+
+def parse_info(reply: bytes) -> dict[str, str]:
+    """The fields of `INFO`. Redis's `redis_mode` gets Valkey's name for it, `server_mode`."""
+    facts = dict(line.split(":", 1) for line in reply.decode().splitlines() if ":" in line)
+    return {"server_mode": facts.get("redis_mode", ""), **facts}
 
 
 class _Open:
@@ -33,13 +39,11 @@ class _Open:
         try:
             connection.connect()
             connection.send_command("INFO", "server")
-            lines = connection.read_response().split()
+            facts = parse_info(connection.read_response())
         except BaseException:
             connection.disconnect()
             raise
-        facts = dict(line.split(b":", 1) for line in lines if b":" in line)
-        mode = facts.get(b"redis_mode") or facts.get(b"server_mode")
-        self.info = ServerInfo(facts.get(b"run_id", b""), mode == b"cluster")
+        self.info = ServerInfo(facts.get("run_id", ""), facts["server_mode"] == "cluster")
         self.used_at = time.monotonic()
 
     def is_closed(self) -> bool:

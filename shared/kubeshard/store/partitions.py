@@ -28,6 +28,10 @@ def slot_of(key: str) -> int:
     return key_slot(key.encode())
 
 
+FLEET_SLOT = slot_of(Area.FLEET.value)
+"""The slot of all that spans clusters, RQ's keys included."""
+
+
 @cache
 def prefixes() -> list[str]:
     """Of a Redis Cluster's partitions. Each has the first tag whose slot is in its range."""

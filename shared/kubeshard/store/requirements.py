@@ -1,16 +1,15 @@
 """What a Redis server must be like for the guarantees to hold."""
 
 from kubeshard.errors import SetupError
-from kubeshard.store.node import Node
+from kubeshard.store.node import Node, parse_info
 
 _INFO_IN_A_SCRIPT = "return type(redis.pcall('INFO', 'server'))"
 
 
 def check_server(node: Node, address: str) -> None:
     where = f"Redis at {address}"
-    lines = node.send([("INFO",)])[0].decode().splitlines()
-    info = dict(line.split(":", 1) for line in lines if ":" in line)
-    if info.get("redis_mode", info.get("server_mode")) == "sentinel":
+    info = parse_info(node.send([("INFO",)])[0])
+    if info["server_mode"] == "sentinel":
         raise SetupError(f"{where} is a Sentinel: use redis+sentinel://host:port/service")
     if int(info["redis_version"].partition(".")[0]) < 7:
         raise SetupError(f"{where} is version {info['redis_version']}: use 7 or later")

@@ -18,7 +18,6 @@ from kubeshard.store.messages import KEYS_DUE, SHARD_NEEDS_WORKERS, Notice, deco
 from kubeshard.store.redis_errors import ANY_ERROR
 from kubeshard.store.topology import Topology
 
-_FLEET_SLOT = partitions.slot_of(keys.Area.FLEET.value)
 _GATHER_FOR = 0.01
 # An RQ job cannot say which partition it is about, so on a Cluster it only shows the shard as busy.
 _RQ_JOB_EVERY = 5
@@ -58,11 +57,13 @@ class WakeUps:
         if self._is_dense:
             time.sleep(_GATHER_FOR)
             commands = [("ZPOPMIN", name, partitions.PARTITIONS) for name in lists]
-            replies = zip(lists.values(), self._topology.send(_FLEET_SLOT, commands), strict=True)
+            replies = zip(
+                lists.values(), self._topology.send(partitions.FLEET_SLOT, commands), strict=True
+            )
             found = [(each.decode(), shard) for shard, popped in replies for each in popped[::2]]
             self._is_dense = len(found) > 1
             return found
-        [popped] = self._topology.send(_FLEET_SLOT, [("BZPOPMIN", *lists, timeout)])
+        [popped] = self._topology.send(partitions.FLEET_SLOT, [("BZPOPMIN", *lists, timeout)])
         if not popped:
             return []
         before, self._heard_at = self._heard_at, time.monotonic()
@@ -85,4 +86,4 @@ class WakeUps:
         commands = [("ZADD", name, "NX", 0, prefix) for name, prefix in unsent]
         # No work depends on this. `workqueue/partitioned_queue.py` says what else there is.
         with contextlib.suppress(*ANY_ERROR):
-            self._topology.send(_FLEET_SLOT, commands)
+            self._topology.send(partitions.FLEET_SLOT, commands)

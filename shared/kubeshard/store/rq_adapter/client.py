@@ -12,7 +12,7 @@ from typing import Any
 import redis
 from redis.exceptions import MovedError, SlotNotCoveredError
 
-from kubeshard.store.partitions import slot_of
+from kubeshard.store.partitions import FLEET_SLOT
 from kubeshard.store.topology import Topology
 from kubeshard.store.url import connect
 
@@ -41,7 +41,7 @@ class _Tagging(redis.Connection):
             self._is_tagging = True
             self._topology.refresh()
             try:
-                self.host, self.port = self._topology.address(slot_of(_TAGGED.decode()))
+                self.host, self.port = self._topology.address(FLEET_SLOT)
             except SlotNotCoveredError as error:
                 raise redis.ConnectionError(error) from None
         return super()._connect()  # type: ignore[no-untyped-call]
