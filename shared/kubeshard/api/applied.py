@@ -11,18 +11,17 @@ An entry lists fields as a tree: `f:name` is a field, `k:{...}` is the list item
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from kubeshard.api.builtin_kinds import is_built_in
+from kubeshard.api.manifest import Manifest
 from kubeshard.api.resource import Fields
-from kubeshard.api.shapes import to_json
 
 ANNOTATION = "kubeshard.dev/applied"
 MANAGER = "kubeshard"
 
-Manifest = dict[str, Any]
 Tree = dict[str, Any]
 
 _UNTRACKED = ("apiVersion", "kind", "metadata", "status")
@@ -42,6 +41,13 @@ class Applied(msgspec.Struct, array_like=True, gc=False):
         return _covers(msgspec.json.decode(self.fields), theirs, _tracked(stamped))
 
 
+class _Tree(Fields):
+    metadata: dict[str, msgspec.Raw] = msgspec.field(name="f:metadata", default_factory=dict)
+
+
+_decode_tree = msgspec.json.Decoder(_Tree).decode
+
+
 class _Entry(Fields):
     manager: str = ""
     operation: str = ""
@@ -51,6 +57,13 @@ class _Entry(Fields):
     @property
     def is_ours(self) -> bool:
         return (self.manager, self.operation) == (MANAGER, "Apply")
+
+    @property
+    def sets_our_owner(self) -> bool:
+        """Whether it is an entry of kubeshard's, of any operation, that has owner references."""
+        return (
+            self.manager == MANAGER and "f:ownerReferences" in _decode_tree(self.fields_v1).metadata
+        )
 
 
 class _Stamp(Fields):
@@ -69,12 +82,29 @@ class _Object(Fields):
 _decode = msgspec.json.Decoder(_Object).decode
 
 
-def applied_to(raw: msgspec.Raw, api: str) -> tuple[Applied | None, tuple[bytes, ...]]:
-    """What we last applied to an object, if anything, and the other managers' entries."""
+class Managed(NamedTuple):
+    """What an object's `managedFields` say about who has written it."""
+
+    applied: Applied | None
+    """What we last applied, if anything."""
+    others: tuple[bytes, ...] = ()
+    """The other managers' entries, if we have applied something."""
+    created: bool = False
+    """True if a create of ours has made it, and we have never applied it."""
+
+
+def is_claimed(raw: msgspec.Raw) -> bool:
+    """Whether a kubeshard controller has given the object its owner."""
+    return any(each.sets_our_owner for each in _decode(raw).metadata.managed_fields)
+
+
+def applied_to(raw: msgspec.Raw, api: str) -> Managed:
     metadata = _decode(raw).metadata
     digest, entries = metadata.annotations and metadata.annotations.digest, metadata.managed_fields
-    if not (digest and (ours := next((each for each in entries if each.is_ours), None))):
-        return None, ()
+    if (ours := next((each for each in entries if each.is_ours), None)) is None:
+        return Managed(None, created=any(each.sets_our_owner for each in entries))
+    if not digest:
+        return Managed(None)
     fields = bytes(ours.fields_v1)
     others = tuple(
         bytes(e.fields_v1) for e in entries if e is not ours and e.subresource != "status"
@@ -83,18 +113,21 @@ def applied_to(raw: msgspec.Raw, api: str) -> tuple[Applied | None, tuple[bytes,
         tree, theirs = msgspec.json.decode(fields), [msgspec.json.decode(each) for each in others]
         _flag_emptied(tree, theirs, msgspec.json.decode(raw))
         fields = _canonical(tree)
-    return Applied(digest, fields), others
+    return Managed(Applied(digest, fields), others)
 
 
 def without_nulls(manifest: Manifest) -> Manifest:
-    """The manifest as JSON, without its None values. An applied null would reset others' values."""
-    plain: Manifest = _without_nulls(to_json(manifest))
+    """An applied null would reset others' values."""
+    plain: Manifest = _without_nulls(manifest)
     return plain
 
 
+def digest_of(manifest: Manifest) -> str:
+    return blake2b(_canonical(manifest), digest_size=12).hexdigest()
+
+
 def stamped(manifest: Manifest) -> Manifest:
-    digest = blake2b(_canonical(manifest), digest_size=12).hexdigest()
-    notes = manifest["metadata"].get("annotations", {}) | {ANNOTATION: digest}
+    notes = manifest["metadata"].get("annotations", {}) | {ANNOTATION: digest_of(manifest)}
     return manifest | {"metadata": manifest["metadata"] | {"annotations": notes}}
 
 

@@ -1,10 +1,13 @@
 """How an object names the keys that it belongs to. A change wakes its old and its new keys."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from kubeshard.api.resource import Head, Resource
+import msgspec
+
+from kubeshard.api.applied import is_claimed
+from kubeshard.api.resource import Fields, Head, Resource
 from kubeshard.api.selector import Expression, LabelSelector, Selector
 from kubeshard.errors import SetupError
 
@@ -37,8 +40,22 @@ class Mapping:
     function: Callable[[Any], object] | None = None
     """The author's function that `keys` calls, so that the fingerprint can cover it."""
 
+    admits: Callable[[Head, msgspec.Raw], bool] | None = None
+    """For what no selector can express. Objects that it refuses are neither decoded nor cached."""
+
     def place(self, cluster: str) -> tuple[str, str]:
         return self.at(cluster) if self.at else (cluster, "")
+
+
+class _Finalizers(Fields):
+    finalizers: tuple[str, ...] = ()
+
+
+class _Finalized(Fields):
+    metadata: _Finalizers
+
+
+_decode_finalizers = msgspec.json.Decoder(_Finalized).decode
 
 
 def by_name() -> Mapping:
@@ -71,11 +88,13 @@ def by_label(label: str) -> Mapping:
     return Mapping(f"label {label}", keys, selector=selector)
 
 
-def by_owner(owner: type[Resource], labels: dict[str, str]) -> Mapping:
+def by_owner(owner: type[Resource], labels: dict[str, str], *, adopts: bool) -> Mapping:
     """Maps an owned object to its controlling owner, like controller-runtime's `Owns`.
 
-    The owner must be of this kind, and the object must have `labels`. If the object gets another
-    owner, both are enqueued.
+    The owner must be of this kind. If the object gets another owner, both are enqueued.
+
+    The object must have `labels`. With `adopts` it need not, unless it is the work of kubeshard:
+    then it belongs to another controller of the same owner, or somebody has taken it out.
     """
     group, kind = owner.__api__.rpartition("/")[0], owner.__kind__
     selector = _checked(LabelSelector(match_labels=labels))
@@ -85,13 +104,35 @@ def by_owner(owner: type[Resource], labels: dict[str, str]) -> Mapping:
         if not (
             (reference := metadata.controller)
             and (reference.api_version.rpartition("/")[0], reference.kind) == (group, kind)
-            and labels.items() <= (metadata.labels or {}).items()
         ):
             return []
         shares_namespace = metadata.namespace and owner.__namespaced__
         return [f"{metadata.namespace}/{reference.name}" if shares_namespace else reference.name]
 
-    return Mapping(f"owner {group} {kind} {owner.__namespaced__}", keys, selector=selector)
+    def admits(head: Head, raw: msgspec.Raw) -> bool:
+        has_labels = labels.items() <= (head.metadata.labels or {}).items()
+        return bool(keys(head, None)) and (has_labels or (adopts and not is_claimed(raw)))
+
+    identity = f"owner {group} {kind} {owner.__namespaced__} {selector}"
+    return Mapping(identity, keys, selector="" if adopts else selector, admits=admits)
+
+
+def narrowed(mapping: Mapping, selector: str, finalizer: str | None) -> Mapping:
+    """The mapping of a controller's own kind, for only those objects that `selector` selects."""
+    if not (selector := _checked(selector)):
+        return mapping
+    if not finalizer:
+        return replace(mapping, selector=_checked(f"{selector},{mapping.selector}".rstrip(",")))
+    matches = Selector.parse(selector).matches
+
+    def admits(head: Head, raw: msgspec.Raw) -> bool:
+        # An object that is no longer selected keeps the finalizer. It has to be seen again when it
+        # is deleted, or its deletion would never end.
+        return matches(head.metadata.labels) or (
+            head.metadata.terminating and finalizer in _decode_finalizers(raw).metadata.finalizers
+        )
+
+    return replace(mapping, identity=f"{mapping.identity} {selector} {finalizer}", admits=admits)
 
 
 def by_cluster(salt: str = "") -> Mapping:

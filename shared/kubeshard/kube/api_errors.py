@@ -3,6 +3,7 @@
 import re
 
 import msgspec
+from msgspec.structs import replace
 
 from kubeshard.errors import ApiError, ClusterUnavailable
 from kubeshard.kube.paths import parse_path
@@ -49,10 +50,7 @@ def api_error(
     cluster: str, method: str, path: str, body: bytes, code: int = 0, retry_after: bytes = b""
 ) -> ApiError:
     """`code` is the HTTP status; an error inside a watch stream has only its own."""
-    try:
-        status = msgspec.json.decode(body, type=_Status)
-    except msgspec.DecodeError:  # a proxy's page, or the plain 404 of an unknown path
-        status = _Status()
+    status = _status_in(body)
     code = code or status.code
     too_new = any(cause.reason == TOO_NEW for cause in status.details.causes)
     reason = TOO_NEW if too_new else status.reason
@@ -70,7 +68,23 @@ def api_error(
     remedy = _REMEDIES.get(code, "") if code != 403 or " cannot " in status.message else ""
     message += f" to {method} {path}{detail}. {remedy}"
     wait = int(retry_after) if retry_after.isdigit() else status.details.retry_after_seconds
-    return ApiError(message.rstrip(), code, reason, wait, cluster)
+    error = ApiError(message.rstrip(), code, reason, wait, cluster)
+    error.body = (
+        msgspec.json.encode(replace(status, message=message)) if _SECRETS.match(path) else body
+    )
+    return error
+
+
+def has_cause(error: ApiError, reason: str) -> bool:
+    """Whether the API server has given that reason among the causes of its refusal."""
+    return any(cause.reason == reason for cause in _status_in(error.body).details.causes)
+
+
+def _status_in(body: bytes) -> _Status:
+    try:
+        return msgspec.json.decode(body, type=_Status)
+    except msgspec.DecodeError:  # a proxy's page, or the plain 404 of an unknown path
+        return _Status()
 
 
 def _what_is_missing(status: _Status, method: str, path: str) -> str:

@@ -1,32 +1,30 @@
-"""Creating, applying and deleting what a controller owns."""
+"""Creating, applying, deleting and pruning what a controller owns."""
 
+import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from kubeshard.api.applied import (
-    Manifest,
-    secret_is_current,
-    stamped,
-    with_encoded_data,
-    without_nulls,
-)
+from kubeshard.api.manifest import Given, Manifest, as_manifest, with_generated_name
 from kubeshard.api.resource import Resource, decode_head, full_name_in
-from kubeshard.api.view import Dependent, View
+from kubeshard.api.view import View
 from kubeshard.errors import ApiError
-from kubeshard.kube.cluster import APPLY_PATCH, MERGE_PATCH
+from kubeshard.kube.cluster import MERGE_PATCH
+from kubeshard.reconcile.applying import Applying
 from kubeshard.reconcile.clusters import Clusters
 from kubeshard.reconcile.expectations import NOTHING_TO_AWAIT, awaiting, identity
-from kubeshard.reconcile.ownership import Ownership
+from kubeshard.reconcile.ownership import Ownership, is_controlled_by
+from kubeshard.reconcile.pruning import Pruning
 from kubeshard.reconcile.schedule import Schedule
 from kubeshard.reconcile.snapshot import Snapshot
-from kubeshard.reconcile.writer import STRICT, UPDATE, Write, Writer
+from kubeshard.reconcile.writer import STRICT, Write, Writer, delete_options
 from kubeshard.store.expectations.messages import DELETED, DELETING, Expectation
 
 T = TypeVar("T")
+_Send = Callable[[View, Resource, list[Resource], float], Expectation]
 
 MOST_WRITES = 500
 """The most writes of one kind in one pass, which keeps the Redis scripts that track them short.
@@ -63,16 +61,51 @@ class Dependents:
         self._created_bytes: Counter[View] = Counter()
         self._deleted: set[str] = set()
         """The UIDs that this pass has deleted, though its snapshot of the cache still has them."""
-        self._by_name: dict[View, dict[str, Dependent[Any]]] = {}
+        self._pruning = Pruning(snapshot)
+        self._applying = Applying(snapshot, writer, ownership, self._pruning, clusters, schedule)
+        self._refusals: list[ApiError] = []
+        """Those of `apply_all`, with which the pass fails at its end."""
 
-    def create(self, view: View, manifests: Iterable[Manifest]) -> bool:
+    def create(self, view: View, manifests: Iterable[Given]) -> bool:
+        with self._pruning.noting_failure():
+            return self._create(view, manifests)
+
+    def apply(self, view: View, manifest: Given) -> Resource | None:
+        with self._pruning.noting_failure():
+            [obj], refusals = self._applying.apply(view, [manifest])
+            if refusals:
+                raise refusals[0]
+            return obj
+
+    def apply_all(self, view: View, manifests: Iterable[Given]) -> list[Resource | None]:
+        with self._pruning.noting_failure():
+            objects, refusals = self._applying.apply(view, manifests)
+        self._refusals += refusals
+        return objects
+
+    def prune(self, view: View) -> None:
+        self._pruning.request(view)
+
+    def finish(self) -> list[Resource]:
+        """Called when the reconcile has returned. It prunes, and returns what that has deleted."""
+        refusals, self._refusals = self._refusals, []
+        pruned: list[Resource] = []
+        for view, unwanted in self._pruning.take_unwanted():
+            unwanted = [obj for obj in unwanted if obj.metadata.uid not in self._deleted]
+            if unwanted and self._ownership.may_prune(self._writer.own_changes()):
+                pruned += self._delete(view, unwanted, self._send_prune)
+        if refusals:
+            raise _summed_up(refusals)
+        return pruned
+
+    def _create(self, view: View, manifests: Iterable[Given]) -> bool:
         owner = self._ownership.owner_for(view)
-        cached = self._cached_by_name(view)
         creations: list[_Creation] = []
         blocked, is_whole, is_cut_short = "", True, False
         for manifest in manifests:
-            body = self._ownership.adopted(view, manifest, owner)
-            holder = cached.get(full_name := full_name_in(body))
+            body = self._named(view, as_manifest(manifest), owner)
+            self._pruning.keep(view, full_name := full_name_in(body))
+            holder = self._snapshot.dependent(view, full_name)
             if holder and holder.owner_uid != owner.metadata.uid:
                 blocked, is_whole = blocked or body["metadata"]["name"], False
             elif holder and holder.obj.metadata.uid not in self._deleted:
@@ -81,6 +114,7 @@ class Dependents:
                 is_whole = is_whole and not holder.terminating
             elif len(creations) > MOST_WRITES or self._created_bytes[view] >= MOST_CREATED_BYTES:
                 is_whole, is_cut_short = False, True
+                self._pruning.postpone()
                 break
             else:
                 creations.append(_Creation(full_name, msgspec.Raw(msgspec.json.encode(body))))
@@ -104,49 +138,16 @@ class Dependents:
             self._schedule.again_after(0)
         return is_whole and len(created) == len(creations)
 
-    def apply(self, view: View, manifest: Manifest) -> Resource | None:
-        owner = self._ownership.owner_for(view)
-        body = self._ownership.adopted(view, without_nulls(manifest), owner)
-        body = with_encoded_data(body) if view.is_secret else stamped(body)
-        name, full_name = body["metadata"]["name"], full_name_in(body)
-        cached = self._cached_by_name(view).get(full_name)
-        if cached and cached.owner_uid != owner.metadata.uid:
-            self._ownership.report_namesake(view, name, owner)
-            return None
-        if cached and cached.terminating:
-            return None
-        present: Resource | None = self._snapshot.latest(cached.obj) if cached else None
-        if cached and self._is_current(view, cached, body):
-            return present
-        if not self._ownership.may_create(owner):
-            return present
-        api_resource = self._clusters.api_resource(view)
-        results: list[Resource] = []
-
-        def send(timeout: float) -> Expectation:
-            path = f"{api_resource.item(full_name)}?{STRICT}&force=true&timeout={timeout:.3f}s"
-            answer = self._clusters.own.request(
-                "PATCH", path, body, content_type=APPLY_PATCH, timeout=timeout
-            )
-            if update:
-                update.reply = answer
-            results.append(applied := view.from_json(answer))
-            self._snapshot.note_written(applied)
-            return awaiting(applied.metadata.resource_version)
-
-        with self._ownership.reporting("Apply", view, 1) as names:
-            if cached:  # with its UID, a late apply cannot bring back what has been deleted
-                body["metadata"]["uid"] = cached.obj.metadata.uid
-            elif live := self._clusters.own.read_head(*view.source[:2], full_name):
-                self._ownership.require_ours(view, live, owner)
-            update = cached and self._writer.begin_update(
-                self._clusters.own, api_resource, full_name, body
-            )
-            pending, patch = (UPDATE, body) if cached else (self._writer.create, None)
-            write = Write(full_name, pending, send, view.source.kind, patch)
-            self._writer.send_all(self._clusters.own, view, [write])
-            names.append(name)
-        return results[0]
+    def _named(self, view: View, manifest: Manifest, owner: Resource) -> Manifest:
+        """The completed manifest. A generated name is one that none of the key's objects has."""
+        while True:
+            named = with_generated_name(manifest)
+            body = self._ownership.completed(view, named, owner)
+            name = full_name_in(body)
+            if named is manifest or not (
+                self._snapshot.dependent(view, name) or self._pruning.is_kept(view, name)
+            ):
+                return body
 
     def delete(self, view: View, objects: list[Resource]) -> None:
         if view.owned:
@@ -159,33 +160,26 @@ class Dependents:
             self._deleted.update(obj.metadata.uid for obj in objects)
         else:
             objects = list(map(self._snapshot.latest, objects))
-        with self._ownership.reporting("Delete", view, len(objects)) as deleted:
+        self._delete(view, objects, self._send_delete)
+
+    def _delete(self, view: View, objects: list[Resource], send: _Send) -> list[Resource]:
+        """Returns those that it has deleted."""
+        deleted: list[Resource] = []
+        with self._ownership.reporting("Delete", view, len(objects)) as names:
             writes = [
                 Write(
                     obj.metadata.full_name,
                     Expectation(DELETING, identity(obj)),
-                    partial(self._send_delete, view, obj, deleted),
+                    partial(send, view, obj, deleted),
                     view.source.kind,
                 )
                 for obj in self._within_allowance(view, objects)
             ]
-            self._writer.send_all(self._clusters.of(view), view, writes)
-
-    def _cached_by_name(self, view: View) -> dict[str, Dependent[Any]]:
-        if view not in self._by_name:
-            cached = self._snapshot.cached(view)
-            self._by_name[view] = {each.obj.metadata.full_name: each for each in cached}
-        return self._by_name[view]
-
-    def _is_current(self, view: View, cached: Dependent[Any], body: Manifest) -> bool:
-        """Whether applying the manifest would change nothing."""
-        metadata = cached.obj.metadata
-        if view.is_secret:
-            live = self._clusters.own.read(*view.source[:2], metadata.full_name)
-            return live is not None and secret_is_current(body, live)
-        if self._snapshot.was_written(cached.obj):  # then the cached form is out of date
-            return False
-        return cached.applied is not None and cached.applied.is_current(body, cached.others)
+            try:
+                self._writer.send_all(self._clusters.of(view), view, writes)
+            finally:
+                names += [obj.metadata.name for obj in deleted]
+        return deleted
 
     def _within_allowance(self, view: View, wanted: list[T]) -> list[T]:
         """As many as `MOST_WRITES` still allows. If some are left out, the key runs again."""
@@ -227,22 +221,45 @@ class Dependents:
         return awaiting(decode_head(answer).metadata.resource_version)
 
     def _send_delete(
-        self, view: View, obj: Resource, deleted: list[str], timeout: float
+        self, view: View, obj: Resource, deleted: list[Resource], timeout: float
     ) -> Expectation:
-        metadata = obj.metadata
-        options = {
-            "preconditions": {
-                "uid": metadata.uid,
-                "resourceVersion": metadata.resource_version or None,
-            },
-            "propagationPolicy": "Background",
-        }
-        path = self._clusters.api_resource(view).item(metadata.full_name)
         try:
-            self._clusters.of(view).request("DELETE", path, options, timeout=timeout)
-            deleted.append(metadata.name)
+            self._request_delete(view, obj, obj.metadata.resource_version, timeout)
+            deleted.append(obj)
         except ApiError as error:
             # It is gone or replaced, which the cache will show as well.
             if error.reason not in ("NotFound", "Conflict"):
                 raise
         return Expectation(DELETED, identity(obj))
+
+    def _send_prune(
+        self, view: View, obj: Resource, deleted: list[Resource], timeout: float
+    ) -> Expectation:
+        """The cache may be behind, so this deletes only a version that is seen to be ours."""
+        deadline, owner = time.monotonic() + timeout, self._ownership.owner_for(view)
+        live = self._clusters.own.read_head(*view.source[:2], obj.metadata.full_name)
+        if live and live.metadata.uid == obj.metadata.uid:
+            if not is_controlled_by(live, owner):
+                return NOTHING_TO_AWAIT
+            version = live.metadata.resource_version
+            try:
+                self._request_delete(view, obj, version, deadline - time.monotonic())
+                deleted.append(obj)
+            except ApiError as error:
+                if error.reason != "NotFound":
+                    raise
+        return Expectation(DELETED, identity(obj))
+
+    def _request_delete(self, view: View, obj: Resource, version: str, timeout: float) -> None:
+        path = self._clusters.api_resource(view).item(obj.metadata.full_name)
+        options = delete_options(obj.metadata.uid, version)
+        self._clusters.of(view).request("DELETE", path, options, timeout=timeout)
+
+
+def _summed_up(refusals: list[ApiError]) -> ApiError:
+    """A conflict only means that the cache was behind, so any other error says more."""
+    error = min(refusals, key=lambda each: each.reason == "Conflict")
+    if len(refusals) == 1:
+        return error
+    message = f"{len(refusals):,} objects could not be applied. For one of them, {error}"
+    return ApiError(message, error.code, error.reason, error.retry_after, error.cluster)

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kubeshard.api.applied import Manifest, without_nulls
+from kubeshard.api.applied import without_nulls
 from kubeshard.api.controller import Controller
+from kubeshard.api.json_paths import Path, differs_elsewhere
+from kubeshard.api.manifest import Manifest
 from kubeshard.api.resource import Head, Resource, decode_head
 from kubeshard.api.view import View
 from kubeshard.errors import ApiError, ClusterUnavailable
@@ -51,11 +53,13 @@ class Ownership:
             raise TypeError(f"declare {type(owner).__name__} with `namespaced={is_namespaced}`")
         return owner
 
-    def adopted(self, view: View, manifest: Manifest, owner: Resource) -> Manifest:
+    def completed(self, view: View, manifest: Manifest, owner: Resource) -> Manifest:
         """The manifest with its kind, namespace, labels and owner. What it gives itself stays."""
         given, source = manifest.get("metadata") or {}, view.source
         if not given.get("name"):
-            raise TypeError(f"a {source.kind} needs a fixed metadata.name, to be created once")
+            raise TypeError(
+                f"a {source.kind} needs a metadata.name. Only `ctx.create` takes a generateName."
+            )
         head = {"apiVersion": source.api, "kind": source.kind}
         for name, value in head.items():
             if (manifest.get(name) or value) != value:
@@ -76,6 +80,24 @@ class Ownership:
         The exception is a controller that is still finalizing the owner, which may need a Job, say.
         """
         return not self._live_owner(owner).metadata.terminating or self._is_finalizing()
+
+    def may_prune(self, own_changes: list[Path]) -> bool:
+        """Raises a `Conflict` unless the live owner is the one from which the pass has decided.
+
+        Its status may differ, and so may `own_changes`, the paths that the pass has written itself.
+        The result is False while it is being deleted, as its dependents may be meant to stay.
+        """
+        view = self._controller.own_view
+        [owner] = self._snapshot.objects(view)
+        name = owner.metadata.full_name
+        raw = self._clusters.own.read(owner.__api__, owner.__kind__, name)
+        live = None if raw is None else decode_head(raw)
+        ignored = [("status",), ("metadata", "finalizers"), *own_changes]
+        if not (raw and live) or differs_elsewhere(owner, view.from_json(raw), ignored):
+            self._await_owner(owner, live)
+            raise self._clusters.conflict(owner.__kind__, name, "has changed meanwhile")
+        self._owner = live
+        return self.may_create(owner)
 
     def _is_finalizing(self) -> bool:
         controller = self._controller
@@ -108,7 +130,7 @@ class Ownership:
             self._events.record(owner, "ErrResourceExists", message, warning=True, once=True)
 
     def require_ours(self, view: View, live: Head, owner: Resource) -> None:
-        if not (live.metadata.controller and live.metadata.controller.uid == owner.metadata.uid):
+        if not is_controlled_by(live, owner):
             key = self._snapshot.key
             raise ApiError(
                 f"{view.source.kind} {live.metadata.full_name} in cluster {key.cluster} exists and "
@@ -123,24 +145,39 @@ class Ownership:
 
         The caller appends the name of each written object to the list that this yields.
         """
-        kind = view.source.kind
         owner = self._snapshot.owner()
         names: list[str] = []
         if count and owner and view.owned:
             self._live_owner(owner)
-        if not (count and owner and self._events.are_enabled):
-            yield names
-            return
         try:
             yield names
-        except (ApiError, ClusterUnavailable) as error:
-            taken = isinstance(error, ApiError) and error.reason == "AlreadyExists"
-            reason = "ErrResourceExists" if taken else f"Failed{verb}{kind}"
-            self._events.record(owner, reason, str(error), warning=True)
+        except Exception as error:
+            self.report_failure(verb, view, error)
             raise
         finally:
-            for message in _summary(f"{_DONE[verb]} {kind}", names) if view.owned else ():
+            self.report_success(verb, view, names)
+
+    def report_success(self, verb: str, view: View, names: list[str]) -> None:
+        kind = view.source.kind
+        if names and view.owned and self._events.are_enabled and (owner := self._snapshot.owner()):
+            for message in _summary(f"{_DONE[verb]} {kind}", names):
                 self._events.record(owner, f"Successful{verb}{kind}", message, warning=False)
+
+    def report_failure(self, verb: str, view: View, error: Exception) -> None:
+        is_the_clusters = isinstance(error, ApiError | ClusterUnavailable)
+        if is_the_clusters and self._events.are_enabled and (owner := self._snapshot.owner()):
+            taken = isinstance(error, ApiError) and error.reason == "AlreadyExists"
+            reason = "ErrResourceExists" if taken else f"Failed{verb}{view.source.kind}"
+            self._events.record(owner, reason, str(error), warning=True)
+
+    def _await_owner(self, owner: Resource, live: Head | None) -> None:
+        """Makes the next pass wait until the cache shows what a live read has found."""
+        view = self._controller.own_view
+        if live and view.selector.matches(live.metadata.labels):
+            news = awaiting(live.metadata.resource_version)
+        else:
+            news = Expectation(DELETED, identity(owner))
+        self._expectations.note(view, owner.metadata.full_name, news)
 
     def _live_owner(self, owner: Resource) -> Head:
         """Reads the owner from the API server, once in each pass that writes a dependent.
@@ -151,14 +188,12 @@ class Ownership:
         """
         if self._owner is not None:
             return self._owner
-        name, view = owner.metadata.full_name, self._controller.own_view
+        name = owner.metadata.full_name
         raw = self._clusters.own.read(owner.__api__, owner.__kind__, name)
         live = None if raw is None else decode_head(raw)
         version = live.metadata.resource_version if live else None
         if version != owner.metadata.resource_version:
-            # The next pass waits until the cache shows what this read has found.
-            news = awaiting(version) if version else Expectation(DELETED, identity(owner))
-            self._expectations.note(view, name, news)
+            self._await_owner(owner, live)
             is_same = live and live.metadata.uid == owner.metadata.uid
             if not (is_same and self._outside.happened):
                 conflict = self._clusters.conflict(
@@ -169,6 +204,11 @@ class Ownership:
         assert live
         self._owner = live
         return live
+
+
+def is_controlled_by(live: Head, owner: Resource) -> bool:
+    reference = live.metadata.controller
+    return reference is not None and reference.uid == owner.metadata.uid
 
 
 def owner_reference(owner: Resource) -> Manifest:

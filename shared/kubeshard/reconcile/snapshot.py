@@ -28,6 +28,7 @@ class Snapshot:
         self._backend = backend
         self._sent = dict(zip(controller.views.values(), claim.objects, strict=True))
         self._loaded: dict[View, list[Any]] = {}
+        self._by_name: dict[View, dict[str, Dependent[Any]]] = {}
         self._gaps: dict[int, StatusGaps] | None = None
         self._written: dict[str, Any] = {}
         """By UID, the objects as this pass's updates have left them."""
@@ -80,6 +81,12 @@ class Snapshot:
         """Of an owned view, the objects whose controller has the UID of the key's own object."""
         cached, owner = self.cached(view), self.owner()
         return [each for each in cached if owner and each.owner_uid == owner.metadata.uid]
+
+    def dependent(self, view: View, full_name: str) -> Dependent[Any] | None:
+        """Of an owned view, the cached object of that name. It may be an earlier owner's."""
+        if view not in self._by_name:
+            self._by_name[view] = {each.obj.metadata.full_name: each for each in self.cached(view)}
+        return self._by_name[view].get(full_name)
 
     def by_name_if_read(self, view: View) -> dict[str, Resource] | None:
         """`objects` by full name, or None if that would take a call to Redis or would fail."""

@@ -27,24 +27,24 @@ def settle_earlier_writes(current: Pass) -> bool:
     if not current.claim.unconfirmed_writes:
         return True
     expectations, may_run = current.expectations, True
-    views = {
-        expectations.name_of(view, ""): view
-        for view in current.controller.views.values()
-        if view.written or view.owned
-    }
+    views: dict[str, list[View]] = {}  # several views may share one watch
+    for view in current.controller.views.values():
+        if view.written or view.owned:
+            views.setdefault(expectations.name_of(view, ""), []).append(view)
     still_cached = cache(partial(_not_deleted, current.snapshot))
     for each in decode(list[UnconfirmedWrite], current.claim.unconfirmed_writes):
         name = each.write.partition("\n")[2]
-        if (view := views.get(each.write.removesuffix(name))) is None:
+        if (alike := views.get(each.write.removesuffix(name))) is None:
             expectations.discard(each.write)
         elif each.state != DELETED:
             may_run = False
-            _settle_by_reading(current, view, name, each)
-        elif each.detail in still_cached(view):  # the event that removes it will enqueue the key
+            _settle_by_reading(current, alike[0], name, each)
+        elif any(each.detail in still_cached(view) for view in alike):
+            # The event that removes it will enqueue the key.
             may_run = False
             current.schedule.again_after(EXPIRY - each.age_ms / 1000)
         else:
-            expectations.note(view, name, NOTHING_TO_AWAIT)
+            expectations.note(alike[0], name, NOTHING_TO_AWAIT)
     return may_run
 
 

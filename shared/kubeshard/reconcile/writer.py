@@ -2,26 +2,30 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from contextvars import copy_context
+from typing import NamedTuple, TypeVar
 
 from kubeshard.api.applied import MANAGER
-from kubeshard.api.json_paths import Patch
+from kubeshard.api.json_paths import Patch, Path, leaf_paths
 from kubeshard.api.view import View
 from kubeshard.errors import ApiError
 from kubeshard.kube.cluster import Cluster
 from kubeshard.kube.discovery import APIResource
 from kubeshard.reconcile.clusters import Clusters
-from kubeshard.reconcile.expectations import Expectations
+from kubeshard.reconcile.expectations import NOTHING_TO_AWAIT, Expectations
 from kubeshard.reconcile.lease import Lease
 from kubeshard.reconcile.update_log import Update, UpdateLog
 from kubeshard.reconcile.write_log import WriteLog
 from kubeshard.store.expectations.messages import CREATING, DELETING, UPDATING, Expectation
 
+T = TypeVar("T")
+U = TypeVar("U")
+
 STRICT = f"fieldManager={MANAGER}&fieldValidation=Strict"
 UPDATE = Expectation(UPDATING)
 
 _VERBS = {CREATING: "created", UPDATING: "updated", DELETING: "deleted"}
-_LARGEST_BATCH = 32
+LARGEST_BATCH = 32
 _FIRST_CREATE_TIMEOUT, _LONGEST_CREATE_TIMEOUT = 8, 60
 
 
@@ -66,6 +70,15 @@ class Writer:
         views = self._clusters.views_showing(cluster, api_resource)
         return self._update_log.add(Update(views, name, body))
 
+    @property
+    def time_left(self) -> float:
+        return self._lease.deadline - time.monotonic()
+
+    def own_changes(self) -> list[Path]:
+        """The paths that the pass has updated in objects of the controller's own kind."""
+        updates = (u for u in self._update_log.updates if any(view.written for view in u.views))
+        return [path for update in updates for path in leaf_paths(update.body)]
+
     def send_all(self, cluster: Cluster, view: View | None, writes: Sequence[Write]) -> None:
         """Sends one, then two, then four at a time. If all would be refused, only one is sent.
 
@@ -73,26 +86,31 @@ class Writer:
         """
         sent, size = 0, 1
         while batch := writes[sent : sent + size]:
-            deadline = self._lease.deadline
-            if batch[0].pending.state == CREATING:
-                deadline = min(deadline, time.monotonic() + float(batch[0].pending.detail))
-            if view:
-                self._send_batch(cluster, view, batch, deadline)
-            else:
+            if not view:
+                deadline = self._deadline(batch)
                 for write in batch:
                     self._lease.check()
                     self._send(write, deadline - time.monotonic())
-            sent, size = sent + size, min(2 * size, _LARGEST_BATCH)
+            elif error := next(filter(None, self.send_batch(cluster, view, batch)), None):
+                raise error
+            sent, size = sent + size, min(2 * size, LARGEST_BATCH)
 
     def _send(self, write: Write, timeout: float) -> Expectation:
         result = write.send(timeout)
-        if write.kind:
+        was_called_off = write.pending.state == DELETING and result == NOTHING_TO_AWAIT
+        if write.kind and not was_called_off:
             self._write_log.add(_VERBS[write.pending.state], write.kind, write.name, write.patch)
         return result
 
-    def _send_batch(
-        self, cluster: Cluster, view: View, batch: Sequence[Write], deadline: float
-    ) -> None:
+    def _deadline(self, batch: Sequence[Write]) -> float:
+        timeouts = [float(each.pending.detail) for each in batch if each.pending.state == CREATING]
+        return time.monotonic() + min([self.time_left, *timeouts])
+
+    def send_batch(
+        self, cluster: Cluster, view: View, batch: Sequence[Write]
+    ) -> list[Exception | None]:
+        """Sends up to `LARGEST_BATCH` writes at once. Returns the error of each object, if any."""
+        deadline = self._deadline(batch)
         expectations = self._expectations
         by_name = {expectations.name_of(view, write.name): write for write in batch}
         self._lease.check({name: write.pending for name, write in by_name.items()})
@@ -113,11 +131,19 @@ class Writer:
                 return error
             return None
 
-        # This thread sends whatever no sender has taken up, so that a pass gets on even while other
-        # passes' batches keep all the senders busy.
-        first, *others = by_name.values()
-        queued = [(write, cluster.senders.submit(send, write)) for write in others]
-        errors = [send(first), *(send(write) for write, task in queued if task.cancel())]
-        errors += [task.result() for _, task in queued if not task.cancelled()]
-        if error := next(filter(None, errors), None):
-            raise error
+        return in_parallel(cluster, send, list(by_name.values()))
+
+
+def in_parallel(cluster: Cluster, request: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    """Calls `request` for each item on the cluster's threads, and returns the results in order."""
+    tasks = [cluster.senders.submit(copy_context().run, request, each) for each in items[1:]]
+    # This thread makes whatever request no sender has taken up, so that a pass gets on even while
+    # other passes' batches keep all the senders busy.
+    own = {at: request(each) for at, each in enumerate(items) if not at or tasks[at - 1].cancel()}
+    return [own[at] if at in own else tasks[at - 1].result() for at in range(len(items))]
+
+
+def delete_options(uid: str, version: str = "") -> Patch:
+    """Without a policy, some kinds leave their dependents behind, as a Job does its pods."""
+    preconditions = {"uid": uid or None, "resourceVersion": version or None}
+    return {"preconditions": preconditions, "propagationPolicy": "Background"}

@@ -34,7 +34,7 @@ class MemoryCluster(Cluster):
         """By API version and plural."""
         self._objects: dict[tuple[str, str], dict[str, Manifest]] = {}
         """By API version and kind, and then by full name."""
-        self._versions = itertools.count(1)
+        self._versions = itertools.count(2)  # as in etcd, no object has the version 1
         self._lock = threading.Lock()  # a pass sends its creates from several threads
         self.merge_patches: list[tuple[str, Manifest]] = []
         """Each with its subresource."""
@@ -123,6 +123,10 @@ class MemoryCluster(Cluster):
             self.merge_patches.append((target.subresource, sent))
         elif verb == "APPLY":
             entry = {"manager": MANAGER, "operation": "Apply", "fieldsV1": _fields_of(sent)}
+            new["metadata"]["managedFields"] = [entry]
+        elif verb == "POST":
+            tree = _fields_of({"metadata": sent["metadata"]})
+            entry = {"manager": MANAGER, "operation": "Update", "fieldsV1": tree}
             new["metadata"]["managedFields"] = [entry]
         if target.subresource == "status":
             return old | {"status": new.get("status")}

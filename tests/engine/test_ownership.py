@@ -1,0 +1,133 @@
+"""Ownership in running processes: many namespaces, a selector, and generated names."""
+
+import json
+from contextlib import ExitStack
+
+import pytest
+
+from kubeshard_cli.sandbox.waiting import wait_for
+from tests.engine.writes.samples import ANYTHING, crd
+from tests.support.installation import Installation, wait_for_log
+from tests.support.objects import Namespace, becomes
+from tests.support.proxy import Proxy
+from tests.support.servers import Audit
+
+CONTROLLERS = """
+from kubeshard import Controller, Fields, FullMetadata, Resource
+
+class Spec(Fields):
+    namespaces: tuple[str, ...] = ()
+    value: int = 0
+
+class Fan(Resource, api="test.kubeshard.dev/v1", namespaced=False):
+    spec: Spec
+
+class Widget(Resource, api="test.kubeshard.dev/v1"):
+    metadata: FullMetadata
+    spec: Spec
+
+class Secret(Resource, api="v1"):
+    pass
+
+class ConfigMap(Resource, api="v1"):
+    pass
+
+fans = Controller("fan", Fan, owns=[Secret], selector="mine")
+
+@fans.reconcile
+def copy(fan, ctx):
+    places = ({"name": fan.metadata.name, "namespace": each} for each in fan.spec.namespaces)
+    ctx.apply(Secret, ({"metadata": each, "stringData": {"a": "b"}} for each in places))
+    ctx.prune(Secret)
+
+widgets = Controller("maker", Widget, owns=[ConfigMap], selector="mine", finalizer="a.dev/maker")
+
+@widgets.reconcile
+def make(widget, ctx):
+    missing = widget.spec.value - ctx.count(ConfigMap)
+    ctx.create(ConfigMap, [{"metadata": {"generateName": "made-"}}] * missing)
+    ctx.log.info(f"{widget.metadata.name} lacks {missing} of {widget.spec.value}")
+
+@widgets.finalize
+def finalize(widget, ctx):
+    ctx.delete(ctx.related(ConfigMap))
+"""
+FANS = "/apis/test.kubeshard.dev/v1/fans"
+MINE = {"labels": {"mine": "yes"}}
+
+
+@pytest.fixture(scope="module")
+def running(cluster, tmp_path_factory):
+    cluster.install_crds(json.dumps(crd("Fan", "fans", ANYTHING, scope="Cluster")))
+    (file := tmp_path_factory.mktemp("ownership") / "owners.py").write_text(CONTROLLERS)
+    with Proxy(cluster) as proxy, Installation(cluster) as site:
+        site.proxy = proxy
+        site.start_worker = lambda: site.launch("worker", file, kubeconfig=site.through(proxy))
+        site.start_all(file, workers=0)
+        site.worker = site.start_worker()
+        yield site
+    cluster.call(
+        "DELETE", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/fans.test.kubeshard.dev"
+    )
+
+
+def fan(cluster, name, namespaces, **metadata):
+    head = {"apiVersion": "test.kubeshard.dev/v1", "kind": "Fan"}
+    spec = {"namespaces": [each.name for each in namespaces]}
+    cluster.call("POST", FANS, head | {"metadata": {"name": name, **metadata}, "spec": spec})
+
+
+def test_a_bad_namespace_holds_up_neither_the_copies_in_others_nor_their_pruning(running, cluster):
+    with ExitStack() as stack:
+        spaces = [stack.enter_context(Namespace(cluster)) for _ in range(5)]
+        taken, ending, *good = spaces
+        theirs = taken.create("secrets", "copy")
+        cluster.call("DELETE", f"/api/v1/namespaces/{ending.name}")
+        fan(cluster, "not-selected", spaces)
+        fan(cluster, "copy", spaces, **MINE)
+
+        def counts():
+            return [len(each.items("secrets")) for each in good]
+
+        becomes(counts, [1, 1, 1])
+        wait_for_log(running.worker, f"Secret {taken.name}/copy .* is not owned")
+        spec = {"namespaces": [each.name for each in spaces[:-1]]}
+        cluster.call("PATCH", f"{FANS}/copy", {"spec": spec})
+        becomes(counts, [1, 1, 0])
+        assert taken.items("secrets")[0]["metadata"] == theirs["metadata"]
+
+        taken.delete("secrets", "copy")
+        cluster.call("PATCH", f"{FANS}/copy", {"spec": {"value": 1}})
+        becomes(lambda: [each["data"] for each in taken.items("secrets")], [{"a": "Yg=="}])
+        running.wait_until_idle()
+        running.settle()  # so the namespace that is being deleted fails no pass
+        cluster.call("DELETE", FANS)
+
+
+def test_an_object_that_is_no_longer_selected_is_left_alone_but_still_finalized(running, ns):
+    ns.create("widgets", "w", MINE, spec={"value": 1})
+    wait_for_log(running.worker, "^w lacks 0 of 1")
+    ns.patch("widgets", "w", metadata={"labels": None}, spec={"value": 2})
+    running.settle()
+    assert len(ns.items("configmaps")) == 1
+    ns.delete("widgets", "w")
+    becomes(lambda: (ns.items("widgets"), ns.items("configmaps")), ([], []))
+
+
+def test_a_generated_name_is_created_once_if_the_reply_is_lost_or_the_worker_dies(running, ns):
+    audit, proxy = Audit(running.server), running.proxy
+    proxy.lose_next_answer("^POST .*/configmaps")
+    ns.create("widgets", "g", MINE, spec={"value": 2})
+    wait_for_log(running.worker, "^g lacks 0 of 2")
+    assert proxy.lost == 1
+
+    proxy.hold("^POST .*/configmaps")
+    ns.patch("widgets", "g", spec={"value": 3})
+    wait_for(lambda: len(ns.items("configmaps")) == 3, "the create")
+    running.worker.kill()
+    proxy.release()
+    running.worker = running.start_worker()
+    wait_for_log(running.worker, "^g lacks 0 of 3")
+    assert len(audit.requests("create", resource="configmaps", namespace=ns.name)) == 3
+    ns.delete("widgets", "g")
+    becomes(lambda: ns.items("widgets"), [])
