@@ -75,7 +75,9 @@ class Translator:
     def _entries(self, head: Head, raw: msgspec.Raw) -> list[Entry]:
         entries = []
         for view in self._views:
-            if self._blocked and (cause := self._blocked.get(version_in(view, head))):
+            if view.mapping.admits and not view.mapping.admits(head, raw):
+                entry = Entry([], b"", b"")
+            elif self._blocked and (cause := self._blocked.get(version_in(view, head))):
                 entry = view.error_entry(head, cause)
             else:
                 self.call = view, head

@@ -40,6 +40,9 @@ class WrongCluster(ClusterUnavailable):
 class ApiError(KubeshardError):
     """The API server refused a request."""
 
+    body = b""
+    """The answer, which is usually a Status object. For a Secret it quotes no value."""
+
     def __init__(
         self, message: str, code: int, reason: str, retry_after: float = 0, cluster: str = ""
     ) -> None:

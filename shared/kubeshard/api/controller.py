@@ -21,7 +21,7 @@ from weakref import WeakSet
 from msgspec import Struct
 from prometheus_client import Metric
 
-from kubeshard.api.mapping import KeyFunction, Mapping, by_function, by_name, by_owner
+from kubeshard.api.mapping import KeyFunction, Mapping, by_function, by_name, by_owner, narrowed
 from kubeshard.api.permit import Permit
 from kubeshard.api.resource import Resource
 from kubeshard.api.view import View
@@ -48,7 +48,9 @@ class Controller(Generic[R]):
         watches: Other kinds that it reads, each with the keys that an object belongs to.
         owns: Kinds that it creates. Each object wakes the `resource` that controls it.
         labels: Put on all that it creates, and only objects with them are watched as owned.
-            Default: `app.kubernetes.io/managed-by` set to `name`.
+            Default: `app.kubernetes.io/managed-by` set to `name`, and what another program has
+            made for the same owner is adopted.
+        selector: A label selector for the objects of `resource` that it reconciles. Default: all.
         key: The keys of `resource`. Default: each object is its own.
         read_only: Set it if the controller never writes `resource`. Changes to undeclared fields
             then need not be cached. Default: no.
@@ -76,6 +78,7 @@ class Controller(Generic[R]):
         watches: dict[type[Resource], Mapping | KeyFunction] | None = None,
         owns: Sequence[type[Resource]] = (),
         labels: dict[str, str] | None = None,
+        selector: str = "",
         key: Mapping | KeyFunction | None = None,
         read_only: bool = False,
         shares: Sequence[View] = (),
@@ -117,7 +120,8 @@ class Controller(Generic[R]):
             raise SetupError(f"controller {name} uses one view class twice: declare another one")
         if owns and (key or read_only):
             raise SetupError(
-                f"controller {name} owns objects, so it can have neither `key` nor `read_only`"
+                f"controller {name} owns objects, so it can have neither `key` nor `read_only`. "
+                "To reconcile only some objects, give it a `selector`."
             )
         metadata = get_type_hints(resource)["metadata"].__struct_fields__ if finalizer else ()
         if finalizer and not (
@@ -147,7 +151,7 @@ class Controller(Generic[R]):
         self.own_view = View(
             name,
             resource,
-            _as_mapping(key or by_name()),
+            narrowed(_as_mapping(key or by_name()), selector, finalizer),
             written=not read_only,
             shared_types=[each for each in (*asks, record) if each],
         )
@@ -156,7 +160,8 @@ class Controller(Generic[R]):
             self.views[watched] = View(name, watched, _as_mapping(mapping))
         self.labels = labels or {"app.kubernetes.io/managed-by": name}
         for owned in owns:
-            self.views[owned] = View(name, owned, by_owner(resource, self.labels), owned=True)
+            to_owner = by_owner(resource, self.labels, adopts=not labels)
+            self.views[owned] = View(name, owned, to_owner, owned=True)
         self.function: Callable[[Any, Any], Any] | None = None
         """The function that was registered with `reconcile` or `reconcile_key`."""
         self.finalize_function: Callable[[R, Any], Any] | None = None

@@ -73,6 +73,10 @@ class Dependent(msgspec.Struct, Generic[R], array_like=True, gc=False):
     terminating: bool
     obj: R
     applied: Applied | None
+    created: bool
+    """True if `ctx.create` has made it, and it has never been applied."""
+    version: str
+    """The resourceVersion of a Secret, and otherwise empty."""
     others: tuple[bytes, ...] = ()
     """Other managers' `managedFields`, if we have applied the object.
 
@@ -191,8 +195,10 @@ class View:
 
     def _as_dependent(self, head: Head, obj: Resource, raw: msgspec.Raw) -> tuple[bytes, bytes]:
         """The part of its body that goes into the digest, and the whole body."""
-        owner, (applied, others) = head.metadata.controller, applied_to(raw, self.source.api)
-        stored = Dependent(owner.uid if owner else "", head.metadata.terminating, obj, applied)
+        metadata, (applied, others, created) = head.metadata, applied_to(raw, self.source.api)
+        owner = metadata.controller.uid if metadata.controller else ""
+        version = metadata.resource_version if self.is_secret else ""
+        stored = Dependent(owner, metadata.terminating, obj, applied, created, version)
         body = _encode(stored)
         stored.others = others
         return body, _encode(stored) if others else body

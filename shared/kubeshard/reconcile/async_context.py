@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterat
 from contextlib import ExitStack, asynccontextmanager
 from functools import cache, partial, wraps
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
+from kubeshard.api.manifest import Given
 from kubeshard.api.resource import Resource
 from kubeshard.api.selector import LabelSelector
 from kubeshard.key import Key
@@ -118,7 +119,7 @@ class AsyncContext(_Counterpart):
     add_finalizer = _awaited(Context.add_finalizer)
     remove_finalizer = _awaited(Context.remove_finalizer)
     create = _awaited(Context.create)
-    apply = _awaited(Context.apply)
+    prune = _awaited(Context.prune)
     delete = _awaited(Context.delete)
     put = _awaited(Context.put)
     recall = _awaited(Context.recall)
@@ -131,6 +132,17 @@ class AsyncContext(_Counterpart):
     again_after = _immediate(Context.again_after)
     lifespan = _immediate(Context.lifespan)
     owner_sources = _immediate(Context.owner_sources)
+
+    @overload
+    def apply(self, resource: type[R], manifest: Given) -> Coroutine[Any, Any, R | None]: ...
+
+    @overload
+    def apply(
+        self, resource: type[R], manifest: Iterable[Given]
+    ) -> Coroutine[Any, Any, list[R | None]]: ...
+
+    def apply(self, resource: type[R], manifest: Any) -> Any:
+        return self._calls.make("apply", lambda: self._blocking().apply(resource, manifest))
 
     def watch(
         self,

@@ -4,12 +4,13 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import msgspec
 
 from kubeshard.api.decoding import decoder_of
 from kubeshard.api.fingerprint import shape_of
+from kubeshard.api.manifest import Given, each_of, is_one
 from kubeshard.api.resource import Resource, is_named
 from kubeshard.api.scope import Scope
 from kubeshard.api.selector import LabelSelector, Selector, canonical
@@ -18,7 +19,7 @@ from kubeshard.key import Key
 from kubeshard.kube.cluster import Cluster
 from kubeshard.log import log
 from kubeshard.reconcile.backend import RateLimit
-from kubeshard.reconcile.client import Client, Manifest, require_namespace
+from kubeshard.reconcile.client import Client, require_namespace
 from kubeshard.reconcile.current_pass import Pass
 from kubeshard.reconcile.secret_data import read_secret_data
 from kubeshard.reconcile.watched import Watched
@@ -156,23 +157,40 @@ class Context:
         if name in metadata.finalizers:
             self._set_finalizers(obj, [each for each in metadata.finalizers if each != name])
 
-    def create(self, resource: type[Resource], manifests: Manifest | Iterable[Manifest]) -> bool:
+    def create(self, resource: type[Resource], manifests: Given | Iterable[Given]) -> bool:
         """Creates objects of an owned kind, adding their kind, namespace, owner and labels.
 
         False if some are left for later, when the key runs again. It does not run before the
         cache shows those that were created. While the owner is being deleted, nothing is created
         unless it still has this controller's finalizer.
         """
-        several = [manifests] if isinstance(manifests, dict) else manifests
-        return self._pass.dependents.create(self._owned(resource), several)
+        return self._pass.dependents.create(self._owned(resource), each_of(manifests))
 
-    def apply(self, resource: type[R], manifest: Manifest) -> R | None:
+    @overload
+    def apply(self, resource: type[R], manifest: Given) -> R | None: ...
+
+    @overload
+    def apply(self, resource: type[R], manifest: Iterable[Given]) -> list[R | None]: ...
+
+    def apply(self, resource: type[R], manifest: Any) -> Any:
         """Server-side apply of an owned object, completed as by `create`. Returns the object.
 
         No request is sent while the manifest is the same and nobody has changed its fields. None
         while the name is held by one that is terminating, or by an earlier owner's.
+
+        Several manifests are sent in parallel, and give a list. One that the API server refuses
+        gives None, and fails the pass only after the reconcile has returned.
         """
-        return cast("R | None", self._pass.dependents.apply(self._owned(resource), manifest))
+        dependents, view = self._pass.dependents, self._owned(resource)
+        return (dependents.apply if is_one(manifest) else dependents.apply_all)(view, manifest)
+
+    def prune(self, resource: type[Resource]) -> None:
+        """Deletes the owned objects of that kind that this reconcile does not apply.
+
+        That happens after the reconcile has returned, and not if it raises. What `create` has made
+        is never pruned.
+        """
+        self._pass.dependents.prune(self._owned(resource))
 
     def delete(self, objects: Resource | Iterable[Resource]) -> None:
         """Deletes exactly these own or owned objects. One that is gone or going is no error."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kubeshard.api.controller import Controller
+from kubeshard.api.resource import Resource
 from kubeshard.kube.cluster import Cluster
 from kubeshard.reconcile.backend import Backend
 from kubeshard.reconcile.clusters import Clusters
@@ -58,6 +59,10 @@ class Pass:
         self.outside = OutsideCalls(claim)
         self.write_log: WriteLog | None = None
         """None until the pass sets out to write."""
+
+    def finish(self) -> list[Resource]:
+        """Called when the author's function has returned. Returns the objects that it prunes."""
+        return self.dependents.finish() if "dependents" in vars(self) else []
 
     # Many passes write nothing, so the parts below are made only when they are first used.
 

@@ -49,3 +49,4 @@ def _call(
             f"a plain function has returned the coroutine {result.__qualname__}, which would never "
             "run: make the registered function, and any decorator around it, `async def`"
         )
+    current.finish()

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from kubeshard.api.applied import Manifest
 from kubeshard.api.controller import DECLARED, Controller
+from kubeshard.api.manifest import Given, Manifest, each_of, is_one
 from kubeshard.api.mapping import by_name
 from kubeshard.api.resource import Resource
 from kubeshard.api.shapes import to_json
@@ -57,9 +57,9 @@ class FakeContext(Context):
         """The merge patches of `patch_status`, as they were sent."""
         self.patches: list[Manifest] = []
         """Likewise, of `patch`."""
-        self.created: list[Manifest] = []
-        self.applied: list[Manifest] = []
-        self.deleted: list[Resource] = []
+        self.created: list[Any] = []
+        self.applied: list[Any] = []
+        self._deleted: list[Resource] = []
         self.events: list[str] = []
         """Those of `event`, each as `<type> <reason> <message>`."""
         self.record: msgspec.Struct | None = None
@@ -76,6 +76,12 @@ class FakeContext(Context):
     def delay(self) -> float:
         """The earliest `again_after`, or infinity."""
         return min(self._earlier_delay, self._pass.schedule.delay)
+
+    @property
+    def deleted(self) -> list[Resource]:
+        """Nothing tells this class that the reconcile has returned, so it prunes when asked."""
+        self._deleted += self._pass.finish()
+        return self._deleted
 
     @property
     def woken(self) -> list[Key]:
@@ -99,6 +105,7 @@ class FakeContext(Context):
 
     def next_pass(self) -> None:
         """Starts another pass, which reads all that has been written so far."""
+        self._deleted += self._pass.finish()
         self._earlier_delay = self.delay
         self._begin_pass()
 
@@ -135,23 +142,28 @@ class FakeContext(Context):
         self.patches += [_without_guard(patch) for _, patch in self._cluster.merge_patches[sent:]]
         return changed
 
-    def create(self, resource: type[Resource], manifests: Manifest | Iterable[Manifest]) -> bool:
+    def create(self, resource: type[Resource], manifests: Given | Iterable[Given]) -> bool:
         self._use(resource)
-        given = [manifests] if isinstance(manifests, dict) else list(manifests)
+        given = list(each_of(manifests))
         is_whole = super().create(resource, given)
         self.created += given
         return is_whole
 
-    def apply(self, resource: type[R], manifest: Manifest) -> R | None:
+    def apply(self, resource: type[R], manifest: Any) -> Any:
         self._use(resource)
-        obj = super().apply(resource, manifest)
-        self.applied.append(manifest)
-        return obj
+        given = list(each_of(manifest))
+        result = super().apply(resource, manifest if is_one(manifest) else given)
+        self.applied += given
+        return result
+
+    def prune(self, resource: type[Resource]) -> None:
+        self._use(resource)
+        super().prune(resource)
 
     def delete(self, objects: Resource | Iterable[Resource]) -> None:
         given = [objects] if isinstance(objects, Resource) else list(objects)
         super().delete(given)
-        self.deleted += given
+        self._deleted += given
 
     def event(
         self, obj: Resource, reason: str, message: str, *, warning: bool = False, once: bool = False
