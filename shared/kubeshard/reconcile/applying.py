@@ -170,7 +170,9 @@ class Applying:
     def _write(self, view: View, item: _Item, owner: Resource) -> Write:
         cluster, kind, name = self._clusters.own, view.source.kind, item.full_name
         if not item.cached:
-            return Write(name, self._writer.create, partial(self._send_new, view, item, owner), kind)
+            return Write(
+                name, self._writer.create, partial(self._send_new, view, item, owner), kind
+            )
         update = self._writer.begin_update(
             cluster, self._clusters.api_resource(view), name, item.body
         )
