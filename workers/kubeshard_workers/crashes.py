@@ -10,6 +10,7 @@ from hashlib import blake2b
 
 import msgspec
 
+from kubeshard.api.text_values import encode_msgpack
 from kubeshard.reconcile.current_pass import Pass
 from kubeshard.store.connection import Store
 from kubeshard.store.messages import decode
@@ -69,6 +70,6 @@ def _inputs(current: Pass) -> str:
         if isinstance(obj, dict):  # and not the text of a decoding error
             obj.pop("status", None)
             obj["metadata"].pop("resourceVersion", None)
-        parts.append(msgspec.msgpack.encode(obj))
+        parts.append(encode_msgpack(obj))
     parts = [current.controller.source_digest, *sorted(parts)]
     return blake2b(b"".join(parts), digest_size=12).hexdigest()

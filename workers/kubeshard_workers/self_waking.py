@@ -16,6 +16,7 @@ from kubeshard.api.applied import ANNOTATION
 from kubeshard.api.fingerprint import fingerprint
 from kubeshard.api.json_paths import differs_elsewhere, leaf_paths, value_at
 from kubeshard.api.resource import decode_head
+from kubeshard.api.shapes import to_json
 from kubeshard.api.view import View
 from kubeshard.key import scoped
 from kubeshard.log import log
@@ -99,7 +100,7 @@ def _fields(update: Update) -> Iterator[tuple[str, Any]]:
 
 
 def _as_sent(update: Update) -> Any:
-    return msgspec.json.decode(msgspec.json.encode(update.body))
+    return to_json(update.body)
 
 
 def _warn(current: Pass, values: dict[str, str], earlier: dict[str, str]) -> None:

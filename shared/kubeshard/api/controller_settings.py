@@ -6,6 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from kubeshard.api.resource import Fields
+from kubeshard.api.text_values import from_text
 from kubeshard.errors import SetupError
 from kubeshard.settings import variable_of
 
@@ -22,7 +23,9 @@ def read_settings(shape: type[S]) -> S:
         declared.add(variable := variable_of(field.name))
         if text := os.environ.get(variable, "").strip():
             try:
-                values[field.name] = msgspec.convert(text, field.type, strict=False)
+                values[field.name] = msgspec.convert(
+                    text, field.type, strict=False, dec_hook=from_text
+                )
             except msgspec.ValidationError as error:
                 raise SetupError(
                     f"{variable} is not valid ({error}): correct or unset it"

@@ -13,6 +13,7 @@ from msgspec import inspect as types
 
 from kubeshard.api.builtin_kinds import is_built_in
 from kubeshard.api.shapes import Shape, shape_for
+from kubeshard.api.text_values import from_text
 
 Decoder = Callable[[Any], Any]
 
@@ -22,6 +23,7 @@ _ZEROS = {
     types.IntType: 0,
     types.FloatType: 0,
     types.BoolType: False,
+    types.CustomType: 0,  # a Quantity
 }
 
 
@@ -33,7 +35,7 @@ def decoder_of(view: type) -> Decoder:
 @cache
 def declared_decoder(view: type) -> Decoder:
     """Raises `msgspec.ValidationError`."""
-    decode: Decoder = msgspec.json.Decoder(view).decode
+    decode: Decoder = msgspec.json.Decoder(view, dec_hook=from_text).decode
     is_custom = not is_built_in(getattr(view, "__api__", "v1"))
 
     def decode_leniently(raw: Any) -> Any:

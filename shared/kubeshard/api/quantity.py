@@ -1,7 +1,6 @@
 """Kubernetes quantities in exact arithmetic."""
 
 import re
-from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import lru_cache
 from math import ceil
@@ -20,12 +19,19 @@ _MAX_LENGTH = 128
 _MAX_EXPONENT = 1000
 
 
-@dataclass(frozen=True, slots=True, order=True)
 class Quantity:
     """Compared by value: `1Gi` equals `1073741824`. `Quantity()` is zero."""
 
-    nanos: int = 0
-    _notations: int = field(default=0, compare=False, repr=False)
+    # It is no dataclass, since msgspec would then encode it as an object and not as text.
+    __slots__ = ("_nanos", "_notations")
+
+    def __init__(self, nanos: int = 0, _notations: int = 0) -> None:
+        self._nanos = nanos
+        self._notations = _notations
+
+    @property
+    def nanos(self) -> int:
+        return self._nanos
 
     @staticmethod
     @lru_cache(maxsize=4096)
@@ -49,24 +55,39 @@ class Quantity:
         nanos = ceil(exact) if exact > 0 else -ceil(-exact)
         return Quantity(nanos, notation if nanos else 0)
 
+    def __eq__(self, other: object) -> bool:
+        return self._nanos == other._nanos if isinstance(other, Quantity) else NotImplemented
+
+    def __lt__(self, other: "Quantity") -> bool:
+        return self._nanos < other._nanos if isinstance(other, Quantity) else NotImplemented
+
+    def __le__(self, other: "Quantity") -> bool:
+        return self._nanos <= other._nanos if isinstance(other, Quantity) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._nanos)
+
+    def __repr__(self) -> str:
+        return f"Quantity.parse({str(self)!r})"
+
     def __add__(self, other: "Quantity") -> "Quantity":
-        return Quantity(self.nanos + other.nanos, self._notations | other._notations)
+        return Quantity(self._nanos + other._nanos, self._notations | other._notations)
 
     def __mul__(self, count: int) -> "Quantity":
-        return Quantity(self.nanos * count, self._notations if count else 0)
+        return Quantity(self._nanos * count, self._notations if count else 0)
 
     def __str__(self) -> str:
         """The shortest whole-number form in the terms' notation; decimal if they are mixed."""
-        if not self.nanos:
+        if not self._nanos:
             return "0"
-        whole, fraction = divmod(self.nanos, _NANO)
+        whole, fraction = divmod(self._nanos, _NANO)
         if self._notations == _BINARY and not fraction and abs(whole) >= 1024:
             number, steps = _reduce(whole, 1024, len(_BINARY_SUFFIXES) - 1)
             return f"{number}{_BINARY_SUFFIXES[steps]}"
         if self._notations == _EXPONENT:
-            number, steps = _reduce(self.nanos, 1000, _MAX_EXPONENT)
+            number, steps = _reduce(self._nanos, 1000, _MAX_EXPONENT)
             return f"{number}e{3 * steps - 9}".removesuffix("e0")
-        number, steps = _reduce(self.nanos, 1000, len(_DECIMAL_SUFFIXES) - 1)
+        number, steps = _reduce(self._nanos, 1000, len(_DECIMAL_SUFFIXES) - 1)
         return f"{number}{_DECIMAL_SUFFIXES[steps]}"
 
 

@@ -1,5 +1,6 @@
 """The structs that authors declare. Only declared fields are decoded, cached or wake anyone."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import msgspec
@@ -7,6 +8,8 @@ from msgspec import field
 
 from kubeshard.api.builtin_kinds import plural_of
 from kubeshard.api.decoding import decoder_of
+from kubeshard.api.text_values import encode_json
+from kubeshard.errors import SetupError
 
 
 class FieldsMeta(msgspec.StructMeta):
@@ -23,8 +26,17 @@ class FieldsMeta(msgspec.StructMeta):
         kind: str | None = None,
         plural: str | None = None,
         namespaced: bool = True,
+        short_names: Sequence[str] = (),
+        categories: Sequence[str] = (),
+        rules: Sequence[msgspec.Meta] = (),
         **options: Any,
     ) -> "FieldsMeta":
+        for_crd = {"short_names": short_names, "categories": categories, "rules": rules}
+        for argument, given in for_crd.items():
+            if not isinstance(given, list | tuple):
+                raise SetupError(f"{name}: `{argument}` takes a list, so add [ and ]")
+            if given or api is not None:
+                namespace[f"__{argument}__"] = given
         if api is not None:
             kind = kind or name
             namespace |= {"__api__": api, "__kind__": kind, "__namespaced__": namespaced}
@@ -69,13 +81,16 @@ class Resource(Fields):
     __kind__: ClassVar[str]
     __plural__: ClassVar[str]
     __namespaced__: ClassVar[bool]
+    __short_names__: ClassVar[Sequence[str]]
+    __categories__: ClassVar[Sequence[str]]
+    __rules__: ClassVar[Sequence[msgspec.Meta]]
 
     metadata: Metadata
 
     @classmethod
     def from_dict(cls, manifest: dict[str, Any]) -> Self:
         """Reads a whole object, such as one from `ctx.client()`, exactly as the cache would."""
-        obj: Self = decoder_of(cls)(msgspec.json.encode(manifest))
+        obj: Self = decoder_of(cls)(encode_json(manifest))
         return obj
 
 

@@ -6,9 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import inspect as types
 
+from kubeshard.api.text_values import to_text
+
 STRUCTS = types.StructType | types.DataclassType | types.TypedDictType
 
-_encode = msgspec.json.Encoder(order="deterministic").encode
+_encode = msgspec.json.Encoder(order="deterministic", enc_hook=to_text).encode
 _ANY = types.AnyType()
 
 

@@ -18,6 +18,7 @@ import msgspec
 from prometheus_client import Counter
 
 from kubeshard.api.resource import Head, decode_head
+from kubeshard.api.text_values import encode_json
 from kubeshard.errors import ApiError, ClusterUnavailable, SetupError, WrongCluster
 from kubeshard.kube.api_errors import Misrouted, api_error
 from kubeshard.kube.discovery import Discovery
@@ -117,7 +118,7 @@ class Cluster:
     ) -> bytes:
         """An answer of more than `most_bytes` raises `AnswerTooLarge`."""
         headers = f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
-        payload = b"" if body is None else msgspec.json.encode(body)
+        payload = b"" if body is None else encode_json(body)
         request = _Request(method, path, headers, payload, most_bytes=most_bytes)
         if timeout is None:
             timeout = min(_TIMEOUT, PASS_TIMEOUT.get(self.timeout))

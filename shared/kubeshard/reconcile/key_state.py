@@ -7,6 +7,7 @@ import msgspec
 
 from kubeshard.api.controller import Controller
 from kubeshard.api.fingerprint import shape_of
+from kubeshard.api.text_values import encode_msgpack
 from kubeshard.key import scoped
 from kubeshard.reconcile.backend import Backend
 from kubeshard.reconcile.snapshot import Snapshot
@@ -49,7 +50,7 @@ class KeyState:
             raise TypeError(
                 f"the record of {controller.name} has the type {wanted}, and not {given}"
             )
-        packed = b"" if value is None else msgspec.msgpack.encode(StateValue(self._uid(), value))
+        packed = b"" if value is None else encode_msgpack(StateValue(self._uid(), value))
         self.unsaved, self._has_put = StoredState(shape_of(controller.record), packed), True
         self.precious = self.unsaved if precious and packed else None
 

@@ -10,6 +10,7 @@ from kubeshard.api.conditions import Conditions, with_conditions
 from kubeshard.api.json_paths import Patch, differs_elsewhere, leaf_paths
 from kubeshard.api.resource import Resource, decode_head
 from kubeshard.api.status_gaps import NO_GAPS, StatusGaps, status_gaps
+from kubeshard.api.text_values import encode_json
 from kubeshard.api.view import View
 from kubeshard.errors import ApiError, KubeshardError
 from kubeshard.kube.cluster import MERGE_PATCH
@@ -224,7 +225,7 @@ def _needs_read(view: View, change: Change, gaps: StatusGaps | None) -> bool:
 
 
 def _identity(base: Resource, change: Change) -> int:
-    return hash(msgspec.json.encode((base, change.patch)))
+    return hash(encode_json((base, change.patch)))
 
 
 def _anticipate_generation(status: Patch, generation: int) -> None:

@@ -43,7 +43,7 @@ def load_controllers(names: Iterable[str]) -> list[Controller[Any]]:
 def crds_of(names: Iterable[str] | None) -> str:
     """YAML for the named controllers, or for all that are installed."""
     controllers = load_controllers(names or installed_names())
-    given = dict.fromkeys(controller.crds for controller in controllers if controller.crds)
+    given = dict.fromkeys(each for controller in controllers for each in controller.crds)
     return "".join(f"---\n{crd_text(each).rstrip()}\n" for each in given)
 
 

@@ -13,6 +13,7 @@ from kubeshard.api.manifest import Given, Manifest, each_of, is_one
 from kubeshard.api.mapping import by_name
 from kubeshard.api.resource import Resource
 from kubeshard.api.shapes import to_json
+from kubeshard.api.text_values import encode_msgpack
 from kubeshard.api.view import View
 from kubeshard.key import Key
 from kubeshard.reconcile.async_context import AsyncContext
@@ -206,7 +207,7 @@ class FakeContext(Context):
     def _share_record(self, shape: type) -> None:
         self._use(shape)
         is_set = isinstance(self.record, shape)
-        packed = msgspec.msgpack.encode(StateValue("", self.record)) if self.record else b""
+        packed = encode_msgpack(StateValue("", self.record)) if self.record else b""
         self._memory.states[shape] = {self._name: packed} if is_set else {}
 
     def _use(self, declared: type) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from kubeshard.api.fingerprint import shape_of
+from kubeshard.api.text_values import from_text
 from kubeshard.store import keys
 from kubeshard.store.connection import Store
 from kubeshard.store.scripts import Script
@@ -29,7 +30,7 @@ def decode_states(shape: type[S], stored: Mapping[str, bytes]) -> dict[str, S]:
 
 @cache
 def _decoder(shape: type) -> msgspec.msgpack.Decoder[Any]:
-    return msgspec.msgpack.Decoder(StateValue[shape])  # type: ignore[valid-type]
+    return msgspec.msgpack.Decoder(StateValue[shape], dec_hook=from_text)  # type: ignore[valid-type]
 
 
 def read_state(store: Store, subqueue: str, shape: type, name: str) -> bytes | None:
