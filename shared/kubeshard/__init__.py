@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from kubeshard.api.conditions import with_conditions as with_conditions
     from kubeshard.api.controller import Controller as Controller
     from kubeshard.api.controller_settings import read_settings as read_settings
+    from kubeshard.api.crd_marks import column as column
+    from kubeshard.api.crd_marks import immutable as immutable
+    from kubeshard.api.crd_marks import rule as rule
+    from kubeshard.api.crd_marks import scale as scale
     from kubeshard.api.mapping import by_function as by_function
     from kubeshard.api.mapping import by_label as by_label
     from kubeshard.api.mapping import by_namespace as by_namespace
@@ -40,6 +44,7 @@ else:
         "reconcile.context": "Context",
         "api.controller": "Controller",
         "api.controller_settings": "read_settings",
+        "api.crd_marks": "column immutable rule scale",
         "errors": "ApiError ClusterUnavailable Incomplete KubeshardError SetupError TerminalError",
         "key": "Key",
         "api.mapping": "by_function by_label by_namespace",

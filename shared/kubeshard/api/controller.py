@@ -35,6 +35,7 @@ N = TypeVar("N", bound=Coroutine[Any, Any, None] | None)
 """What a plain or an `async` function returns."""
 L = TypeVar("L", bound=Callable[[], Iterator[Any] | AsyncIterator[Any]])
 RecordMetrics = Callable[[dict[Key, Any]], Iterable[Metric]]
+CrdSource = Path | str | type[Resource]
 
 _LONGEST_TIMEOUT = 86400
 
@@ -67,7 +68,8 @@ class Controller(Generic[R]):
         permits: What its passes need beyond the above, for `kubeshard rbac`. Default: nothing.
         check: Called at start with the clusters' names, or None if they may change, to raise
             `SetupError`. Default: none.
-        crds: For `kubeshard crds`: a YAML file, or a view to generate one from. Default: none.
+        crds: For `kubeshard crds`: the path of a YAML file, a view to generate a CRD from, or a
+            list of those. Default: none.
     """
 
     def __init__(
@@ -92,7 +94,7 @@ class Controller(Generic[R]):
         finalizer: str | None = None,
         permits: Sequence[Permit] = (),
         check: Callable[[Collection[str] | None], None] | None = None,
-        crds: Path | type[Resource] | None = None,
+        crds: CrdSource | Sequence[CrdSource] | None = None,
     ) -> None:
         if not re.fullmatch(r"[a-z0-9][-a-z0-9]{0,62}", name):
             raise SetupError(
@@ -144,7 +146,7 @@ class Controller(Generic[R]):
         self.finalizer = finalizer
         self.permits = permits
         self.check = check
-        self.crds = crds
+        self.crds = _crd_sources(name, crds)
         self.has_key_per_object = key is None
         self.runs_per_object = False
         """True if the function was registered with `reconcile`, and not with `reconcile_key`."""
@@ -231,6 +233,14 @@ class Controller(Generic[R]):
 
 DECLARED: WeakSet[Controller[Any]] = WeakSet()
 """Every controller of this process, so that `FakeContext` can find the one that is being tested."""
+
+
+def _crd_sources(controller: str, given: Any) -> list[Path | type[Resource]]:
+    sources = given if isinstance(given, list | tuple) else [given] if given else []
+    for each in sources:
+        if not (isinstance(each, str | Path) or hasattr(each, "__api__")):
+            raise SetupError(f"controller {controller}: `crds` takes paths and views, not {each!r}")
+    return [Path(each) if isinstance(each, str) else each for each in sources]
 
 
 def _as_mapping(given: Mapping | KeyFunction) -> Mapping:

@@ -19,6 +19,7 @@ from kubeshard.api.resource import Head, Resource
 from kubeshard.api.selector import Selector
 from kubeshard.api.shapes import Shape, shape_for
 from kubeshard.api.status_gaps import StatusGaps, status_gaps
+from kubeshard.api.text_values import from_text, to_text
 from kubeshard.errors import DecodeError, SetupError
 from kubeshard.shortening import shorten
 
@@ -36,7 +37,7 @@ R = TypeVar("R", bound=Resource)
 _LONGEST_CAUSE = 300
 _SECRETS = ("v1", "Secret")
 _BUNDLED = ("kubeshard.", "kubeshard_workers.")
-_encode = msgspec.msgpack.Encoder(order="deterministic").encode
+_encode = msgspec.msgpack.Encoder(order="deterministic", enc_hook=to_text).encode
 
 
 class Source(NamedTuple):
@@ -227,7 +228,8 @@ def _readers(
 ) -> tuple[list[tuple[str, ...]], Callable[[bytes], Any]]:
     """Its fields' paths, and its decoder from the cache. Views of one class share them."""
     paths = list(dict.fromkeys(_field_paths(shape_for(resource))))
-    return paths, msgspec.msgpack.Decoder(wrapper[resource] if wrapper else resource).decode
+    cached = wrapper[resource] if wrapper else resource
+    return paths, msgspec.msgpack.Decoder(cached, dec_hook=from_text).decode
 
 
 def _field_paths(shape: Shape, within: tuple[type, ...] = ()) -> Iterator[tuple[str, ...]]:

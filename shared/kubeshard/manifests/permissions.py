@@ -58,7 +58,7 @@ def policy_rule(rule: Rule, verbs: list[str]) -> dict[str, object]:
 
 
 def _permits(controller: Controller[Any]) -> Iterator[Permit]:
-    crds = _crds_in_file(controller)
+    crds = _crds_in_files(controller)
     for permit in _declared_permits(controller, crds):
         if not isinstance(view := permit.resource, str) and (crd := crds.get(_group_kind(view))):
             yield permit._replace(resource=crd["metadata"]["name"])  # which has the true plural
@@ -95,23 +95,26 @@ def _declared_permits(controller: Controller[Any], crds: _Crds) -> Iterator[Perm
     yield from controller.permits
 
 
-def _crds_in_file(controller: Controller[Any]) -> _Crds:
-    if not isinstance(controller.crds, Path):
-        return {}
+def _crds_in_files(controller: Controller[Any]) -> _Crds:
+    files = [each for each in controller.crds if isinstance(each, Path)]
+    return {kind: crd for file in files for kind, crd in _crds_in(file).items()}
+
+
+def _crds_in(file: Path) -> _Crds:
     try:
         return {
             (each["spec"]["group"], each["spec"]["names"]["kind"]): each
-            for each in yaml.safe_load_all(crd_text(controller.crds))
+            for each in yaml.safe_load_all(crd_text(file))
             if each and each["kind"] == "CustomResourceDefinition"
         }
     except (yaml.YAMLError, KeyError, TypeError) as error:
-        raise SetupError(f"{controller.crds} holds no valid CRDs ({error!r}).") from None
+        raise SetupError(f"{file} holds no valid CRDs ({error!r}).") from None
 
 
 def _has_status_subresource(controller: Controller[Any], crd: dict[str, Any] | None) -> bool:
     """Whether the kind is known to have `/status`. For somebody else's CRD that is not known."""
     api = controller.resource.__api__
-    if is_built_in(api) or controller.crds is controller.resource:
+    if is_built_in(api) or controller.resource in controller.crds:
         return True
     return any(
         version.get("name") == api.rpartition("/")[2]

@@ -20,6 +20,7 @@ from kubeshard.api.json_paths import merged, value_at
 from kubeshard.api.resource import Resource, full_name_in
 from kubeshard.api.selector import Selector
 from kubeshard.api.shapes import to_json
+from kubeshard.api.text_values import encode_json
 from kubeshard.errors import ApiError
 from kubeshard.kube.cluster import APPLY_PATCH, JSON, Cluster
 from kubeshard.kube.paths import ResourcePath, parse_path
@@ -81,7 +82,7 @@ class MemoryCluster(Cluster):
         path, _, query = path.partition("?")
         if (target := parse_path(path)) is None:
             return msgspec.json.encode(self._discover(path))
-        sent = msgspec.json.decode(msgspec.json.encode(body))
+        sent = msgspec.json.decode(encode_json(body))
         verb = "APPLY" if content_type == APPLY_PATCH else method
         with self._lock:
             return msgspec.json.encode(self._answer(verb, target, dict(parse_qsl(query)), sent))
