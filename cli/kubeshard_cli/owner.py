@@ -4,6 +4,7 @@ import click
 
 from kubeshard.errors import ApiError, ClusterUnavailable, SetupError
 from kubeshard.kube.cluster import Cluster
+from kubeshard.kube.fleet import only_cluster
 from kubeshard.owners import (
     Lookup,
     OwnerError,
@@ -25,11 +26,7 @@ def show_owner(
     spelled, _, name = target.partition("/")
     if not (spelled and name) or "/" in name:
         raise SetupError(f"{target!r} does not name an object: write KIND/NAME, as in deploy/web")
-    if len(clusters) > 1:
-        raise SetupError(
-            f"several clusters are chosen: pass --cluster with one of {', '.join(clusters)}"
-        )
-    [cluster] = clusters.values()
+    cluster = only_cluster(clusters)
     try:
         found = _look_up(cluster, spelled, namespace or cluster.namespace, name)
     except OwnerError as error:

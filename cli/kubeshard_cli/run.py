@@ -5,10 +5,11 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from kubeshard.errors import RedisUnavailable
+from kubeshard.errors import RedisUnavailable, SetupError
 from kubeshard.kube.fleet import Fleet
 from kubeshard.log import log
 from kubeshard.runtime.loading import load_controllers
@@ -18,36 +19,86 @@ from kubeshard_cli.children import KUBESHARD, Child, environment, interrupt_on_t
 from kubeshard_cli.sandbox.install import servers
 from kubeshard_cli.sandbox.redis_server import RedisServer
 
+Roles = dict[Child, str]
+"""Processes, each with what messages call it."""
 
-def run_together(settings: Settings, *, private_redis: bool) -> int:
+
+def run_together(settings: Settings, *, private_redis: bool, reload: bool, debug: bool) -> int:
     """Returns 0 when interrupted, and 1 if a process ends by itself."""
-    # Checked here, so that a mistake is told once and not by every child.
-    load_controllers(settings.controllers)
+    if debug and (reload or settings.workers > 1):
+        raise SetupError("--debug runs everything in one process: leave out --reload and --workers")
+    # Checked here, so that a mistake is told once and not by every child. With `reload`, a
+    # mistake in a controller only waits for the next edit.
+    if not (reload and settings.controllers):
+        load_controllers(settings.controllers)
     Fleet(settings)
     interrupt_on_termination()
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        watched: dict[Child, str] = {}
+        own_redis: Roles = {}
         if private_redis:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kubeshard-")))
             redis = RedisServer(folder, _redis_program(), socket=True)
             stack.callback(redis.stop)
-            watched[redis.child] = "private Redis"
+            own_redis[redis.child] = "private Redis"
             settings = replace(settings, redis_url=redis.url)
             log.info(f"to see the queues: kubeshard dashboard --redis-url {redis.url}")
         with contextlib.suppress(RedisUnavailable):  # the children report it, and wait
             Store(settings.redis_url, settings.shard_count).check(unused=private_redis)
-        children: list[Child] = []
-        stack.callback(stop_all, children)
+        if debug:
+            from kubeshard_cli.debug import run_in_this_process
+
+            run_in_this_process(settings)
+            return 1
+        if reload:
+            _run_each_version(settings, own_redis)
+        children = {} if reload else stack.enter_context(_started(settings))
+        while not (ended := _ended(own_redis | children)):
+            time.sleep(0.2)
+        log.error(f"the {ended} has ended, so the rest is stopped")
+        return 1
+    return 0
+
+
+@contextlib.contextmanager
+def _started(settings: Settings) -> Iterator[Roles]:
+    children: Roles = {}
+    try:
         for index, role in enumerate(["producer", *["worker"] * settings.workers]):
             own = replace(settings, http_port=settings.http_port and settings.http_port + index)
             variables = os.environ | environment(**own.for_command(role))
-            children.append(Child([*KUBESHARD, role], env=variables))
-            watched[children[-1]] = role
-        while not (ended := [role for child, role in watched.items() if not child.running]):
-            time.sleep(0.2)
-        log.error(f"the {ended[0]} has ended, so the rest is stopped")
-        return 1
-    return 0
+            children[Child([*KUBESHARD, role], env=variables)] = role
+        yield children
+    finally:
+        stop_all(list(children))
+
+
+def _run_each_version(settings: Settings, own_redis: Roles) -> None:
+    """Restarts the processes after each edit. Returns only if the private Redis has ended."""
+    from kubeshard_cli.reload import Sources
+
+    # Python would reuse a file's bytecode after an edit that keeps its size within one second.
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    sources = None
+    while True:
+        sources = Sources(settings.controllers, sources)
+        with contextlib.ExitStack() as version:
+            children = {} if sources.error else version.enter_context(_started(settings))
+            if sources.error:
+                log.error(f"nothing runs until the next edit: {sources.error}")
+            for edited in sources.edits():
+                if _ended(own_redis):
+                    return
+                if edited:
+                    log.info(f"restarting, since {edited} has changed")
+                    break
+                if ended := _ended(children):
+                    log.error(f"nothing runs until the next edit: the {ended} has ended")
+                    version.close()
+                    children = {}
+
+
+def _ended(processes: Roles) -> str | None:
+    return next((role for child, role in processes.items() if not child.running), None)
 
 
 def _redis_program() -> Path:

@@ -153,6 +153,16 @@ def chosen_clusters(settings: Settings, only: str | None) -> dict[str, Cluster]:
     return {name: fleet[name] for name in choose(list(fleet), [only or "*"], str(fleet.folder))}
 
 
+def only_cluster(clusters: dict[str, Cluster]) -> Cluster:
+    """For a command that reads one cluster."""
+    if len(clusters) > 1:
+        raise SetupError(
+            f"several clusters are chosen: pass --cluster with one of {', '.join(clusters)}"
+        )
+    [cluster] = clusters.values()
+    return cluster
+
+
 def _files_by_stem(folder: Path) -> dict[str, list[Path]]:
     files: dict[str, list[Path]] = {}
     try:

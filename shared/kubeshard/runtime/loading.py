@@ -47,6 +47,11 @@ def crds_of(names: Iterable[str] | None) -> str:
     return "".join(f"---\n{crd_text(each).rstrip()}\n" for each in given)
 
 
+def module_name(chosen: str) -> str:
+    """A file gets a name of its own, so that one called `queue.py` replaces no real module."""
+    return f"kubeshard_file_{Path(chosen).stem}" if chosen.endswith(".py") else chosen
+
+
 def _load(name: str) -> list[Controller[Any]]:
     try:
         if installed := entry_points(group=ENTRY_POINTS, name=name):
@@ -70,8 +75,7 @@ def _load(name: str) -> list[Controller[Any]]:
 
 
 def _import_file(path: Path) -> ModuleType:
-    # A name of its own, so that a file called `queue.py` replaces no real module.
-    name = f"kubeshard_file_{path.stem}"
+    name = module_name(str(path))
     spec = importlib.util.spec_from_file_location(name, path.resolve())
     if not (path.is_file() and spec and spec.loader):
         raise SetupError(f"the controller file {path} does not exist: correct the path")

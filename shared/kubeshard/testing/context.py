@@ -27,6 +27,7 @@ from kubeshard.store.workqueue.key_state import StateValue
 from kubeshard.store.workqueue.messages import FRESH, Claim
 from kubeshard.testing.backend import MemoryBackend, bodies_in
 from kubeshard.testing.cluster import MemoryCluster
+from kubeshard.testing.crd_check import check_patch
 from kubeshard.testing.doubles import FakeRecorder
 
 R = TypeVar("R", bound=Resource)
@@ -133,14 +134,14 @@ class FakeContext(Context):
         self._use(type(obj))
         sent = len(self._cluster.merge_patches)
         changed = super().patch_status(obj, **fields)
-        self.statuses += [patch["status"] for _, patch in self._cluster.merge_patches[sent:]]
+        self.statuses += [patch["status"] for patch in self._checked_patches(obj, sent)]
         return changed
 
     def patch(self, obj: Resource, /, **fields: object) -> bool:
         self._use(type(obj))
         sent = len(self._cluster.merge_patches)
         changed = super().patch(obj, **fields)
-        self.patches += [_without_guard(patch) for _, patch in self._cluster.merge_patches[sent:]]
+        self.patches += [_without_guard(patch) for patch in self._checked_patches(obj, sent)]
         return changed
 
     def create(self, resource: type[Resource], manifests: Given | Iterable[Given]) -> bool:
@@ -203,6 +204,12 @@ class FakeContext(Context):
     def recall_all(self, shape: type[S]) -> dict[str, S]:
         self._share_record(shape)
         return super().recall_all(shape)
+
+    def _checked_patches(self, obj: Resource, since: int) -> list[Manifest]:
+        patches = [patch for _, patch in self._cluster.merge_patches[since:]]
+        for patch in patches:
+            check_patch(self._controller, type(obj), patch)
+        return patches
 
     def _share_record(self, shape: type) -> None:
         self._use(shape)

@@ -1,0 +1,1 @@
+"""`kubeshard view`, which prints view classes from a cluster's schema."""
