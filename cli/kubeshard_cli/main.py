@@ -75,7 +75,9 @@ def worker(**values: Any) -> None:
 
 @main.command(cls=given.WithControllerFlags)
 @with_settings
-def run(**values: Any) -> None:
+@click.option("--reload", is_flag=True, help="Restart when a controller's code is edited.")
+@click.option("--debug", is_flag=True, help="Use one process, in which breakpoint() works.")
+def run(reload: bool, debug: bool, **values: Any) -> None:
     """Run a producer and workers together.
 
     Without a Redis URL, this starts a private Redis. The producer takes the HTTP port, and the
@@ -83,7 +85,8 @@ def run(**values: Any) -> None:
     """
     from kubeshard_cli.run import run_together
 
-    sys.exit(run_together(_settings(values), private_redis=not values["redis_url"]))
+    settings, private_redis = _settings(values), not values["redis_url"]
+    sys.exit(run_together(settings, private_redis=private_redis, reload=reload, debug=debug))
 
 
 @main.command()
@@ -208,6 +211,19 @@ def rbac(controllers: tuple[str, ...] | None, accounts_in: str | None, for_hub: 
     loaded = load_controllers(controllers or ())
     manifests = rbac_manifests(loaded, hub=for_hub, accounts_in=accounts_in)
     click.echo(yaml.safe_dump_all(manifests, sort_keys=False, default_flow_style=None), nl=False)
+
+
+@main.command()
+@click.argument("kind")
+@click.argument("fields", metavar="[FIELD]...", nargs=-1)
+@given.CLUSTER
+@with_settings
+def view(kind: str, fields: tuple[str, ...], cluster: str | None, **values: Any) -> None:
+    """Print the classes of a view, as in: kubeshard view deployment spec.replicas"""
+    from kubeshard.kube.fleet import only_cluster
+    from kubeshard_cli.view.command import view_source
+
+    click.echo(view_source(only_cluster(_clusters(values, cluster)), kind, fields))
 
 
 @main.command()

@@ -16,7 +16,7 @@ from kubeshard.api.view import View
 
 Call = tuple[View, Head]
 
-_FIRST_TIMEOUT, _LONGEST_TIMEOUT = 1.0, 10.0
+_LONGEST_TIMEOUT = 10.0
 # Several heartbeats must see the same call, or a pause of the whole process would look like a hang.
 _FEWEST_CHECKS = 3
 # Extra seconds for each other watch that is in user code, since they compete for the GIL.
@@ -37,8 +37,11 @@ class HangGuard:
     Only the heartbeat changes it.
     """
 
+    first_timeout = 1.0
+    """Seconds until a call counts as hung. `kubeshard run --debug` lifts it."""
+
     def __init__(self) -> None:
-        self._timeout = _FIRST_TIMEOUT
+        self._timeout = self.first_timeout
         self._call: Call | None = None
         self._seen_at, self._checks = 0.0, 0
         self._abandoned: list[_Abandoned] = []

@@ -62,7 +62,7 @@ _USE_REDIS = (
     "resume",
     "workloads",
 )
-_USE_CLUSTERS = (*_SERVICES, "clear-finalizers", "owner", "workloads", "copies")
+_USE_CLUSTERS = (*_SERVICES, "clear-finalizers", "owner", "workloads", "copies", "view")
 
 _PORT = Bounds(1, 65535)
 _SECONDS = Bounds(0, 86400, min_open=True)

@@ -247,15 +247,19 @@ def _digest(body: bytes) -> bytes:
     return blake2b(body, digest_size=12).digest()
 
 
-def _refuse_secret_values(resource: type[Resource], fields: Iterable[tuple[str, ...]]) -> None:
+def holds_secret_values(path: tuple[str, ...]) -> bool:
+    """Whether a view of Secrets that declares this path could cache their values."""
     # kubectl's last-applied annotation holds the values too, and so does untyped metadata.
+    return (
+        path[0] in ("data", "stringData", "from_json")
+        or path[1:2] == ("annotations",)
+        or path in (("metadata",), ("metadata", "*"))
+    )
+
+
+def _refuse_secret_values(resource: type[Resource], fields: Iterable[tuple[str, ...]]) -> None:
     for path in fields:
-        whole_metadata = path in (("metadata",), ("metadata", "*"))
-        if (
-            path[0] in ("data", "stringData", "from_json")
-            or path[1:2] == ("annotations",)
-            or whole_metadata
-        ):
+        if holds_secret_values(path):
             raise SetupError(
                 f"{resource.__name__}.{'.'.join(path)} would put Secret values into Redis: "
                 "remove the field from the view, and read the values with `ctx.secret_data`"
