@@ -46,7 +46,8 @@ class Sources:
         for number, batch in enumerate(batches):
             edited = [Path(path) for _, path in batch]
             if number == 0:  # the watcher has only just started
-                edited += filter(self._has_changed_since_reading, self._files)
+                present = (file for folder in folders for file in folder.glob("*.py"))
+                edited += filter(self._has_changed_since_reading, filter(self._matters, present))
             yield min(edited, default=None)
 
     def _matters(self, path: Path) -> bool:
