@@ -112,7 +112,8 @@ class EventLoop:
         assert self._thread and self._thread.ident
         stack = reversed(list(traceback.walk_stack(sys._current_frames()[self._thread.ident])))
         theirs = traceback.StackSummary.extract(dropwhile(_is_of_a_runner, stack))
-        if not theirs:
+        is_at_a_breakpoint = any(each.filename.endswith("/bdb.py") for each in theirs)
+        if not theirs or is_at_a_breakpoint:
             return
         first, now = theirs[0], time.monotonic()
         self._blocker = f"{first.name} at {first.filename}:{first.lineno}"
