@@ -4,7 +4,7 @@
 {{- $all = concat $all (include "kubeshard.publishRules" . | fromJsonArray) }}
 {{- end }}
 {{- range .Values.rbac.extraRules }}
-{{- $all = append $all (dict "role" "worker" "hub" false "namespace" "" "rule" .) }}
+{{- $all = append $all (dict "role" "worker" "hub" false "namespace" (ternary "" "*" (empty $.Values.namespaces)) "rule" .) }}
 {{- end }}
 {{- $isHub := eq (include "kubeshard.settings" . | fromJson).hub "in-cluster" }}
 {{- range $role := list "producer" "worker" }}
@@ -15,7 +15,10 @@ metadata: {{- include "kubeshard.metadata" (list $ $role) | nindent 2 }}
 {{- $byNamespace := dict }}
 {{- range $all }}
 {{- if and $.Values.fleet.inCluster (eq .role $role) (or $isHub (not .hub)) }}
-{{- $_ := set $byNamespace .namespace (append (get $byNamespace .namespace | default list) .rule | uniq) }}
+{{- $rule := .rule }}
+{{- range ternary $.Values.namespaces (list .namespace) (eq .namespace "*") }}
+{{- $_ := set $byNamespace . (append (get $byNamespace . | default list) $rule | uniq) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- range $namespace, $rules := $byNamespace }}

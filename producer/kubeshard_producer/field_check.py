@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from weakref import WeakSet
 
 import msgspec
 
@@ -12,13 +11,13 @@ from kubeshard.kube.cluster import Cluster
 from kubeshard.kube.schema import unknown_fields
 from kubeshard.log import log
 
-_checked: WeakSet[View] = WeakSet()
+_checked: set[str] = set()
 
 
 def check_fields(cluster: Cluster, views: Sequence[View]) -> None:
     """Only logs, since an older cluster may rightly lack a field."""
     for view in views:
-        if view.is_the_authors and view not in _checked:
+        if view.is_the_authors and view.name not in _checked:
             api, kind = view.source[:2]
             with contextlib.suppress(ApiError, msgspec.DecodeError):  # no schema is published
                 if unknown := list(unknown_fields(cluster, api, kind, view.paths)):
@@ -28,7 +27,7 @@ def check_fields(cluster: Cluster, views: Sequence[View]) -> None:
                         cluster=cluster.name,
                     )
                 _check_plural(cluster, view)
-            _checked.add(view)
+            _checked.add(view.name)
 
 
 def _check_plural(cluster: Cluster, view: View) -> None:

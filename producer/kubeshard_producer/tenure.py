@@ -117,8 +117,9 @@ class Tenure:
         if each.identity:
             problem = (
                 f"a producer is refused the cluster {name}: its {name}, at {each.identity.server}, "
-                "is another cluster than the one that an earlier producer reads under that name. "
-                "Correct its kubeconfig, or stop the earlier producers if the name is to move."
+                "is another cluster than the one that an earlier producer reads under that name, "
+                "or their --namespaces differ. Correct its kubeconfig or its settings, or stop the "
+                "earlier producers if the change is meant."
             )
         else:
             problem = (

@@ -20,7 +20,8 @@ def wanted_watches(
     by_source: dict[Source, list[View]] = defaultdict(list)
     declared = (view for each in controllers for view in (*each.views.values(), *each.shares))
     for view in dict.fromkeys(declared):
-        by_source[view.source].append(view)
+        for part in view.parts:
+            by_source[part.source].append(part)
     wanted = {
         scoped(cluster, str(source)): views
         for cluster in clusters

@@ -195,6 +195,7 @@ class Watch(threading.Thread):
         self._opened = True
         try:
             api_resource = self._cluster.discovery.find(*self._source[:2])
+            self._check_scope(api_resource)
             check_fields(self._cluster, self._views)
             if resumable and not self._expired and not self._server_went_back(api_resource):
                 self._resume()
@@ -208,6 +209,15 @@ class Watch(threading.Thread):
                 # The kind is gone, and what was cached of it must not be read meanwhile.
                 self._writer.begin_listing()
             raise
+
+    def _check_scope(self, api_resource: APIResource) -> None:
+        """With `--namespaces`, the declaration has decided whether to watch each namespace."""
+        if self._cluster.confinement and api_resource.namespaced != bool(self._namespace):
+            raise KubeshardError(
+                f"--namespaces needs to know that {api_resource.kind} is "
+                f"{'namespaced' if api_resource.namespaced else 'cluster-scoped'}: "
+                f"declare its view with `namespaced={api_resource.namespaced}`."
+            )
 
     def _server_went_back(self, api_resource: APIResource) -> bool:
         went_back = self._lost_contact and server_is_behind(

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from kubeshard.api.confinement import namespaces_in
 from kubeshard.api.controller import Controller
 from kubeshard.errors import KubeshardError, RedisUnavailable, WrongCluster
 from kubeshard.key import scoped
@@ -53,6 +54,7 @@ class _Check:
     """The server address that has passed the check. None blocks all requests."""
     last_accepted: Identity | None = None
     """The last identity under which this worker was given keys."""
+    producers_uid: str = ""
 
 
 class IdentityCheck:
@@ -146,6 +148,7 @@ class IdentityCheck:
     def _judge(self, name: str, check: _Check, settled: Settled) -> None:
         assert check.identity
         verdict = _verdict(check.identity, settled)
+        check.producers_uid = settled.uid or check.producers_uid
         # This worker may not read the UID. If the fallback check matches, it sends the producers'.
         if not check.identity.uid:
             check.uid = verdict == SAME and (settled.uid or True)
@@ -199,6 +202,12 @@ class IdentityCheck:
 
     def _problem(self, name: str, check: _Check | None) -> str:
         if check and check.identity and check.verdict == OTHER:
+            ours, theirs = namespaces_in(check.identity.uid), namespaces_in(check.producers_uid)
+            if ours != theirs:
+                return (
+                    f"a worker does no work in the cluster {name}: it serves {_listed(ours)}, and "
+                    f"the producers watch {_listed(theirs)}. Give them all the same --namespaces."
+                )
             return (
                 f"a worker does no work in the cluster {name}: its {name}, at "
                 f"{check.identity.server}, is another cluster than the one that the producers read "
@@ -211,7 +220,13 @@ class IdentityCheck:
         )
 
 
+def _listed(namespaces: Sequence[str]) -> str:
+    return f"only {', '.join(namespaces)}" if namespaces else "all namespaces"
+
+
 def _verdict(found: Identity, settled: Settled) -> str:
+    if settled.uid and namespaces_in(found.uid) != namespaces_in(settled.uid):
+        return OTHER
     if not (found.uid or found.level):
         return SAME  # the worker has no way to tell
     if not settled.uid:

@@ -14,6 +14,7 @@ from kubeshard.api.resource import decode_head
 from kubeshard.errors import KubeshardError
 from kubeshard.key import SEPARATOR, scoped
 from kubeshard.kube.cluster import Page, metadata_only
+from kubeshard.kube.paths import parse_path
 from kubeshard.manifests.permissions import ROLL_CALL_PATH
 from kubeshard.settings import Settings
 from kubeshard.store import keys
@@ -47,6 +48,8 @@ class Installation(Sandbox):
         self.server = server
         self.children: list[Child] = []
         self._producers: list[Child] = []
+        self._roll_calls = {"default"}
+        """The namespaces that may have a Lease of the roll call."""
 
     def __enter__(self) -> Self:
         super().__enter__()
@@ -63,8 +66,10 @@ class Installation(Sandbox):
 
     def _leave_roll_call(self) -> None:
         """Deletes the roll call's Lease, or the next test would wait for our entry to expire."""
-        with contextlib.suppress(KubeshardError):
-            self.server.cluster.request("DELETE", ROLL_CALL_PATH, timeout=2)
+        for namespace in self._roll_calls:
+            with contextlib.suppress(KubeshardError):
+                path = ROLL_CALL_PATH.replace("/default/", f"/{namespace}/")
+                self.server.cluster.request("DELETE", path, timeout=2)
 
     def write_kubeconfig(self, *configs: object) -> str:
         paths = [self.folder / uuid4().hex for _ in configs]
@@ -80,6 +85,7 @@ class Installation(Sandbox):
         given = {**defaults, "http_host": "127.0.0.1", "http_port": port, **settings}
         child = self.kubeshard(role, controllers=controllers, **given)
         child.port = port
+        self._roll_calls.update(filter(None, str(settings.get("namespaces") or "").split(",")))
         self.children.append(child)
         if role == "producer":
             self._producers.append(child)
@@ -163,10 +169,14 @@ class Installation(Sandbox):
             decode_head(item).metadata for item in msgspec.json.decode(body, type=Page).items or ()
         ]
         views: Any = self.client.smembers(keys.VIEWS.name(scoped(watch.cluster, watch.watch)))
+        # With `--namespaces`, other watches fill the same views.
+        target = parse_path(watch.path)
+        prefix = f"{target.namespace}/".encode() if target and target.namespace else b""
         cached = {
             name
             for view in views
             for name in self.store.command("HKEYS", keys.ENTRIES.name(view.decode()))
+            if name.startswith(prefix)
         }
         newest = max((int(each.resource_version) for each in live), default=0)
         return newest <= int(watch.version) and cached <= {each.full_name.encode() for each in live}

@@ -17,7 +17,12 @@ _CLUSTER_SCOPED = frozenset(
         *("CustomResourceDefinition", "APIService", "StorageClass", "CSIDriver", "CSINode"),
         *("VolumeAttachment", "PriorityClass", "RuntimeClass", "IngressClass", "FlowSchema"),
         *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
-        *("CertificateSigningRequest", "PriorityLevelConfiguration"),
+        *("CertificateSigningRequest", "PriorityLevelConfiguration", "ClusterTrustBundle"),
+        *("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ComponentStatus"),
+        *("MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding", "VolumeAttributesClass"),
+        *("DeviceClass", "ResourceSlice", "ServiceCIDR", "IPAddress", "NodeMetrics"),
+        *("TokenReview", "SubjectAccessReview", "SelfSubjectReview"),
+        *("SelfSubjectAccessReview", "SelfSubjectRulesReview"),
     ]
 )
 _IRREGULAR_PLURALS = {
@@ -36,6 +41,11 @@ def is_built_in(api: str) -> bool:
 def is_cluster_scoped(api: str, kind: str) -> bool:
     """True for common built-in kinds with no namespace. For use when no cluster can be asked."""
     return is_built_in(api) and kind in _CLUSTER_SCOPED
+
+
+def is_cluster_scoped_plural(group: str, plural: str) -> bool:
+    """The same, for a kind as RBAC names it."""
+    return group in _GROUPS and plural in (plural_of(f"{group}/", kind) for kind in _CLUSTER_SCOPED)
 
 
 def plural_of(api: str, kind: str) -> str:

@@ -14,5 +14,6 @@ class Permit(NamedTuple):
     """`watch` lets producers list and watch; the others are for workers."""
     names: tuple[str, ...] | str = ()
     namespace: str = ""
+    """By default, those that are served. `*` insists on all, and so rules out `--namespaces`."""
     hub: bool = False
     """True if it is needed in the hub, the cluster that a mapping's `at` names, and not in each."""

@@ -93,7 +93,8 @@ shared_view = lru_cache(maxsize=1024)(SharedView)
 class AskedScope:
     """A scope, and the views that may hold its objects."""
 
-    def __init__(self, resource: type[Resource], scope: Scope) -> None:
+    def __init__(self, resource: type[Resource], scope: Scope, *, by_role: bool = False) -> None:
+        """With `by_role`, the watch of the whole cluster is not even tried."""
         self.scope = scope
         self.packed = msgspec.msgpack.encode(scope)
         self.id = blake2b(self.packed, digest_size=7).hexdigest()
@@ -102,6 +103,8 @@ class AskedScope:
         """That of the whole cluster, and that of the scope's namespace if it has just one."""
         if namespace := _only_namespace(scope):
             self.views.append(self.views[0].in_namespace(namespace))
+        if by_role:
+            del self.views[0]
 
 
 def is_plain(name: str) -> bool:

@@ -3,6 +3,7 @@
 This encodes them for the cache.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from hashlib import blake2b
@@ -12,6 +13,7 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from kubeshard.api.applied import Applied, applied_to
+from kubeshard.api.builtin_kinds import is_cluster_scoped
 from kubeshard.api.decoding import decoder_of
 from kubeshard.api.fingerprint import fingerprint, fingerprint_of, shape_of
 from kubeshard.api.mapping import Mapping
@@ -119,6 +121,10 @@ class View:
         self.written = written
         """True for the kind that the controller writes. Its resourceVersion is cached too."""
         self.owned = owned
+        self.namespaces: tuple[str, ...] = ()
+        """Those of `--namespaces`, in a view that `confined` has returned."""
+        self.is_split = False
+        """True if each of those namespaces has a watch of its own, which fills a part of it."""
         self._has_versions = has_versions
         self._shared_types = shared_types
         self.source = source or Source(
@@ -153,8 +159,25 @@ class View:
             (self.source, self.written, self.owned, mapping.identity),
             fingerprint_of(self.resource, *functions) if functions else shape_of(self.resource),
             [shape_of(each) for each in self._shared_types],
+            *self.namespaces,
         ]
         return f"{self.controller}/{self.source.kind}/{fingerprint(repr(parts))}"
+
+    def source_of(self, full_name: str) -> Source:
+        """The source that has this object."""
+        if not self.is_split:
+            return self.source
+        return self.source._replace(namespace=full_name.partition("/")[0])
+
+    @cached_property
+    def parts(self) -> list["View"]:
+        """One for each watch that fills it. They have its name, and each its own source."""
+        if not self.is_split:
+            return [self]
+        parts = [copy.copy(self) for _ in self.namespaces]
+        for part, namespace in zip(parts, self.namespaces, strict=True):
+            part.name, part.source = self.name, self.source_of(namespace)
+        return parts
 
     def entry(self, head: Head, raw: msgspec.Raw) -> Entry:
         try:
@@ -216,6 +239,25 @@ class View:
                 if isinstance(stored, str):
                     raise DecodeError(stored) from None
             raise
+
+
+@cache
+def confined(view: View, namespaces: tuple[str, ...]) -> View:
+    """The view as an installation with these `--namespaces` has it. That changes its name."""
+    if namespaces == view.namespaces:
+        return view
+    narrow = copy.copy(view)
+    for cached in ("name", "parts"):
+        vars(narrow).pop(cached, None)
+    narrow.namespaces, narrow.is_split = namespaces, is_namespaced(view.resource, *view.source[:2])
+    return narrow
+
+
+def is_namespaced(resource: type, api: str, kind: str) -> bool:
+    """Going by the declaration, since roles are generated without asking a cluster."""
+    is_own_kind = getattr(resource, "__kind__", None) == kind
+    is_declared_without = is_own_kind and not getattr(resource, "__namespaced__", True)
+    return not (is_declared_without or is_cluster_scoped(api, kind))
 
 
 def is_of_secrets(resource: type) -> bool:

@@ -16,7 +16,7 @@ _FIRST_ANSWER_WITHIN = 1
 
 class Identity(NamedTuple):
     uid: str
-    """The UID of the `kube-system` namespace. Empty if this process may not read that."""
+    """See `Cluster.identity`. Empty if this process may not read that."""
     level: str
     """See `Cluster.exempt_level`. It stands in for `uid`, and may be empty too."""
     server: str
@@ -80,8 +80,7 @@ class IdentityReader:
         if self._both or not uid:
             try:
                 level = cluster.exempt_level()
-            except KubeshardError as error:
-                is_unavailable_to_us = isinstance(error, ApiError) and error.code in (403, 404)
-                if not (uid or is_unavailable_to_us):
+            except KubeshardError:
+                if not uid:
                     raise
         return Identity(uid, level, server)

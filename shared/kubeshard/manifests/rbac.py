@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from kubeshard.api.confinement import checked_namespaces
 from kubeshard.api.controller import Controller
 from kubeshard.manifests.permissions import policy_rule, rules_of
 
@@ -11,20 +12,28 @@ _GROUP = "rbac.authorization.k8s.io"
 
 
 def rbac_manifests(
-    controllers: Sequence[Controller[Any]], *, hub: bool = False, accounts_in: str | None = None
+    controllers: Sequence[Controller[Any]],
+    namespaces: Sequence[str] = (),
+    *,
+    hub: bool = False,
+    accounts_in: str | None = None,
 ) -> Iterator[dict[str, object]]:
     """Roles for producers and workers and, in that namespace, accounts bound to them."""
     roles: defaultdict[tuple[str, str], list[object]] = defaultdict(list)
-    for rule, verbs in rules_of(controllers).items():
+    served = checked_namespaces(namespaces)
+    for rule, verbs in rules_of(controllers, served).items():
         if rule.hub == hub:
             roles[f"kubeshard-{rule.role}", rule.namespace].append(policy_rule(rule, verbs))
     for account in sorted({account for account, _ in roles}) if accounts_in else ():
         named = {"name": account, "namespace": accounts_in}
         yield {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": named}
-    for namespace in sorted({namespace for _, namespace in roles} - {""}):
+    # A team that has only Roles may not apply a Namespace, even one that exists.
+    for namespace in () if served else sorted({namespace for _, namespace in roles} - {""}):
         yield {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
     for (account, namespace), rules in roles.items():
         kind, name = "Role" if namespace else "ClusterRole", account + ("-hub" if hub else "")
+        if served and namespace not in served:  # where another team's roles may be as well
+            name += f"-{served[0]}"
         head = {"apiVersion": f"{_GROUP}/v1", "kind": kind}
         metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
         yield head | {"metadata": metadata, "rules": rules}

@@ -8,7 +8,7 @@ from kubeshard.nodematch.match import Match
 from kubeshard.nodematch.views import Condition, Node, Pod
 from kubeshard.reconcile.context import Context
 
-PERMITS = (Permit(Node, "list"), Permit(Pod, "list"))
+PERMITS = (Permit(Node, "list"), Permit(Pod, "list", namespace="*"))
 
 _READ_ONE_BY_ONE = 5
 _CONFIRM_AGAIN = 5

@@ -4,12 +4,18 @@ Reading them asks the producers to keep them cached, for as long as some key's l
 read them.
 """
 
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
+from kubeshard.api.builtin_kinds import plural_of
+from kubeshard.api.confinement import Confinement, Place
 from kubeshard.api.resource import Resource
 from kubeshard.api.scope import AskedScope, Scope
+from kubeshard.api.view import View, is_namespaced
 from kubeshard.errors import Incomplete
-from kubeshard.reconcile.backend import Backend
+from kubeshard.reconcile.backend import Backend, ScopeReads
 from kubeshard.reconcile.snapshot import Snapshot
 from kubeshard.store.messages import decode
 from kubeshard.store.scopes.reading import scope_name
@@ -19,58 +25,109 @@ R = TypeVar("R", bound=Resource)
 T = TypeVar("T")
 
 
+class _Part(NamedTuple):
+    """A scope as Redis knows it. With `--namespaces`, a choice has one for each namespace."""
+
+    name: str
+    view: View
+    reader: ScopeReads
+
+
 class Watched(Generic[R]):
     """Every read raises `Incomplete` until the objects have been listed."""
 
     def __init__(
-        self, resource: type[R], scope: Scope, claim: Claim, snapshot: Snapshot, backend: Backend
+        self,
+        resource: type[R],
+        scope: Scope,
+        claim: Claim,
+        snapshot: Snapshot,
+        backend: Backend,
+        confinement: Confinement | None,
     ) -> None:
-        asked = AskedScope(resource, scope)
-        self._claim = claim
+        self._resource, self._scope = resource, scope
+        self._claim, self._cluster = claim, claim.key.cluster
         self._snapshot = snapshot
         self._backend = backend
-        self._cluster, self._view = claim.key.cluster, asked.views[0]
-        self._name = scope_name(self._cluster, asked)
-        self._reader = backend.scope_reader(claim, asked)
-        self._is_empty = () in (scope.namespaces, scope.names)
-        """Nothing can be in the scope, so no watch is asked for."""
+        is_split = confinement and is_namespaced(resource, scope.api, scope.kind)
+        self._confinement = confinement if is_split else None
+        self._parts: dict[str, _Part] = {}
+        """By namespace, or under "" if there is one for all."""
+        for namespace, each in self._split().items():
+            if () not in (each.namespaces, each.names):  # or nothing can be in it
+                asked = AskedScope(resource, each, by_role=bool(namespace))
+                name, reader = scope_name(self._cluster, asked), backend.scope_reader(claim, asked)
+                self._parts[namespace] = _Part(name, asked.views[0], reader)
 
     def all(self) -> list[R]:
-        return [] if self._is_empty else self._view.load(self._known(self._reader.bodies()))
+        found = self._read(lambda reader: reader.bodies())
+        return [obj for part, bodies in found for obj in part.view.load(bodies)]
 
     def names(self) -> list[str]:
         """Each object's `full_name`."""
-        return [] if self._is_empty else self._known(self._reader.names())
+        return [name for _, names in self._read(lambda reader: reader.names()) for name in names]
 
     def count(self) -> int:
-        return 0 if self._is_empty else self._known(self._reader.count())
+        return sum(count for _, count in self._read(lambda reader: reader.count()))
 
     def get(self, full_name: str) -> R | None:
         """One object, for the key that `wakes` has named after it.
 
         Unlike the other reads, this does not keep the watch going or subscribe the key to it.
         """
-        if self._is_empty:
+        namespace = full_name.rpartition("/")[0] if self._confinement else ""
+        if (part := self._parts.get(namespace)) is None:
+            self._require_reach(namespace)
             return None
-        wanted = self._name, full_name
+        wanted = part.name, full_name
         sent = decode(list[NamedObject], self._claim.named_objects)
         body = next((each.body for each in sent if (each.view, each.full_name) == wanted), None)
-        if body is None:
-            body = self._known(self._reader.body(full_name))
-        return self._view.load([body])[0] if body else None
+        if body is None and (body := part.reader.body(full_name)) is None:
+            raise self._incomplete([part])
+        return part.view.load([body])[0] if body else None
 
     def trouble(self) -> str:
         """The watch's present error, such as a missing permission, or "" if it has none.
 
         This reads the state of all watches from Redis, so ask only after a read has failed.
         """
-        return self._backend.watch_error(self._cluster, self._reader.watch())
+        watches = (part.reader.watch() for part in self._parts.values())
+        errors = (self._backend.watch_error(self._cluster, watch) for watch in watches)
+        return next(filter(None, errors), "")
 
-    def _known(self, answer: T | None) -> T:
-        if answer is None:
-            self._snapshot.awaited_views.append(self._name)
-            kind = "/".join(self._view.source[:2])
-            raise Incomplete(
-                f"the {kind} that it chose in cluster {self._cluster} are not listed yet"
+    def _split(self) -> dict[str, Scope]:
+        scope = self._scope
+        if not self._confinement:
+            return {"": scope}
+        namespaces = scope.namespaces
+        if namespaces is None:
+            named = {name.rpartition("/")[0] for name in scope.names or [""]}
+            anywhere = self._confinement.namespaces if "" in named else ()
+            namespaces = (*sorted(named - {""}), *anywhere)
+        parts = {}
+        for namespace in namespaces:
+            self._require_reach(namespace)
+            names = scope.names and tuple(
+                name for name in scope.names if name.rpartition("/")[0] in ("", namespace)
             )
-        return answer
+            parts[namespace] = replace(scope, namespaces=(namespace,), names=names)
+        return parts
+
+    def _require_reach(self, namespace: str) -> None:
+        if self._confinement:
+            api, kind, view = self._scope.api, self._scope.kind, self._resource
+            is_own_kind = getattr(view, "__kind__", None) == kind
+            plural = view.__plural__ if is_own_kind else plural_of(api, kind)
+            self._confinement.check(self._cluster, Place(namespace, api.rpartition("/")[0], plural))
+
+    def _read(self, read: Callable[[ScopeReads], T | None]) -> list[tuple[_Part, T]]:
+        """Asks for every part before it raises, so that they are all listed at the same time."""
+        answers = [(part, read(part.reader)) for part in self._parts.values()]
+        if unknown := [part for part, answer in answers if answer is None]:
+            raise self._incomplete(unknown)
+        return [(part, answer) for part, answer in answers if answer is not None]
+
+    def _incomplete(self, parts: list[_Part]) -> Incomplete:
+        self._snapshot.awaited_views += [part.name for part in parts]
+        kind = f"{self._scope.api}/{self._scope.kind}"
+        return Incomplete(f"the {kind} that it chose in cluster {self._cluster} are not listed yet")

@@ -13,6 +13,7 @@ from prometheus_client import Gauge
 from kubeshard.errors import RedisUnavailable, ScriptError
 from kubeshard.kube.fleet import Fleet
 from kubeshard.log import RecurringErrors, log
+from kubeshard.runtime.confining import confine
 from kubeshard.runtime.health import serve_health
 from kubeshard.runtime.loading import load_controllers
 from kubeshard.settings import Settings
@@ -33,7 +34,8 @@ class Service(ABC):
         self.controllers = load_controllers(settings.controllers)
         self.store = Store(settings.redis_url, settings.shard_count)
         self.recurring_errors = RecurringErrors()
-        self.clusters = Fleet(settings, self.recurring_errors)
+        confinement = confine(self.controllers, settings.namespaces)
+        self.clusters = Fleet(settings, self.recurring_errors, confinement)
         for controller in self.controllers:
             if controller.check:
                 controller.check(None if self.clusters.folder else self.clusters)

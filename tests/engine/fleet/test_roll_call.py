@@ -14,6 +14,7 @@ from kubeshard.store.fleet.installation import is_first
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers import roll_call
 from tests.support.objects import becomes
+from tests.support.widget_controller import widgets
 
 NAME = "roll call"
 
@@ -29,7 +30,7 @@ def worker(site, url=None, address=None):
     store = Store(url or site.redis_server.url, Settings.shard_count)
     store.address = address or store.address
     clusters, stopping = {"main": site.server.cluster}, threading.Event()
-    calling = roll_call.RollCall(store, ["widget"], lambda: clusters, RecurringErrors())
+    calling = roll_call.RollCall(store, [widgets], lambda: clusters, RecurringErrors())
     before = set(threading.enumerate())
     (thread := threading.Thread(target=calling.run, args=[stopping])).start()
     try:

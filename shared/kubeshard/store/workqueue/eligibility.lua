@@ -13,7 +13,10 @@ local eligibility = {
 -- The worker sends the UID of each of its clusters, or true if it has no way to read one.
 local function has_the_right_cluster(cluster)
   local uid = args.clusters[cluster]
-  return uid == true or (uid and uid == (call('HGET', keys.CLUSTERS, cluster) or uid))
+  if not uid or uid == true then return uid end
+  local cached = call('HGET', keys.CLUSTERS, cluster)
+  -- The keys that a purge has yet to remove are those of the cluster that had the name before.
+  return uid == cached or (not cached and call('HEXISTS', keys.PURGES, cluster) == 0)
 end
 
 -- In `parked`, an empty cluster or controller stands for all of them.
