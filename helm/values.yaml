@@ -5,6 +5,9 @@ controllers: []
 # Your own controllers. `kubeshard chart-values` prints this, together with `controllers`.
 declarations: {}
 
+# Serve only these namespaces, with Roles in place of ClusterRoles. Default: the whole cluster.
+namespaces: []
+
 # Any flag of the producer, the worker or a controller, such as `publish: configmaps`.
 settings: {}
 

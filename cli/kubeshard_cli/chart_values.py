@@ -1,10 +1,12 @@
 """What the Helm chart needs to know of a controller, worked out from its declaration."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
 
+from kubeshard.errors import SetupError
 from kubeshard.manifests.permissions import policy_rule, rules_of
 from kubeshard.runtime.loading import crds_of, load_controllers
 
@@ -19,19 +21,25 @@ def chart_values(names: Iterable[str]) -> dict[str, object]:
     }
 
 
-def _declaration(name: str) -> dict[str, object]:
-    rules = [
+def _rules(name: str, namespaces: Sequence[str] = ()) -> list[dict[str, object]]:
+    return [
         {
             "role": rule.role,
             "hub": rule.hub,
             "namespace": rule.namespace,
             "rule": policy_rule(rule, verbs),
         }
-        for rule, verbs in rules_of(load_controllers([name])).items()
+        for rule, verbs in rules_of(load_controllers([name]), namespaces).items()
     ]
+
+
+def _declaration(name: str) -> dict[str, object]:
+    rules = {"rules": _rules(name)}
+    with suppress(SetupError):  # it works on whole clusters only
+        rules["confinedRules"] = _rules(name, ["*"])  # the chart puts each namespace in for `*`
     source = {"source": Path(name).read_text("utf-8-sig")} if name.endswith(".py") else {}
     return {
-        "rules": rules,
+        **rules,
         "crds": list(filter(None, yaml.safe_load_all(crds_of([name])))),
         **source,
     }

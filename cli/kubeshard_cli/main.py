@@ -173,9 +173,8 @@ def clear_finalizers(**values: Any) -> None:
     from kubeshard.runtime.loading import load_controllers
     from kubeshard_cli import finalizers
 
-    finalizers.clear_finalizers(
-        load_controllers(values["controllers"] or ()), _clusters(values, None)
-    )
+    controllers = load_controllers(values["controllers"] or ())
+    finalizers.clear_finalizers(controllers, _clusters(values, None), values["namespaces"] or ())
 
 
 @main.command(cls=given.WithControllerFlags)
@@ -201,7 +200,12 @@ def crds(controllers: tuple[str, ...] | None) -> None:
 @with_settings
 @click.option("--accounts-in", metavar="NAMESPACE", help="Also print service accounts, bound.")
 @click.option("--for-hub", is_flag=True, help="Print what is needed in the hub instead.")
-def rbac(controllers: tuple[str, ...] | None, accounts_in: str | None, for_hub: bool) -> None:
+def rbac(
+    controllers: tuple[str, ...] | None,
+    namespaces: tuple[str, ...] | None,
+    accounts_in: str | None,
+    for_hub: bool,
+) -> None:
     """Print the least roles that the chosen controllers' producers and workers need."""
     import yaml
 
@@ -209,7 +213,7 @@ def rbac(controllers: tuple[str, ...] | None, accounts_in: str | None, for_hub: 
     from kubeshard.runtime.loading import load_controllers
 
     loaded = load_controllers(controllers or ())
-    manifests = rbac_manifests(loaded, hub=for_hub, accounts_in=accounts_in)
+    manifests = rbac_manifests(loaded, namespaces or (), hub=for_hub, accounts_in=accounts_in)
     click.echo(yaml.safe_dump_all(manifests, sort_keys=False, default_flow_style=None), nl=False)
 
 

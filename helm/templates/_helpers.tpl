@@ -54,7 +54,8 @@ checksum/inputs: {{ list .Values.valkey.password .Values.dashboard.password .Val
 {{- end }}
 
 {{- define "kubeshard.settings" -}}
-{{- merge (deepCopy .Values.settings) (ternary (dict "hub" "in-cluster") dict (has "replication" .Values.controllers)) | toJson }}
+{{- $namespaces := ternary dict (dict "namespaces" (join "," .Values.namespaces)) (empty .Values.namespaces) }}
+{{- merge (deepCopy .Values.settings) $namespaces (ternary (dict "hub" "in-cluster") dict (has "replication" .Values.controllers)) | toJson }}
 {{- end }}
 
 {{/* The chosen controllers' rules and CRDs, as JSON. */}}
@@ -70,6 +71,12 @@ checksum/inputs: {{ list .Values.valkey.password .Values.dashboard.password .Val
     {{- fail (print "unknown controller " $name ": for one of your own, pass what `kubeshard chart-values` prints") }}
   {{- end }}
   {{- $declared := get $.Values.declarations $name | default ($bundled | default "{}" | fromJson) }}
+  {{- if $.Values.namespaces }}
+    {{- if not $declared.confinedRules }}
+      {{- fail (print "controller " $name " works on whole clusters, or its values are old: leave `namespaces` empty, or run `kubeshard chart-values` again") }}
+    {{- end }}
+    {{- $declared = set (deepCopy $declared) "rules" $declared.confinedRules }}
+  {{- end }}
   {{- range $declared.rules }}
     {{- if and (eq $name "replication") (eq .namespace "kcp-system") }}
       {{- $_ := set . "namespace" (get $.Values.settings "identity-namespace" | default .namespace) }}

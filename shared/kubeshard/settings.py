@@ -126,6 +126,13 @@ class Settings:
         "Commands and outside files that kubeconfigs in a mounted Secret may use, as globs.",
         metavar="GLOBS",
     )
+    namespaces: tuple[str, ...] = _setting(
+        (),
+        (*_SERVICES, "clear-finalizers", "rbac"),
+        "Serve only these, comma-separated, and need only Roles. Default: {default}.",
+        default_means="the whole cluster",
+        metavar="NAMES",
+    )
     shard_count: int = _setting(
         16, _SERVICES, "The same in every process. Default: {default}.", bounds=Bounds(1, 256)
     )

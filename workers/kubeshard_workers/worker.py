@@ -119,8 +119,8 @@ class Worker(Service):
                 self._loop.cancel({str(claim.key) for claim in self._pool.running()})
 
     def _serve(self) -> None:
-        names = [each.name for each in self.controllers]
-        roll_call = RollCall(self.store, names, self._identities.confirmed, self.recurring_errors)
+        confirmed = self._identities.confirmed
+        roll_call = RollCall(self.store, self.controllers, confirmed, self.recurring_errors)
         self.start_thread("pauses", partial(self._pauses.run, self.stopping))
         self.start_thread("identities", partial(self._identities.run, self.stopping))
         self.start_thread("roll call", partial(roll_call.run, self.stopping))

@@ -17,6 +17,7 @@ from urllib.parse import urlencode
 import msgspec
 from prometheus_client import Counter
 
+from kubeshard.api.confinement import Confinement, Place, identity_with
 from kubeshard.api.resource import Head, decode_head
 from kubeshard.api.text_values import encode_json
 from kubeshard.errors import ApiError, ClusterUnavailable, SetupError, WrongCluster
@@ -95,6 +96,8 @@ class Cluster:
         self.listings = threading.Semaphore(_LISTINGS)
         self.gate: Callable[[str], None] | None = None
         """Called with the server's address before each request. It may raise `WrongCluster`."""
+        self.confinement: Confinement | None = None
+        """Set by `--namespaces`. Requests for anything else are refused without being sent."""
         self.last_uid = ""
         """What `identity` last returned."""
         self._load_endpoint = load_endpoint
@@ -159,7 +162,13 @@ class Cluster:
 
         `first` has parameters for the first page alone, such as a version. They may make a server
         ignore the limit, so that page raises `AnswerTooLarge` if fewer objects do not help.
+
+        With `--namespaces`, a list of all namespaces becomes one list for each that is served.
         """
+        if collections := self._in_served_namespaces(collection):
+            for each in collections:
+                yield from self.pages(each, query, accept, size, first)
+            return
         limit, start = size, first or {}
         while True:
             path = f"{collection}?{urlencode({**query, **start, 'limit': limit})}"
@@ -184,9 +193,17 @@ class Cluster:
                 limit = max(size, min(wanted, fitting, _GROW_BY * size))
 
     def identity(self) -> str:
-        """The UID of `kube-system`. It survives a new name or address, but not a rebuild."""
-        body = self.request("GET", _IDENTITY, timeout=min(self.timeout, _IDENTIFY_WITHIN))
-        self.last_uid = uid = decode_head(body).metadata.uid
+        """The UID of `kube-system`. It survives a new name or address, but not a rebuild.
+
+        With `--namespaces` that may not be read, and `exempt_level` takes its place.
+        """
+        if self.confinement:
+            level = self.exempt_level() or f"unidentified {self.name}"
+            uid = identity_with(self.confinement.namespaces, level)
+        else:
+            body = self.request("GET", _IDENTITY, timeout=min(self.timeout, _IDENTIFY_WITHIN))
+            uid = decode_head(body).metadata.uid
+        self.last_uid = uid
         return uid
 
     def exempt_level(self) -> str:
@@ -195,8 +212,13 @@ class Cluster:
         API Priority and Fairness puts the UID of a request's priority level in a response header. A
         health check always gets the built-in level `exempt`, whose UID differs between clusters.
         """
-        with closing(self.stream("/livez", accept="*/*", timeout=_IDENTIFY_WITHIN)) as answer:
-            return answer.headers.get(b"x-kubernetes-pf-prioritylevel-uid", b"").decode()
+        try:
+            with closing(self.stream("/livez", accept="*/*", timeout=_IDENTIFY_WITHIN)) as answer:
+                return answer.headers.get(b"x-kubernetes-pf-prioritylevel-uid", b"").decode()
+        except ApiError as error:
+            if error.code not in (403, 404):
+                raise
+            return ""
 
     def server(self) -> str:
         return self._current().url
@@ -220,7 +242,18 @@ class Cluster:
         if self._endpoint:
             self._endpoint.close()
 
+    def _in_served_namespaces(self, collection: str) -> list[str]:
+        """With `--namespaces`, the collections that stand in for one of all namespaces."""
+        if not (self.confinement and (target := parse_path(collection))) or target.namespace:
+            return []
+        group, _, version = target.api.rpartition("/")
+        kind = self.discovery.find_plural(group, target.plural, version)
+        return list(map(kind.collection, self.confinement.namespaces)) if kind.namespaced else []
+
     def _send(self, request: _Request, timeout: float) -> tuple[Connection, bytes]:
+        if self.confinement and (target := parse_path(request.path)):
+            group = target.api.rpartition("/")[0]
+            self.confinement.check(self.name, Place(target.namespace, group, target.plural))
         if self.traffic.down:
             raise ClusterUnavailable(str(self.traffic.down), self.name)
         try:

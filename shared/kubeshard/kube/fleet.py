@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
+from kubeshard.api.confinement import Confinement
 from kubeshard.errors import SetupError
 from kubeshard.kube.cluster import Cluster
 from kubeshard.kube.config_file import Kubeconfig
@@ -26,7 +27,13 @@ _LARGEST_FILE = 1 << 20
 class Fleet(Mapping[str, Cluster]):
     """The clusters by name. It contacts none of them, and may be iterated while `rescan` runs."""
 
-    def __init__(self, settings: Settings, recurring_errors: RecurringErrors | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        recurring_errors: RecurringErrors | None = None,
+        confinement: Confinement | None = None,
+    ) -> None:
+        self._confinement = confinement
         self._recurring_errors = recurring_errors or RecurringErrors()
         self._allowed = settings.clusters_allow
         self._loaded_from: dict[str, tuple[Path, bytes]] = {}
@@ -42,6 +49,8 @@ class Fleet(Mapping[str, Cluster]):
                 f"beside KUBESHARD_CLUSTERS_DIR, KUBESHARD_CONTEXTS can only be {IN_CLUSTER}: "
                 "every file in the folder is served"
             )
+        for cluster in self._fixed.values():
+            cluster.confinement = confinement
         self._clusters, self.named = self._fixed, set(self._fixed)
         """`named` also has the clusters whose file is unreadable, as they were not removed."""
         if self.folder:
@@ -125,6 +134,7 @@ class Fleet(Mapping[str, Cluster]):
         context_endpoint(config, context, run_plugin=False)
         load = partial(context_endpoint, config, context, run_plugin=True)
         cluster = Cluster(name, load, config.namespace_of(context))
+        cluster.confinement = self._confinement
         self._prepare(cluster)
         self._loaded_from[name] = path, content
         return cluster

@@ -4,6 +4,7 @@ The key that made a lookup is reconciled again when something that it read chang
 """
 
 import types
+from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -11,7 +12,7 @@ import msgspec
 from kubeshard.api.mapping import by_name
 from kubeshard.api.permit import Permit
 from kubeshard.api.resource import Resource
-from kubeshard.api.view import SHARED, View
+from kubeshard.api.view import SHARED, View, confined
 from kubeshard.kube.cluster import Cluster
 from kubeshard.owners.keys import OwnedMetadata, OwnerKey
 from kubeshard.owners.reader import WELL_KNOWN, Reader, Reply
@@ -46,10 +47,15 @@ To find the owners of a custom kind, add `get` on that kind by name. It is not g
 because that would include Secrets.
 """
 
-_VIEWS = msgspec.msgpack.encode(
-    {view.source.kind: SharedView(view.name, str(view.source)) for view in CACHE}
-)
 _decode = msgspec.msgpack.Decoder(_Controller).decode
+
+
+@cache
+def _packed_views(namespaces: tuple[str, ...]) -> bytes:
+    parts = (confined(view, namespaces).parts[0] for view in CACHE)
+    return msgspec.msgpack.encode(
+        {view.source.kind: SharedView(view.name, str(view.source)) for view in parts}
+    )
 
 
 def owners_for(ctx: "Context | AsyncContext", mode: Literal["full", "vpa"] = "full") -> Owners:
@@ -65,6 +71,7 @@ class CachedReader(Reader):
         self._cache = cache
         self._replies = ReplyCache(cache)
         self._subscriber = subscriber
+        self._views = _packed_views(cluster.confinement.namespaces if cluster.confinement else ())
         self._above: dict[tuple[str, str], bytes] = {}
 
     def well_known(self, key: OwnerKey) -> Reply:
@@ -72,7 +79,7 @@ class CachedReader(Reader):
         if place not in self._above:
             start = key.kind, key.namespace, key.name
             chain = self._cache.read_chain(
-                self.cluster.name, _VIEWS, start, MOST_HOPS, self._subscriber
+                self.cluster.name, self._views, start, MOST_HOPS, self._subscriber
             )
             self._above = {(link.kind, link.full_name): link.body for link in chain}
         if body := self._above.pop(place):

@@ -102,7 +102,9 @@ class Context:
             None if names is None else tuple(sorted(set(_texts(names)))),
             wakes,
         )
-        return Watched(resource, scope, self._pass.claim, self._pass.snapshot, self._backend)
+        current = self._pass
+        confinement = current.clusters.own.confinement
+        return Watched(resource, scope, current.claim, current.snapshot, self._backend, confinement)
 
     def client(self, cluster: str | None = None) -> Client:
         """For what the other calls do not cover: any kind, in this cluster or in another."""

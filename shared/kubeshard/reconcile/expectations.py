@@ -35,7 +35,7 @@ class Expectations:
         self.results: dict[str, Expectation] = {}
 
     def name_of(self, view: View, full_name: str) -> str:
-        return write_name(_watch_of(self._cluster, view.source), full_name)
+        return write_name(_watch_of(self._cluster, view.source_of(full_name)), full_name)
 
     def note(self, view: View, full_name: str, result: Expectation) -> None:
         self.results[self.name_of(view, full_name)] = result
@@ -58,5 +58,6 @@ class Expectations:
             view.selector.matches(metadata.labels)
             and view.source.name in ("", metadata.name)
             and view.mapping.place(self._cluster)[1] in ("", metadata.namespace)
+            and (not view.is_split or metadata.namespace in view.namespaces)
         )
         return awaiting(metadata.resource_version if is_watched else "")

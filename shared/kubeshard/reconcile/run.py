@@ -4,6 +4,7 @@ from collections.abc import Callable
 from inspect import iscoroutine
 from typing import Any
 
+from kubeshard.api.confinement import is_served
 from kubeshard.reconcile.context import Context
 from kubeshard.reconcile.current_pass import Pass
 
@@ -11,6 +12,8 @@ from kubeshard.reconcile.current_pass import Pass
 def run_reconcile(current: Pass) -> None:
     controller, ctx = current.controller, Context(current)
     assert controller.function
+    if not is_served(controller, ctx.key.name):
+        return
     current.state.drop_if_object_was_replaced()
     if controller.runs_per_object:
         for obj in current.snapshot.related(controller.own_view):

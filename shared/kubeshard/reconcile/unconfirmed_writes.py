@@ -27,14 +27,12 @@ def settle_earlier_writes(current: Pass) -> bool:
     if not current.claim.unconfirmed_writes:
         return True
     expectations, may_run = current.expectations, True
-    views: dict[str, list[View]] = {}  # several views may share one watch
-    for view in current.controller.views.values():
-        if view.written or view.owned:
-            views.setdefault(expectations.name_of(view, ""), []).append(view)
+    views = [view for view in current.controller.views.values() if view.written or view.owned]
     still_cached = cache(partial(_not_deleted, current.snapshot))
     for each in decode(list[UnconfirmedWrite], current.claim.unconfirmed_writes):
         name = each.write.partition("\n")[2]
-        if (alike := views.get(each.write.removesuffix(name))) is None:
+        # Several views may share one watch.
+        if not (alike := [v for v in views if expectations.name_of(v, name) == each.write]):
             expectations.discard(each.write)
         elif each.state != DELETED:
             may_run = False

@@ -256,7 +256,7 @@ SIZES = _partition(
 COMPLETE = _partition(
     "complete",
     "set",
-    "the views and asked scopes that may be read",
+    "the views and asked scopes that may be read, and the PARTS that have been listed",
     "until a view's next listing begins",
 )
 LISTED = _partition(
@@ -283,6 +283,9 @@ ORIGINS = _partition(
     "origins", "hash", "watch -> the UID of the cluster that it was read from", _WITH_WATCH
 )
 VIEWS = _partition("views:{watch}", "set", "the views that it fills", _WITH_WATCH)
+PARTS = _partition(
+    "parts:{view}", "set", "with `--namespaces`, the watches that each fill a part", _WITH_VIEW
+)
 WANTED = _partition(
     "wanted", "sorted set", "watch -> when a producer last wanted it", "ten minutes after that"
 )

@@ -3,6 +3,7 @@
 -- watch over, in case its predecessor died in between.
 local holder = require('cache.holder')
 local keys = require('keys')
+local parts = require('cache.parts')
 local pending = require('expectations.pending')
 local runtime = require('runtime')
 local views = require('cache.views')
@@ -12,9 +13,11 @@ local args, call = runtime.args, redis.call
 holder.verify()
 local has_more = pending.settle(args.watch, args.next_position)
 for _, view in ipairs(args.views) do
-  has_more = views.release_waiting(view, runtime.STEP) == runtime.STEP or has_more
-  call('SADD', keys.COMPLETE, view)
-  call('SADD', keys.LISTED, view)
+  if args.parts == 0 or parts.complete(args.watch, view, args.parts) then
+    has_more = views.release_waiting(view, runtime.STEP) == runtime.STEP or has_more
+    call('SADD', keys.COMPLETE, view)
+    call('SADD', keys.LISTED, view)
+  end
 end
 call('HSET', keys.POSITIONS, args.watch, args.next_position)
 return has_more

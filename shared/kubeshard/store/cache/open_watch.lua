@@ -3,6 +3,7 @@
 local holder = require('cache.holder')
 local keys = require('keys')
 local messages = require('cache.messages')
+local parts = require('cache.parts')
 local purge = require('watches.purge')
 local runtime = require('runtime')
 local views = require('cache.views')
@@ -32,8 +33,13 @@ for _, each in ipairs(args.targets) do
   call('SADD', keys.VIEWS(args.watch), view)
   call('SADD', keys.PRODUCED, view)
   call('SREM', keys.RETIRED, view)
-  if not is_same_origin then call('SREM', keys.COMPLETE, view) end
-  can_resume = can_resume and call('SISMEMBER', keys.COMPLETE, view) == 1
+  local filled = view
+  if args.namespace ~= '' then
+    call('SADD', keys.PARTS(view), args.watch)
+    filled = parts.name(args.watch, view)
+  end
+  if not is_same_origin then call('SREM', keys.COMPLETE, view, filled) end
+  can_resume = can_resume and call('SISMEMBER', keys.COMPLETE, filled) == 1
 end
 call('HSET', keys.ORIGINS, args.watch, args.uid)
 for _, view in ipairs(call('SMEMBERS', keys.VIEWS(args.watch))) do

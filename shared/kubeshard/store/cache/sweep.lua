@@ -18,6 +18,8 @@ local cursor, found =
 for i = 1, #found, 2 do
   if objects.has_dropped_enough() then return false end
   local object, entry = found[i], found[i + 1]
-  if entries.stamp(entry) ~= args.stamp then evict(target, object, entry) end
+  -- With `--namespaces`, the listing was of one namespace, and other watches fill the rest.
+  local was_listed = args.namespace == '' or string.match(object, '^[^/]*') == args.namespace
+  if was_listed and entries.stamp(entry) ~= args.stamp then evict(target, object, entry) end
 end
 return cursor

@@ -1,5 +1,6 @@
 -- What is known of a view as a whole.
 local keys = require('keys')
+local parts = require('cache.parts')
 local queue = require('workqueue.due')
 local runtime = require('runtime')
 local timing = require('timing')
@@ -29,6 +30,10 @@ end
 
 -- Makes a view unreadable at once. The producers' heartbeats then remove its data bit by bit.
 function views.retire(watch, view)
+  for _, other in ipairs(parts.start_over(view, watch)) do
+    if other ~= watch then call('SREM', keys.VIEWS(other), view) end
+  end
+  call('UNLINK', keys.PARTS(view))
   call('SREM', keys.COMPLETE, view)
   call('SREM', keys.LISTED, view)
   call('SREM', keys.PRODUCED, view)

@@ -48,6 +48,8 @@ class CacheWriter:
         self._views = views
         self._targets = [_target(cluster, view) for view in views]
         self._holder = {"watch": scoped(cluster, str(views[0].source)), "token": token}
+        self._namespace = views[0].source.namespace if views[0].is_split else ""
+        """Set if the watch fills only this part of its views; see parts.lua."""
         self._stamp = bytes(STAMP_BYTES)
         self._to_sweep: list[Target] = []
         """The views that had objects when the present listing began."""
@@ -79,6 +81,7 @@ class CacheWriter:
             uid=uid,
             reads_elsewhere=reads_elsewhere,
             targets=self._targets,
+            namespace=self._namespace,
             **self._holder,
         )
         opened = decode(Opened, reply)
@@ -91,7 +94,8 @@ class CacheWriter:
         self._stamp, self._fullness = secrets.token_bytes(STAMP_BYTES), None
         self._mirror = Mirror()
         views = [target.view for target in self._targets]
-        while self._advance(_BEGIN_LISTING, f"listing {self._stamp.hex()}", views=views):
+        position = f"listing {self._stamp.hex()}"
+        while self._advance(_BEGIN_LISTING, position, views=views, namespace=self._namespace):
             pass
         self._to_sweep = [
             target
@@ -107,7 +111,13 @@ class CacheWriter:
         for target in self._to_sweep:
             cursor = None
             while cursor != b"0":
-                page = self._run(_SWEEP, target=target, stamp=self._stamp, cursor=cursor or "0")
+                page = self._run(
+                    _SWEEP,
+                    target=target,
+                    stamp=self._stamp,
+                    namespace=self._namespace,
+                    cursor=cursor or "0",
+                )
                 cursor = page or cursor
         if self._fullness:
             raise self._fullness
@@ -115,7 +125,9 @@ class CacheWriter:
 
     def complete(self, version: str) -> None:
         """Declares the views complete at that checkpoint, and lets waiting keys run."""
-        while self._advance(_COMPLETE, version, views=[target.view for target in self._targets]):
+        views = [target.view for target in self._targets]
+        parts = len(self._views[0].namespaces) if self._namespace else 0
+        while self._advance(_COMPLETE, version, views=views, parts=parts):
             pass
 
     def ingest(self, changes: Changes, version: str | None = None) -> int:
@@ -145,10 +157,14 @@ class CacheWriter:
         self.unkeyed_changed = False
         for target in self._targets:
             name = self._store.key(keys.UNKEYED, target.view)
-            if found := self._store.command("HRANDFIELD", name, 1, "WITHVALUES"):
-                others = self._store.command("HLEN", name) - 1
-                problem = msgspec.msgpack.decode(found[1], type=str)
-                return problem + (f" {others:,} more do not fit either." if others > 0 else "")
+            # A watch of one namespace would not hear that another's object has been corrected.
+            most, prefix = (MOST_OBJECTS, f"{self._namespace}/") if self._namespace else (1, "")
+            found = self._store.command("HRANDFIELD", name, most, "WITHVALUES")
+            for full_name, body in zip(found[::2], found[1::2], strict=True):
+                if full_name.decode().startswith(prefix):
+                    others = self._store.command("HLEN", name) - 1
+                    problem = msgspec.msgpack.decode(body, type=str)
+                    return problem + (f" {others:,} more do not fit either." if others > 0 else "")
         return ""
 
     def _store_changes(self, changes: Changes, version: str | None) -> int:

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from kubeshard.api.view import View
+from kubeshard.api.confinement import namespaces_in
+from kubeshard.api.view import View, confined
 from kubeshard.key import scoped
 from kubeshard.store import keys
 from kubeshard.store.cache.reading import view_state
@@ -21,13 +22,15 @@ def read_results(url: str, view: View, shape: type) -> dict[str, Results]:
     """By cluster, for the clusters in which the controller's own view has a producer."""
     store = Store.as_found(url)
     clusters = sorted(
-        name.decode()
+        (name.decode(), identity.decode())
         for each in store.partitions()
-        for name in each.command("HKEYS", each.key(keys.CLUSTERS))
+        for found in [each.command("HGETALL", each.key(keys.CLUSTERS))]
+        for name, identity in zip(found[::2], found[1::2], strict=True)
     )
     due, found = backlog(store), {}
-    for cluster in clusters:
-        state = view_state(store, scoped(cluster, view.name), scoped(cluster, str(view.source)))
+    for cluster, identity in clusters:
+        part = confined(view, namespaces_in(identity)).parts[0]
+        state = view_state(store, scoped(cluster, part.name), scoped(cluster, str(part.source)))
         if state.has_producer:
             stored = read_states(store, scoped(cluster, view.controller), shape)
             values: dict[str, Any] = decode_states(shape, stored)
