@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from kubeshard import tracing
 from kubeshard.error_summary import summarize
 from kubeshard.errors import (
     ApiError,
@@ -80,21 +81,32 @@ class Passes:
 
     def run(self, claim: Claim) -> Outcome:
         """Never raises."""
+        run = self._run_traced if tracing.spans else self._run
         if not claim.large_bytes:
-            return self._run(claim)
+            return run(claim)
         if not self._large.admit(claim.key.cluster, claim.large_bytes):
             return claim.hand_back(retry_delay_ms())
         try:
-            return self._run(claim)
+            return run(claim)
         finally:
             self._large.release(claim.key.cluster, claim.large_bytes)
+
+    def _run_traced(self, claim: Claim) -> Outcome:
+        assert tracing.spans
+        trigger, traceparent = read_trigger(claim.trigger, claim.failures)
+        waited = _waited(claim, time.monotonic())
+        with tracing.spans.reconcile(claim.key, str(trigger), traceparent, waited) as span:
+            outcome = self._run(claim)
+            error = outcome.notable.error if outcome.notable else ""
+            span.note_result(outcome.result or POSTPONED, error)
+        return outcome
 
     def _run(self, claim: Claim) -> Outcome:
         started, cpu_before = time.monotonic(), time.thread_time()
         current = Pass(claim, self._dependencies)
         ending = self._reconcile(current)
         self._trials.end(claim)
-        waited = claim.waited_ms / 1000 + started - claim.claimed_at
+        waited = _waited(claim, started)
         took = time.monotonic() - started
         if ending.result:
             self._metrics[claim.key.controller].observe(ending.result, waited, took)
@@ -132,10 +144,17 @@ class Passes:
         return _REQUEUE_AFTER if current.schedule.is_set else _SUCCESS
 
 
+def _waited(claim: Claim, started: float) -> float:
+    """In Redis, and then in this worker."""
+    return claim.waited_ms / 1000 + started - claim.claimed_at
+
+
 def _notable(current: Pass, ending: _Ending, waited: float, took: float) -> NotablePass:
     trigger, _ = read_trigger(current.claim.trigger, current.claim.failures)
     log = current.write_log or WriteLog()
     details = Details(trigger, round(waited, 4), round(took, 4), log.writes, log.more_writes)
+    if tracing.spans and tracing.spans.is_sampled():
+        details.trace_id = tracing.spans.ids()["trace_id"]
     return NotablePass(
         result=ending.result or POSTPONED,
         error=ending.error_summary,

@@ -129,4 +129,5 @@ if not is_listing then
   result.has_unsettled_writes = pending.settle(args.watch, args.next_position)
   call('HSET', keys.POSITIONS, args.watch, args.next_position)
 end
+result.traced = args.traces and triggers.traced or false
 return messages.Ingested.new(result)

@@ -41,6 +41,8 @@ class Ingested(NamedTuple):
     changed: int
     has_unsettled_writes: bool
     unkeyed_changed: bool
+    traced: Sequence[bytes]
+    """The objects whose events have enqueued a key, if the producer traces."""
 
 
 class Opened(NamedTuple):

@@ -6,11 +6,12 @@ which the cache is right, or else the name of a listing that is under way.
 
 import secrets
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from kubeshard import tracing
 from kubeshard.api.view import ASKED, SHARED, Entry, View
 from kubeshard.errors import RedisFull
 from kubeshard.key import scoped
@@ -21,6 +22,9 @@ from kubeshard.store.connection import Store
 from kubeshard.store.fleet.cluster_names import check_identity
 from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
+
+if TYPE_CHECKING:
+    from kubeshard.tracing.own_spans import WatchEvents
 
 MOST_OBJECTS = 500
 """In one call of `ingest`, so that no script holds Redis for long."""
@@ -183,12 +187,23 @@ class CacheWriter:
             entries = [self._stamped(each) if each else b"" for each in found]
             bodies = [each.body if each and each.keys != [] else b"" for each in found]
             batches.append(Batch(self._targets[index], view.written, entries, bodies))
-        result = Ingested(*self._advance(_INGEST, version, objects=list(changes), batches=batches))
+        events = self._trace(changes, version)
+        sent = {"objects": list(changes), "batches": batches}
+        reply = self._advance(_INGEST, version, traces=events and events.traceparents, **sent)
+        result = Ingested(*reply)
+        if events:
+            events.end(result.traced)
         if result.unkeyed_changed:
             self.unkeyed_changed = True
         if result.has_unsettled_writes:
             self.complete(self.position)
         return result.changed
+
+    def _trace(self, objects: Iterable[str], version: str | None) -> "WatchEvents | None":
+        """None for the page of a listing, and while tracing is off."""
+        if not (tracing.spans and version):
+            return None
+        return tracing.spans.watch_events(self._cluster, self._views[0].source.kind, objects)
 
     def _stamped(self, entry: Entry) -> bytes:
         if entry.keys is None:

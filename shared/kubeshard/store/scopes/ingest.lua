@@ -10,6 +10,7 @@ local keys = require('keys')
 local messages = require('scopes.messages')
 local objects = require('cache.objects')
 local runtime = require('runtime')
+local triggers = require('history.triggers')
 
 local args, call = runtime.args, redis.call
 local view = args.view
@@ -53,7 +54,7 @@ local function apply(object, old, new, body)
   objects.store(view, messages.BODIES, object, new ~= '' and body or nil)
 end
 
-local result = { handled = 0, changed = 0 }
+local result = { handled = 0, changed = 0, traced = args.traces and triggers.traced or false }
 local stored = #args.objects > 0 and call('HMGET', keys.ENTRIES(view), unpack(args.objects))
 for i, object in ipairs(args.objects) do
   if work > 4 * runtime.STEP then return messages.ScopesIngested.new(result) end

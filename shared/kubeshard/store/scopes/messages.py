@@ -52,3 +52,5 @@ class ScopesIngested(NamedTuple):
     handled: int
     """How many of the objects the script has got to."""
     changed: int
+    traced: Sequence[bytes]
+    """As in `Ingested`."""

@@ -89,6 +89,7 @@ class ScopeWriter(CacheWriter):
         start, changed, size = 0, 0, max(1, _NAMES_A_CALL // most_scopes)
         while True:
             part = slice(start, start + size)
+            events = self._trace(names[part], version)
             reply = self._run(
                 _INGEST,
                 view=self._view,
@@ -97,8 +98,11 @@ class ScopeWriter(CacheWriter):
                 objects=names[part],
                 entries=entries[part],
                 bodies=bodies[part],
+                traces=events and events.traceparents,
             )
             result = ScopesIngested(*reply)
+            if events:
+                events.end(result.traced)
             start, changed = start + result.handled, changed + result.changed
             if start == len(names):
                 self.position, self._advanced_at = version or self.position, time.monotonic()
