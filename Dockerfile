@@ -1,6 +1,6 @@
 FROM python:3.13-slim AS build
-# Without cloudflare, whose SDK is large, the environment is less than half the size.
-ARG EXTRAS=dashboard,cloudflare
+# Without cloudflare and tracing, whose SDKs are large, the environment is less than half the size.
+ARG EXTRAS=dashboard,cloudflare,tracing
 COPY . /src
 RUN python -m venv --without-pip /opt/kubeshard
 RUN python -m pip --python /opt/kubeshard/bin/python install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]"

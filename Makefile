@@ -10,7 +10,7 @@ LUACHECK := $(shell command -v luacheck || { command -v apt-get >/dev/null && ec
 .PHONY: install demo test test-unit test-slurm test-packaging lint format bench chaos soak \
   chart system-tools bytecode clean
 
-install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-dev
+install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-tracing .venv/.with-dev
 
 demo: .venv/.with-sandbox .venv/.with-dashboard
 	@exec $(BIN)/kubeshard demo
@@ -59,7 +59,7 @@ format: .venv/.with-dev $(STYLUA)
 	$(BIN)/ruff format .
 	$(STYLUA) $(LUA)
 
-bench: .venv/.with-sandbox .venv/.with-bench
+bench: .venv/.with-sandbox .venv/.with-tracing .venv/.with-bench
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 chaos: bytecode

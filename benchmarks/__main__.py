@@ -12,6 +12,7 @@ from benchmarks import (
     growth,
     kubecluster,
     nodematch,
+    overheads,
     partitions,
     podgroup,
     redis_cpu,
@@ -26,7 +27,7 @@ from benchmarks.report import Report
 from benchmarks.world import World
 from kubeshard_cli.sandbox.sandbox import Sandbox
 
-SHARING_PODS = ("podgroup", "noop", "quota", "large")
+SHARING_PODS = ("podgroup", "noop", "overheads", "quota", "large")
 
 
 @contextmanager
@@ -78,6 +79,8 @@ def _on_shared_pods(world, report, groups, parts):
         podgroup.beside_peers(world, report, groups)
     if "noop" in parts:
         throughput.no_op(world, report, groups)
+    if "overheads" in parts:
+        overheads.history_and_tracing(world, report, groups)
     if "quota" in parts:
         elasticquota.one_namespace(world, report, groups)
         elasticquota.beside_go(world, report, groups)

@@ -11,6 +11,10 @@ namespaces: []
 # Any flag of the producer, the worker or a controller, such as `publish: configmaps`.
 settings: {}
 
+# OpenTelemetry's variables for the producer and the worker. This turns tracing on:
+# `OTEL_EXPORTER_OTLP_ENDPOINT: http://collector.monitoring:4318`. Pass a token through `envFrom`.
+tracing: {}
+
 # No image is published: build the Dockerfile, push it, and name it here.
 image:
   repository: kubeshard

@@ -61,6 +61,10 @@ spec:
             - name: KUBESHARD_{{ $flag | replace "-" "_" | upper }}
               value: {{ ternary $value (toJson $value) (kindIs "string" $value) | replace "$" "$$" | quote }}
             {{- end }}
+            {{- range $name, $value := $.Values.tracing }}
+            - name: {{ $name }}
+              value: {{ ternary $value (toJson $value) (kindIs "string" $value) | replace "$" "$$" | quote }}
+            {{- end }}
           envFrom: {{ toJson $own.envFrom }}
           ports: [{name: http, containerPort: 8080}]
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 60}

@@ -17,6 +17,7 @@ from urllib.parse import urlencode
 import msgspec
 from prometheus_client import Counter
 
+from kubeshard import tracing
 from kubeshard.api.confinement import Confinement, Place, identity_with
 from kubeshard.api.resource import Head, decode_head
 from kubeshard.api.text_values import encode_json
@@ -25,6 +26,7 @@ from kubeshard.kube.api_errors import Misrouted, api_error
 from kubeshard.kube.discovery import Discovery
 from kubeshard.kube.endpoint import Endpoint
 from kubeshard.kube.paths import parse_path
+from kubeshard.kube.request_span import describe_request
 from kubeshard.kube.traffic import PASS_TIMEOUT, Traffic
 from kubeshard.kube.transport import AnswerTooLarge, Connection
 
@@ -254,6 +256,14 @@ class Cluster:
         if self.confinement and (target := parse_path(request.path)):
             group = target.api.rpartition("/")[0]
             self.confinement.check(self.name, Place(target.namespace, group, target.plural))
+        if not (tracing.spans and tracing.spans.is_sampled()):
+            return self._send_unless_down(request, timeout)
+        described = describe_request(self.name, request.method, request.path)
+        with tracing.spans.request(*described) as traceparent:
+            headers = f"{request.headers}traceparent: {traceparent}\r\n"
+            return self._send_unless_down(request._replace(headers=headers), timeout)
+
+    def _send_unless_down(self, request: _Request, timeout: float) -> tuple[Connection, bytes]:
         if self.traffic.down:
             raise ClusterUnavailable(str(self.traffic.down), self.name)
         try:
@@ -331,6 +341,8 @@ class Cluster:
                 connection.start(method, target, headers, body, deadline)
                 status, replied = connection.status, connection.headers
                 code = str(status)
+                if tracing.spans:
+                    tracing.spans.note_status(status)
                 if stream and status == 200:
                     return connection, b""
                 answer = connection.read_body(deadline, most_bytes)

@@ -10,6 +10,7 @@ from functools import partial
 
 from prometheus_client import Gauge
 
+from kubeshard import tracing
 from kubeshard.errors import RedisUnavailable, ScriptError
 from kubeshard.kube.fleet import Fleet
 from kubeshard.log import RecurringErrors, log
@@ -32,6 +33,7 @@ class Service(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.controllers = load_controllers(settings.controllers)
+        tracing.start(f"kubeshard-{type(self).__name__.lower()}")
         self.store = Store(settings.redis_url, settings.shard_count)
         self.recurring_errors = RecurringErrors()
         confinement = confine(self.controllers, settings.namespaces)
@@ -75,6 +77,7 @@ class Service(ABC):
             log.info(f"{role} stopped")
         finally:
             self.stopping.set()
+            tracing.flush()
             if server:
                 server.shutdown()
                 server.server_close()
