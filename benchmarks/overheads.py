@@ -33,7 +33,11 @@ def history_and_tracing(world, report, groups):
             for controller in ("noop_controller", "noop_without_history", "noop_without_tracing")
         ]
         rounds = [[_rate(world, each, count) for each in all_three] for _ in range(_ROUNDS)]
-        rate, without_history, without_tracing = map(statistics.median, zip(*rounds, strict=True))
+        rate = statistics.median(each[0] for each in rounds)
+        # The machine's speed drifts, so each rate is compared with ours of the same round.
+        without_history, without_tracing = (
+            rate * statistics.median(each[peer] / each[0] for each in rounds) for peer in (1, 2)
+        )
         memory = [sum(each.megabytes_each()[:2]) for each in (ours, no_tracing)]
         receiver = stack.enter_context(Receiver())
         with patch.dict("os.environ", OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url):

@@ -64,7 +64,7 @@ def test_an_echo_and_a_wake_are_named(site, ns, history, tmp_path):
     ns.widget("sleeper", countTo=2, failsWhile=str(fault := tmp_path / "fault"))
     ns.expect_widget("sleeper", count=2, value=0)
     becomes(lambda: str(history("sleeper")[0].trigger), f"its own write to Widget {name}")
-    site.settle()
+    site.wait_until_idle()
     fault.touch()
     ns.widget("waker", padding="wake")
     woken = f"ctx.wake in widget {ns.name}/waker"

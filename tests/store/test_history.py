@@ -96,6 +96,16 @@ def test_a_key_keeps_its_last_passes_and_retries_that_fail_alike_share_one(rig):
     assert history == [("Other", 1), ("Same", 3), ("Error6", 1), ("Error5", 1), ("Error4", 1)]
 
 
+def test_a_pass_whose_worker_has_died_is_in_the_history(rig):
+    enqueue(rig.store, [A])
+    rig.claim()
+    rig.store.client.zadd(keys.LEASES.name(), {A.stored: 1})
+    assert next_trigger(rig) == "recovery from a fault"
+    assert [(each.result, each.took) for each in key_report(rig.store, A).history] == [
+        ("lost", None)
+    ]
+
+
 def test_a_controller_that_fails_everywhere_loses_its_own_oldest_histories(rig):
     client, quiet = rig.store.client, Key("c", "others", "a")
     client.sadd(keys.PRODUCED.name(), "c\tothers/Thing/1")
