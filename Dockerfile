@@ -1,12 +1,14 @@
-FROM python:3.13-slim AS build
+FROM python:3.13-slim
 # Without cloudflare and tracing, whose SDKs are large, the environment is less than half the size.
 ARG EXTRAS=dashboard,cloudflare,tracing
-COPY . /src
-RUN python -m venv --without-pip /opt/kubeshard
-RUN python -m pip --python /opt/kubeshard/bin/python install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]"
+RUN python -m venv /opt/kubeshard
 
-FROM python:3.13-slim
-COPY --from=build /opt/kubeshard /opt/kubeshard
+# The libraries have a layer of their own, which a change to the source does not rebuild.
+COPY pyproject.toml constraints.txt /src/
+RUN touch /src/README.md && /opt/kubeshard/bin/pip install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]"
+
+COPY . /src
+RUN /opt/kubeshard/bin/pip install --no-cache-dir --no-deps --force-reinstall /src
 ENV PATH=/opt/kubeshard/bin:$PATH PYTHONUNBUFFERED=1 HOME=/tmp
 USER 65532:65532
 ENTRYPOINT ["kubeshard"]

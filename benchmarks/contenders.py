@@ -12,6 +12,7 @@ import psutil
 from kubeshard.store.timing import LEASE
 from kubeshard_cli.sandbox.waiting import reserved_port
 from tests.support.installation import metric
+from tests.support.kubeclusters import INIT_IMAGES
 from tests.support.servers import ROOT
 
 _SLOW_LOG = ["--slowlog-log-slower-than", "1000", "--slowlog-max-len", "4096"]
@@ -91,7 +92,8 @@ def kubeshard(world, controllers="podgroup", roles=("producer", "worker"), **set
     """Default settings, on an empty Redis that has been up for longer than a lease."""
     _compile()
     redis = _aged_redis(world)
-    given = {"controllers": controllers, "kubeconfig": world.server.kubeconfig, **settings}
+    given = {"controllers": controllers, "kubeconfig": world.server.kubeconfig}
+    given |= INIT_IMAGES | settings
 
     def launch(role):
         port = reserved_port()

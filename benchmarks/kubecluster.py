@@ -15,15 +15,17 @@ from benchmarks.world import in_parallel
 from kubeshard.kube.cluster import JSON
 from kubeshard.settings import INITIAL_CONCURRENCY
 from kubeshard_cli.sandbox.waiting import wait_for
+from kubeshard_workers.controllers.kubecluster.init_container import InitContainer
 from kubeshard_workers.controllers.kubecluster.layout import lay_out
 from kubeshard_workers.controllers.kubecluster.manifests import (
     cluster_labels,
     services,
 )
 from kubeshard_workers.controllers.kubecluster.manifests import pods as pods_of
-from kubeshard_workers.controllers.kubecluster.schemas import SCHEMAS
-from kubeshard_workers.controllers.kubecluster.slurm import random_ports
+from kubeshard_workers.controllers.kubecluster.options import DEFAULTS
+from kubeshard_workers.controllers.kubecluster.slurm import Slurm, random_ports
 from kubeshard_workers.controllers.kubecluster.views import KubeCluster
+from tests.support.kubeclusters import INIT_IMAGES
 
 NAMESPACE = "hpc"
 CORE = f"/api/v1/namespaces/{NAMESPACE}"
@@ -110,7 +112,8 @@ def many_clusters(fresh_world, report, clusters):
 
 def _manifests(clusters):
     """What the controller sends, made by its own functions."""
-    schema, made = SCHEMAS["slurm"], []
+    init = INIT_IMAGES["slurm_init_image"], DEFAULTS.slurm_init_tries, DEFAULTS.slurm_init_file
+    schema, made = Slurm(InitContainer("slurm", *init, required=False)), []
     for number in range(clusters):
         body = _cluster(f"c{number}", SIZE)
         layout = lay_out(msgspec.convert(body, KubeCluster), {"slurm": schema.head_type})

@@ -9,10 +9,10 @@ spec:
     Server:
       template:
         spec:
-          containers: [{name: kubenode, image: pbspro/pbspro}]
+          containers: [{name: kubenode, image: YOUR_PBS_IMAGE}]
     Cpu:
       replicas: 2
       restartPolicy: ExitCode
       template:
         spec:
-          containers: [{name: kubenode, image: pbspro/pbspro}]
+          containers: [{name: kubenode, image: YOUR_PBS_IMAGE}]

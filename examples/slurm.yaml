@@ -1,4 +1,5 @@
-# The init container brings Slurm into a stock image. `Controller` is the head; it does not compute.
+# The image is built from images/slurm and holds Slurm, so run with `--slurm-init-image none`.
+# `Controller` is the head; it does not compute.
 apiVersion: kubecluster.org/v1alpha1
 kind: KubeCluster
 metadata: {name: slurm, namespace: demo}
@@ -11,7 +12,7 @@ spec:
         spec:
           containers:
             - name: kubenode
-              image: rockylinux:8
+              image: kubeshard-slurm:0.1.0
               resources: {requests: {cpu: 500m, memory: 1Gi}}
     Cpu:
       replicas: 2
@@ -20,5 +21,5 @@ spec:
         spec:
           containers:
             - name: kubenode
-              image: rockylinux:8
+              image: kubeshard-slurm:0.1.0
               resources: {requests: {cpu: 1, memory: 1Gi}}

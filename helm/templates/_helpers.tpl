@@ -20,11 +20,14 @@ image: {{ print .Values.image.repository ":" (.Values.image.tag | default .Chart
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
+{{/* OpenShift gives each namespace its own ids, and refuses a pod that names others. */}}
 {{- define "kubeshard.podSecurity" -}}
 runAsNonRoot: true
+{{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
 runAsUser: 65532
 runAsGroup: 65532
 fsGroup: 65532
+{{- end }}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
@@ -41,11 +44,58 @@ valueFrom:
     key: {{ ternary .Values.redis.urlKey "url" (ne .Values.redis.existingSecret "") | quote }}
 {{- end }}
 
-{{/* The one that is given, else the one that an earlier install made, else a new one. */}}
+{{/*
+A component's password: the one that is given, else the one that an earlier install made, else a new
+one. Without a cluster to ask, each render would make another, so it is left empty for passwords.yaml.
+*/}}
 {{- define "kubeshard.password" -}}
 {{- $root := first . }}
-{{- $stored := lookup "v1" "Secret" $root.Release.Namespace (print (include "kubeshard.name" $root) "-" (last .)) }}
-{{- (get $root.Values (last .)).password | default (dig "data" "password" "" $stored | b64dec) | default (randAlphaNum 32) }}
+{{- $password := (get $root.Values (last .)).password }}
+{{- if and (not $password) (lookup "v1" "Secret" $root.Release.Namespace "") }}
+  {{- $stored := lookup "v1" "Secret" $root.Release.Namespace (print (include "kubeshard.name" $root) "-" (last .)) }}
+  {{- $password = dig "data" "password" "" $stored | b64dec | default (randAlphaNum 32) }}
+{{- end }}
+{{- $password }}
+{{- end }}
+
+{{/* What a component's Secret holds, as JSON. Each %s stands for the password. */}}
+{{- define "kubeshard.secretKeys" -}}
+{{- $keys := dict "password" "%s" }}
+{{- if eq (last .) "valkey" }}
+  {{- $_ := set $keys "url" (print "redis://:%s@" (include "kubeshard.name" (first .)) "-valkey:6379/0") }}
+  {{- $_ := set $keys "valkey.conf" "requirepass %s\n" }}
+{{- end }}
+{{- toJson $keys }}
+{{- end }}
+
+{{- define "kubeshard.secret" -}}
+apiVersion: v1
+kind: Secret
+metadata: {{- include "kubeshard.metadata" . | nindent 2 }}
+{{- if $password := include "kubeshard.password" . }}
+data:
+  {{- range $key, $format := include "kubeshard.secretKeys" . | fromJson }}
+  {{ $key }}: {{ printf $format $password | b64enc }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/*
+Renders a cluster-wide object that must outlive the release, unless something else has made it.
+It takes a list of the root, a component and the object.
+*/}}
+{{- define "kubeshard.kept" -}}
+{{- $root := first . }}
+{{- $object := last . }}
+{{- $present := lookup $object.apiVersion $object.kind "" $object.metadata.name }}
+{{- $notes := dig "metadata" "annotations" dict $present }}
+{{- $owner := print (get $notes "meta.helm.sh/release-namespace") "/" (get $notes "meta.helm.sh/release-name") }}
+{{- if or (not $present) (eq $owner (print $root.Release.Namespace "/" $root.Release.Name)) }}
+{{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
+{{- $labels := include "kubeshard.selector" (initial .) | fromYaml }}
+---
+{{ merge $object (dict "metadata" (dict "annotations" $keep "labels" $labels)) | toYaml }}
+{{- end }}
 {{- end }}
 
 {{/* Changes with a password that is given, so that those who use it restart together. */}}
@@ -58,11 +108,23 @@ checksum/inputs: {{ list .Values.valkey.password .Values.dashboard.password .Val
 {{- merge (deepCopy .Values.settings) $namespaces (ternary (dict "hub" "in-cluster") dict (has "replication" .Values.controllers)) | toJson }}
 {{- end }}
 
+{{/* The pods would refuse to start without these, which is better learnt before they replace others. */}}
+{{- define "kubeshard.checkInitImages" -}}
+{{- $settings := .Values.settings }}
+{{- $types := get $settings "enable-scheme" | toString | lower | nospace | splitList "," | compact }}
+{{- range $types | default (ternary list (list "slurm") (not (empty (get $settings "pbspro-init-image")))) }}
+  {{- if and (has . (list "slurm" "pbspro")) (not (get $settings (print . "-init-image"))) }}
+    {{- fail (print "kubecluster has no default images: set settings." . "-init-image to an init image, or to none if the main image holds the programs") }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
 {{/* The chosen controllers' rules and CRDs, as JSON. */}}
 {{- define "kubeshard.declared" -}}
 {{- if not .Values.controllers }}{{ fail "choose what to run, as in --set 'controllers={podgroup}'" }}{{ end }}
 {{- $all := dict "rules" list "crds" list }}
 {{- $gang := get .Values.settings "gang-scheduler-name" | toString | lower }}
+{{- if has "kubecluster" .Values.controllers }}{{ include "kubeshard.checkInitImages" . }}{{ end }}
 {{- range $name := .Values.controllers }}
   {{- $variant := "" }}
   {{- if and (eq $name "kubecluster") $gang }}{{ $variant = ternary "+volcano" "+gang" (eq $gang "volcano") }}{{ end }}

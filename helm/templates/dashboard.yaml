@@ -1,10 +1,6 @@
 {{- if .Values.dashboard.enabled }}
 {{- $this := list . "dashboard" }}
-apiVersion: v1
-kind: Secret
-metadata: {{- include "kubeshard.metadata" $this | nindent 2 }}
-data:
-  password: {{ include "kubeshard.password" $this | b64enc }}
+{{ include "kubeshard.secret" $this }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -28,7 +24,7 @@ spec:
           args: [dashboard]
           env:
             - {{- include "kubeshard.redisUrl" . | nindent 14 }}
-            - {name: KUBESHARD_DASHBOARD_HOST, value: 0.0.0.0}
+            - {name: KUBESHARD_DASHBOARD_HOST, value: "*"}
             - name: KUBESHARD_DASHBOARD_PASSWORD
               valueFrom:
                 secretKeyRef: {name: {{ include "kubeshard.name" . }}-dashboard, key: password}

@@ -1,14 +1,7 @@
 {{- if not .Values.redis.existingSecret }}
 {{- $this := list . "valkey" }}
 {{- $name := print (include "kubeshard.name" .) "-valkey" }}
-{{- $password := include "kubeshard.password" $this }}
-apiVersion: v1
-kind: Secret
-metadata: {{- include "kubeshard.metadata" $this | nindent 2 }}
-data:
-  password: {{ b64enc $password }}
-  url: {{ print "redis://:" $password "@" $name ":6379/0" | b64enc }}
-  valkey.conf: {{ print "requirepass " $password "\n" | b64enc }}
+{{ include "kubeshard.secret" $this }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -40,7 +33,13 @@ spec:
           securityContext: {{ include "kubeshard.containerSecurity" . }}
           volumeMounts: [{name: config, mountPath: /etc/valkey, readOnly: true}]
       volumes:
-        - {name: config, secret: {secretName: {{ $name }}, defaultMode: 0440}}
+        - name: config
+          secret:
+            secretName: {{ $name }}
+            defaultMode: 0440
+            {{- if not (include "kubeshard.password" $this) }}
+            items: [{key: valkey.conf, path: valkey.conf}]  # the pod then waits until it is filled in
+            {{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -9,6 +9,8 @@ from helm.generate import FOLDER, generated
 from kubeshard_cli.children import KUBESHARD, environment
 from tests.support.chart import grants, helm, render
 
+GIVEN = {"password": "so-that-no-job-makes-one"}
+
 
 def named(manifests, kind, suffix=""):
     return [m for m in manifests if m["kind"] == kind and m["metadata"]["name"].endswith(suffix)]
@@ -31,8 +33,8 @@ def test_the_generated_files_are_current():
     ("controller", "settings"),
     [
         ("podgroup", {}),
-        ("kubecluster", {"gang-scheduler-name": "Volcano"}),
-        ("kubecluster", {"gang-scheduler-name": "coscheduler"}),
+        ("kubecluster", {"gang-scheduler-name": "Volcano", "slurm-init-image": "none"}),
+        ("kubecluster", {"gang-scheduler-name": "coscheduler", "pbspro-init-image": "a/b:1"}),
         ("replication", {"publish": "pods@a, x:y:secrets@b=full,jobs.batch@a,jobs.batch@b"}),
         ("replication", {"publish": "*@a,pods@b", "identity-namespace": "keys"}),
     ],
@@ -48,7 +50,7 @@ def test_the_roles_are_those_that_the_controller_declares(controller, settings):
             subprocess.check_output([*KUBESHARD, "rbac", *flags], env=given)
         )
     ]
-    rendered = grants(render(controllers=[controller], settings=settings))
+    rendered = grants(render(controllers=[controller], settings=settings, valkey=GIVEN))
     assert rendered == grants(declared)
     assert {verb for role, *_, verb in rendered if role == "producer"} == {"get", "list", "watch"}
 
@@ -96,11 +98,52 @@ def test_monitoring_objects_carry_the_labels_that_select_them():
     assert "{{ $labels.cluster }}" in str(named(manifests, "PrometheusRule"))
 
 
+EVERYTHING = {
+    "controllers": ["podgroup", "replication"],
+    "dashboard": {"enabled": True},
+    "autoscaling": {"mode": "hpa"},
+    "monitoring": {"serviceMonitor": True, "alerts": True, "grafanaDashboard": True},
+}
+
+
+def test_renders_without_a_cluster_are_identical_and_hold_no_password():
+    manifests = render(**EVERYTHING)
+    assert manifests == render(**EVERYTHING)
+    assert [secret.get("data") for secret in named(manifests, "Secret")] == [None, None]
+    [rule] = named(manifests, "Role", "passwords")[0]["rules"]
+    assert rule["resourceNames"] == ["ks-kubeshard-dashboard", "ks-kubeshard-valkey"]
+    assert not named(render(controllers=["podgroup"], valkey=GIVEN), "Job")
+
+
+def test_every_object_has_the_recommended_labels():
+    wanted = {f"app.kubernetes.io/{label}" for label in ("name", "instance", "component")}
+    assert [
+        (each["kind"], each["metadata"]["name"])
+        for each in render(**EVERYTHING)
+        if not wanted <= each["metadata"].get("labels", {}).keys()
+    ] == []
+
+
+def test_on_openshift_the_cluster_chooses_the_user_and_group():
+    manifests = render("--api-versions=security.openshift.io/v1", **EVERYTHING)
+    for each in named(manifests, "Deployment") + named(manifests, "Job"):
+        context = each["spec"]["template"]["spec"]["securityContext"]
+        assert context == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+
+
 @pytest.mark.parametrize(
     ("values", "message"),
     [
         ({"controllers": []}, "choose what to run"),
         ({"controllers": ["podgroups"]}, "unknown controller podgroups"),
+        ({"controllers": ["kubecluster"]}, "set settings.slurm-init-image"),
+        (
+            {
+                "controllers": ["kubecluster"],
+                "settings": {"enable-scheme": "Slurm, pbspro", "slurm-init-image": "none"},
+            },
+            "set settings.pbspro-init-image",
+        ),
         ({"worker": {"replica": 3}}, "replica"),
         ({"settings": {"redis-url": "redis://:password@host"}}, "redis-url"),
         ({"valkey": {"password": "with a\nnew line"}}, "password"),

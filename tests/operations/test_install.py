@@ -65,6 +65,8 @@ def test_install_upgrade_and_uninstall_keep_crds_and_users_objects(release, bare
         bare.call("POST", f"/api/v1/namespaces/{release.namespace}/pods?dryRun=All", template)
         assert template["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
     password = release.get("secret", "kubeshard-valkey")["data"]
+    release.helm("upgrade", values)
+    release.helm("rollback")  # it warns if the identity namespace has left the release
     bare.kubectl("wait", "--for=condition=Established", "crd", "--all")
     (ns := Namespace(bare)).group("mine", 1)
     publication = Publication(bare, "p", "configmaps")
@@ -102,7 +104,7 @@ def test_every_controller_runs_on_exactly_the_permissions_that_it_gets(release, 
             "install",
             {
                 "controllers": installed_names(),
-                "settings": {"publish": "limitranges"},
+                "settings": {"publish": "limitranges", "slurm-init-image": "none"},
                 "rbac": {"extraRules": [owner_rule]},
                 "worker": {"envFrom": [{"secretRef": {"name": "cloud"}}]},
                 "dashboard": {"enabled": True, "password": "dashboard-password"},

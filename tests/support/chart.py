@@ -29,8 +29,9 @@ def helm(*arguments, values=None, server=None):
     )
 
 
-def render(**values):
-    result = helm("template", "ks", "--namespace=ops", "--kube-version=1.34.3", values=values)
+def render(*flags, **values):
+    flags = ("--namespace=ops", "--kube-version=1.34.3", *flags)
+    result = helm("template", "ks", *flags, values=values)
     assert result.returncode == 0, result.stderr
     return list(filter(None, yaml.safe_load_all(result.stdout)))
 
@@ -72,7 +73,7 @@ class Release:
 
         def here(text):
             text = text.replace(f"{self.name}-valkey:6379", f"127.0.0.1:{self._redis_port}")
-            return text.replace("/etc/", f"{root}/etc/").replace("0.0.0.0", "127.0.0.1")
+            return text.replace("/etc/", f"{root}/etc/")
 
         volumes = {volume["name"]: volume for volume in pod["volumes"]}
         for mount in container["volumeMounts"]:
@@ -94,7 +95,10 @@ class Release:
                 token = self.server.kubectl("create", "token", account, "-n", self.namespace)
                 config["users"][0]["user"] = {"token": token}
                 variables["KUBECONFIG"] = self.site.write_kubeconfig(config)
-            self.site.variables = variables | {"KUBESHARD_HTTP_HOST": "127.0.0.1"}
+            self.site.variables = variables | {
+                "KUBESHARD_HTTP_HOST": "127.0.0.1",
+                "KUBESHARD_DASHBOARD_HOST": "127.0.0.1",
+            }
             child = self.site.start(component, *KUBESHARD, *arguments)
             self.site.children.append(child)
         child.port = port

@@ -4,6 +4,9 @@ import subprocess
 
 from tests.support.objects import becomes, container
 
+INIT_IMAGES = {"slurm_init_image": "example.com/slurm:1", "pbspro_init_image": "example.com/pbs:1"}
+"""The settings without which the controller does not start."""
+
 
 def replicas(count=1, policy=None, *, main=None, metadata=None, **pod_spec):
     template = {"spec": {"containers": [container("kubenode") | (main or {})], **pod_spec}}

@@ -1,6 +1,5 @@
 """`/metrics`, `/healthz` and `/readyz`."""
 
-import socket
 import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,6 +8,7 @@ import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from kubeshard.errors import RedisUnavailable, SetupError
+from kubeshard.runtime.listening import listening_socket
 
 Check = Callable[[], str | None]
 """Returns what is wrong, if anything."""
@@ -56,11 +56,10 @@ def serve_health(
         def log_message(self, format: str, *args: object) -> None:
             """Probes come every few seconds and would drown the log."""
 
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
+    server = ThreadingHTTPServer((host, port), Handler, bind_and_activate=False)
+    server.socket.close()
     try:
-        server = Server((host, port), Handler)
+        server.socket = listening_socket(host, port)
     except OSError as error:
         raise SetupError(
             f"cannot listen on {host}:{port} ({error.strerror}): "

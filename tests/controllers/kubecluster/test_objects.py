@@ -103,13 +103,13 @@ def test_a_slurm_cluster(ns):
     )
     assert mounts(main) == {
         "/etc/slurm": ("slurm-config-dir", None),
-        "/etc/slurm/slurm.conf": ("c", "slurm.conf"),
+        "/etc/kubecluster": ("c", None),
         "/etc/slurm/munge/munge/munge.key": ("munge-key", "munge.key"),
         "/tmp/entrypoint.sh": ("c", "worker-entrypoint"),
     }
     assert mounts(init) == mounts(prepare)
     assert mounts(init)["/tmp/configmap-ready"] == ("c", None)
-    assert (init["name"], init["image"].rpartition("/")[2]) == ("init-slurm", "slurm-minimal:v1")
+    assert (init["name"], init["image"]) == ("init-slurm", kc.INIT_IMAGES["slurm_init_image"])
     assert "nslookup" not in head["spec"]["initContainers"][0]["command"][2]
     assert pod["spec"]["volumes"][2]["secret"] == {"secretName": "c-munge", "defaultMode": 0o400}
 
@@ -291,11 +291,13 @@ def test_on_the_host_network_nodes_take_their_hosts_names(ns):
     ]
 
 
-@pytest.mark.parametrize(("failing", "code"), [(None, 0), ("cp", 1), ("nslookup", 1)])
+@pytest.mark.parametrize(
+    ("failing", "code"), [("", 0), ("cp", 1), ("nslookup", 0), ("nslookup getent", 1)]
+)
 def test_a_workers_init_script_fails_when_its_work_does(ns, tmp_path, failing, code):
     kc.create(ns, "pbspro", Cpu=replicas())
-    for program in ("cp", "nslookup", "sleep"):
-        (tmp_path / program).write_text(f"#!/bin/sh\nexit {int(program == failing)}\n")
+    for program in ("cp", "nslookup", "getent", "sleep"):
+        (tmp_path / program).write_text(f"#!/bin/sh\nexit {int(program in failing.split())}\n")
         (tmp_path / program).chmod(0o755)
     command = ns.get("pods", "c-cpu-0")["spec"]["initContainers"][0]["command"]
     path = f"{tmp_path}:{os.environ['PATH']}"

@@ -148,9 +148,20 @@ def test_schemas_and_init_containers_are_settings_given_as_flags_or_variables(si
     kc.expect_event(ns, "KubeClusterFailedValidation", "must be one of slurm")
 
 
+def test_the_main_image_may_hold_the_programs_and_a_type_without_a_choice_is_off(site, ns):
+    site.start_all("kubecluster", slurm_init_image="none", pbspro_init_image=None)
+    kc.create(ns, Cpu=replicas())
+    pod = ns.get("pods", "c-cpu-0")["spec"]
+    assert "initContainers" not in pod
+    assert "/etc/slurm" not in [each["mountPath"] for each in pod["containers"][0]["volumeMounts"]]
+    kc.create(ns, "pbspro", name="disabled", wait=False)
+    kc.expect_event(ns, "KubeClusterFailedValidation", "must be one of slurm, which")
+
+
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
+        ({"enable_scheme": "pbspro", "pbspro_init_image": None}, "KUBESHARD_PBSPRO_INIT_IMAGE"),
         ({"enable_scheme": "lsf"}, "unknown schema 'lsf'"),
         ({"slurm_init_tries": "many"}, "KUBESHARD_SLURM_INIT_TRIES is not valid"),
         ({"pbspro_init_file": "/nowhere"}, "cannot use the init container file /nowhere"),
@@ -158,6 +169,11 @@ def test_schemas_and_init_containers_are_settings_given_as_flags_or_variables(si
 )
 def test_a_bad_setting_stops_the_start(site, settings, expected):
     assert expected in refusal(site, "worker", "kubecluster", **settings)
+
+
+def test_there_is_no_default_image(site):
+    line = refusal(site, "run", "kubecluster", **dict.fromkeys(kc.INIT_IMAGES))
+    assert "set KUBESHARD_SLURM_INIT_IMAGE to an init image, or to none" in line
 
 
 def test_a_flag_that_no_chosen_controller_has_is_refused(site):

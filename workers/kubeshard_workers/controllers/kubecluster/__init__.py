@@ -8,7 +8,7 @@ from kubeshard_workers.controllers.kubecluster.layout import Invalid, lay_out
 from kubeshard_workers.controllers.kubecluster.manifests import CONTROLLER_LABELS
 from kubeshard_workers.controllers.kubecluster.options import OPTIONS
 from kubeshard_workers.controllers.kubecluster.reconcile import Pass
-from kubeshard_workers.controllers.kubecluster.schemas import SCHEMAS
+from kubeshard_workers.controllers.kubecluster.schemas import SCHEMAS, check_init_images
 from kubeshard_workers.controllers.kubecluster.views import (
     ConfigMap,
     KubeCluster,
@@ -30,6 +30,7 @@ kubeclusters = Controller(
         Permit(KubeCluster, "patch delete"),
         *([Permit(PriorityClass, "get")] if _GANG else []),
     ],
+    check=check_init_images,
     crds=Path(__file__).with_name("crd.yaml"),
 )
 

@@ -122,7 +122,8 @@ def lay_out(cluster: KubeCluster, heads: Mapping[str, str]) -> Layout:
     if not _LABEL.fullmatch(name):
         raise Invalid("metadata.name", f"must be {_LABEL_RULE}")
     if (head := heads.get(spec.cluster_type)) is None:
-        raise Invalid("spec.clusterType", f"must be one of {', '.join(heads)}")
+        enabled = f"{', '.join(heads)}, which kubeshard's settings enable"
+        raise Invalid("spec.clusterType", f"must be one of {enabled}")
     given = spec.cluster_replica_spec
     if len(given) > MOST_TYPES:
         raise Invalid(path, f"has {len(given)} replica types, and at most {MOST_TYPES} are allowed")

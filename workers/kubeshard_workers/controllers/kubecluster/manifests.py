@@ -141,22 +141,22 @@ def _pod_spec(layout: Layout, group: Group, schema: Schema, ports: Ports) -> Man
         }
 
     init_mounts = mounted(parts.init_mounts)
-    own_init = schema.init.container(layout.head.pod_name(0), on_head=group.is_head)
-    names = {each["name"] for each in (*given["containers"], *given.get("initContainers", ()))}
-    own_init["name"] = _free(own_init["name"], names)
+    inits = [
+        _extended(each, env=env, volumeMounts=init_mounts)
+        for each in given.get("initContainers", ())
+    ]
+    if schema.init:
+        own_init = schema.init.container(layout.head.pod_name(0), on_head=group.is_head)
+        names = {each["name"] for each in (*given["containers"], *inits)}
+        own_init["name"] = _free(own_init["name"], names)
+        inits.append(_extended(own_init, volumeMounts=init_mounts))
     spec = _extended(given, volumes=volumes.values()) | {
         "dnsPolicy": "ClusterFirstWithHostNet",
         "containers": [
             as_main(each) if each["name"] == group.main.name else each
             for each in given["containers"]
         ],
-        "initContainers": [
-            *(
-                _extended(each, env=env, volumeMounts=init_mounts)
-                for each in given.get("initContainers", ())
-            ),
-            _extended(own_init, volumeMounts=init_mounts),
-        ],
+        "initContainers": inits,
         "restartPolicy": "Never" if group.restart_policy == "ExitCode" else group.restart_policy,
     }
     if not group.restart_policy:

@@ -14,7 +14,7 @@ class PbsPro:
     shared_volume = "pbs-opt-dir"
     has_munge_key = False
 
-    def __init__(self, init: InitContainer) -> None:
+    def __init__(self, init: InitContainer | None) -> None:
         self.init = init
 
     def check(self, layout: Layout) -> None:

@@ -33,7 +33,8 @@ class Schema(Protocol):
     head_type: str
     shared_volume: str
     has_munge_key: bool
-    init: InitContainer
+    init: InitContainer | None
+    """None if the main image holds the programs."""
 
     def check(self, layout: Layout) -> None:
         """Raises `Invalid` if the layout breaks a rule of this cluster type."""

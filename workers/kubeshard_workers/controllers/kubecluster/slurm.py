@@ -39,7 +39,7 @@ class Slurm:
     shared_volume = "slurm-config-dir"
     has_munge_key = True
 
-    def __init__(self, init: InitContainer) -> None:
+    def __init__(self, init: InitContainer | None) -> None:
         self.init = init
 
     def check(self, layout: Layout) -> None:
@@ -96,16 +96,17 @@ class Slurm:
                 "LOCAL_GPU": str(_gpus(request)),
                 "LOCAL_MEM": str(request.get("memory", ZERO)),
             },
-            # The `ready` file is mounted as part of a directory, because the kubelet never updates
-            # a file that is mounted by itself with subPath.
+            # Files that change are mounted as part of a directory, because the kubelet never
+            # updates a file that is mounted by itself with subPath.
             init_mounts=(
                 Mount(SHARED, "/mnt/share"),
                 conf,
                 Mount(CONFIG, "/tmp/configmap-ready", read_only=True),
             ),
             main_mounts=(
-                Mount(SHARED, "/etc/slurm"),
-                conf,
+                # Without an init container it would be empty, and hide the image's own files.
+                *([Mount(SHARED, "/etc/slurm")] if self.init else []),
+                Mount(CONFIG, "/etc/kubecluster", read_only=True),
                 Mount(KEY, "/etc/slurm/munge/munge/munge.key", "munge.key", read_only=True),
                 Mount(CONFIG, "/tmp/entrypoint.sh", script),
             ),

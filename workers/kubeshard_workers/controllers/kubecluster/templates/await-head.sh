@@ -1,5 +1,5 @@
 tries=1
-until nslookup {{.MasterAddr}}; do
+until nslookup {{.MasterAddr}} || getent hosts {{.MasterAddr}}; do
   if [ "$tries" -ge {{.MaxTries}} ]; then
     echo "{{.MasterAddr}} was not found" >&2
     exit 1
