@@ -76,6 +76,7 @@ class Rig(Sandbox):
             clusters_dir=self.folder / clusters,
             hub=CLUSTERS[0],
             publish="configmaps",
+            slurm_init_image="none",
             log_level="debug" if self._recording else "info",
             http_host="127.0.0.1",
             http_port=port,

@@ -43,7 +43,7 @@ redis:
 
 valkey:
   image: valkey/valkey:9.1.0-alpine
-  password: ""  # default: generated once. Set it where the chart cannot ask the cluster.
+  password: ""  # default: generated once
   maxMemory: 768mb  # keep this at three quarters of the limit
   networkPolicy: true
   resources:

@@ -15,6 +15,7 @@ from werkzeug import Response
 
 from kubeshard.errors import SetupError
 from kubeshard.log import log
+from kubeshard.runtime.listening import listening_socket
 from kubeshard.store.rq_adapter.client import rq_client
 from kubeshard.store.rq_adapter.jobs import Serializer, forbid_pickle
 from kubeshard.store.topology import Topology
@@ -30,7 +31,9 @@ def serve_dashboard(redis_url: str, host: str, port: int, password: str) -> None
     if host not in _LOCAL_NAMES and not password:
         raise SetupError(f"to listen on {host}, set KUBESHARD_DASHBOARD_PASSWORD")
     try:
-        server = create_server(_application(redis_url, password), host=host, port=port)
+        server = create_server(
+            _application(redis_url, password), sockets=[listening_socket(host, port)]
+        )
     except (OSError, ValueError) as error:
         raise SetupError(
             f"cannot listen on {host}:{port} ({error}): set KUBESHARD_DASHBOARD_PORT or _HOST"

@@ -12,7 +12,7 @@ from pathlib import Path
 from kubeshard.errors import RedisUnavailable, SetupError
 from kubeshard.kube.fleet import Fleet
 from kubeshard.log import log
-from kubeshard.runtime.loading import load_controllers
+from kubeshard.runtime.loading import load_controllers, run_checks
 from kubeshard.settings import Settings
 from kubeshard.store.connection import Store
 from kubeshard_cli.children import KUBESHARD, Child, environment, interrupt_on_termination, stop_all
@@ -29,9 +29,8 @@ def run_together(settings: Settings, *, private_redis: bool, reload: bool, debug
         raise SetupError("--debug runs everything in one process: leave out --reload and --workers")
     # Checked here, so that a mistake is told once and not by every child. With `reload`, a
     # mistake in a controller only waits for the next edit.
-    if not (reload and settings.controllers):
-        load_controllers(settings.controllers)
-    Fleet(settings)
+    controllers = [] if reload and settings.controllers else load_controllers(settings.controllers)
+    run_checks(controllers, Fleet(settings))
     interrupt_on_termination()
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         own_redis: Roles = {}

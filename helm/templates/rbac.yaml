@@ -24,7 +24,7 @@ metadata: {{- include "kubeshard.metadata" (list $ $role) | nindent 2 }}
 {{- range $namespace, $rules := $byNamespace }}
 {{- $kind := ternary "ClusterRole" "Role" (eq $namespace "") }}
 {{- /* Cluster-wide names must differ between releases in different namespaces. */}}
-{{- $metadata := dict "name" (print $.Release.Namespace ":" $name "-" $role) }}
+{{- $metadata := dict "name" (print $.Release.Namespace ":" $name "-" $role) "labels" (include "kubeshard.selector" (list $ $role) | fromYaml) }}
 {{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -38,18 +38,5 @@ metadata: {{ toJson $metadata }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $metadata.name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}-{{ $role }}, namespace: {{ quote $.Release.Namespace }}}
-{{- end }}
-{{- end }}
-{{- $identities := get .Values.settings "identity-namespace" | default "kcp-system" }}
-{{- if and (has "replication" .Values.controllers) .Values.fleet.inCluster (ne $identities .Release.Namespace) }}
-{{- if not (lookup "v1" "Namespace" "" $identities) }}
----
-apiVersion: v1
-kind: Namespace
-metadata:
-  name: {{ quote $identities }}
-  annotations:  # its Secrets outlive the release
-    helm.sh/resource-policy: keep
-    argocd.argoproj.io/sync-options: Delete=false,Prune=false
 {{- end }}
 {{- end }}

@@ -144,7 +144,10 @@ class Settings:
         bounds=_PORT,
     )
     http_host: str = _setting(
-        "0.0.0.0", _SERVICES, "The address for that port. Default: {default}.", metavar="ADDRESS"
+        "*",
+        _SERVICES,
+        "The address for that port. Default: {default}, which is all of IPv4 and IPv6.",
+        metavar="ADDRESS",
     )
     log_level: str = _setting(
         "info", _SERVICES, "Default: {default}.", choices=("debug", "info", "warning", "error")

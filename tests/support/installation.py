@@ -12,6 +12,7 @@ from kubeshard_cli.sandbox.installation import http as http
 from kubeshard_cli.sandbox.playground import Playground
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.support.forking import ForkedChild
+from tests.support.kubeclusters import INIT_IMAGES
 
 WIDGETS = str(Path(__file__).with_name("widget_controller.py"))
 
@@ -48,6 +49,9 @@ class Installation(Playground):
         child = ForkedChild(arguments, log=log, env=environment(**settings) | self.variables)
         self.callback(child.kill)
         return child
+
+    def launch(self, role, controllers, **settings):
+        return super().launch(role, controllers, **INIT_IMAGES | settings)
 
     def through(self, proxy):
         return self.write_kubeconfig(self.server.config(LIMITED, proxy.port))

@@ -37,6 +37,7 @@ class Stage:
                 contexts="*",
                 hub=self.central.name,
                 publish="configmaps",
+                slurm_init_image="none",
                 redis_url=url,
                 dashboard_port=port,
             )

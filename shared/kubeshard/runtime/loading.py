@@ -8,11 +8,14 @@ from collections.abc import Iterable
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kubeshard.api.controller import Controller
 from kubeshard.errors import SetupError
 from kubeshard.manifests.crd import crd_text
+
+if TYPE_CHECKING:
+    from kubeshard.kube.fleet import Fleet
 
 ENTRY_POINTS = "kubeshard.controllers"
 
@@ -38,6 +41,13 @@ def load_controllers(names: Iterable[str]) -> list[Controller[Any]]:
     if not loaded:
         raise SetupError(f"no controller is chosen: set KUBESHARD_CONTROLLERS to {_choices()}")
     return list(loaded.values())
+
+
+def run_checks(controllers: Iterable[Controller[Any]], clusters: "Fleet") -> None:
+    """Calls each controller's `check`, which may raise `SetupError`."""
+    for controller in controllers:
+        if controller.check:
+            controller.check(None if clusters.folder else clusters)
 
 
 def crds_of(names: Iterable[str] | None) -> str:

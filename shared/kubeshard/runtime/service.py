@@ -16,7 +16,7 @@ from kubeshard.kube.fleet import Fleet
 from kubeshard.log import RecurringErrors, log
 from kubeshard.runtime.confining import confine
 from kubeshard.runtime.health import serve_health
-from kubeshard.runtime.loading import load_controllers
+from kubeshard.runtime.loading import load_controllers, run_checks
 from kubeshard.settings import Settings
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet.reports import report_problems
@@ -38,9 +38,7 @@ class Service(ABC):
         self.recurring_errors = RecurringErrors()
         confinement = confine(self.controllers, settings.namespaces)
         self.clusters = Fleet(settings, self.recurring_errors, confinement)
-        for controller in self.controllers:
-            if controller.check:
-                controller.check(None if self.clusters.folder else self.clusters)
+        run_checks(self.controllers, self.clusters)
         self.stopping = threading.Event()
         self._threads: list[threading.Thread] = []
         self._has_redis = False
