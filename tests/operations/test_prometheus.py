@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
+from kubeshard.store.fleet.pauses import pause
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
 from tests.support.chart import CHART, tool
 from tests.support.installation import WIDGETS, http
@@ -86,6 +87,13 @@ def test_every_query_has_data_and_whole_figures_do_not_multiply(site, ns, proxy,
     wait_for(lambda: ask('ALERTS{alertname="KubeshardKeysFailing"}'), "the alert")
     named = 'alertname="KubeshardKeyKillsWorkers",alertstate="firing",key="shop/killer"'
     wait_for(lambda: ask(f"ALERTS{{{named}}}"), "the alert that names a key")
+    [rule] = [each["expr"] for each in ALERTS if each["alert"] == "KubeshardBacklogOld"]
+    old_backlog = (
+        f"({rule.replace('> 120', '> 0')}) and on (controller) workqueue_depth{{name='podgroup'}}"
+    )
+    wait_for(lambda: ask(old_backlog), "the backlog to count as old")
+    pause(site.store, controller="podgroup")
+    becomes(lambda: ask(f"absent({old_backlog})"), [1])
     panels = json.loads((CHART / "files/grafana.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
     queries += [re.search(r"kubeshard_\w+|up\{.*?\}", alert["expr"])[0] for alert in ALERTS]

@@ -12,6 +12,7 @@ from kubeshard.store.fleet.pauses import Pause, is_paused, stored_pauses, suspen
 from kubeshard.store.workqueue.queue import Reach
 
 _READ_EVERY = 1
+_UNKNOWN = [Pause("", "")]  # a new worker must not slip in a pass before it has read the pauses
 
 
 class Pauses:
@@ -21,13 +22,15 @@ class Pauses:
         self._store = store
         self._on_change = on_change
         self._reach = Reach({})
-        # A new worker must not slip in a pass before it has read the pauses.
-        self._found = [Pause("", "")]
+        self._found = _UNKNOWN
         self._publishing = threading.Lock()
 
     def covers(self, cluster: str, controller: str) -> bool:
-        """With two empty names, whether everything is paused."""
         return is_paused(self._found, cluster, controller)
+
+    def is_suspended(self) -> bool:
+        """Whether everything is known to be paused."""
+        return self._found is not _UNKNOWN and self.covers("", "")
 
     def set_reach(self, reach: Reach) -> None:
         self._reach = reach
@@ -45,7 +48,7 @@ class Pauses:
             with contextlib.suppress(RedisUnavailable):
                 stored = stored_pauses(self._store)
                 logged = _log_changes(logged, set(map(str, suspended + stored)))
-            before, self._found = self._found, suspended + stored
+            before, self._found = self._found, suspended + stored if suspended else stored
             if _names(before) != _names(self._found):
                 self._publish()
 

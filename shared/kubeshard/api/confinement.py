@@ -90,20 +90,22 @@ def namespaces_in(identity: str) -> tuple[str, ...]:
 
 
 def is_served(controller: Controller[Any], key_name: str) -> bool:
-    """False for a key that is about a namespace which is not watched, and so would look empty."""
+    """False for a key that is about a namespace which is not watched, and so would look empty.
+
+    That can be told only of the built-in mappings, since a key function may give any name.
+    """
     if not (served := controller.own_view.namespaces):
         return True
-    return key_name.partition("/")[0] in served or not _keys_name_a_namespace(controller)
+    namespace, slash, _ = key_name.partition("/")
+    if namespace in served:
+        return True
+    split = (view for view in controller.views.values() if view.is_split)
+    mappings = {view.mapping.identity.partition(" ")[0] for view in split}
+    if slash:
+        return mappings.isdisjoint(("name", "label"))
+    return not ("namespace" in mappings or is_about_namespaces(controller))
 
 
 def is_about_namespaces(controller: Controller[Any]) -> bool:
     """Whether each key is a Namespace object."""
     return controller.has_key_per_object and controller.own_view.source[:2] == ("v1", "Namespace")
-
-
-def _keys_name_a_namespace(controller: Controller[Any]) -> bool:
-    """Whether they have the form `namespace` or `namespace/name`. A key function's need not."""
-    return is_about_namespaces(controller) or any(
-        view.is_split and view.mapping.identity.partition(" ")[0] in ("name", "namespace", "label")
-        for view in controller.views.values()
-    )

@@ -2,12 +2,17 @@
 
 import json
 
+from kubeshard import Controller, FullMetadata, Resource
+from kubeshard.key import Key
+from kubeshard.kube.kubeconfig import find_clusters
+from kubeshard.store.inspection.key_report import key_report
 from kubeshard.store.inspection.overview import overview
+from kubeshard_cli.finalizers import clear_finalizers
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.engine.namespaces.conftest import CONTROLLERS, Team
 from tests.support.commands import say
 from tests.support.installation import logged, wait_for_log
-from tests.support.objects import becomes
+from tests.support.objects import Namespace, becomes
 
 CHOSEN = {"labels": {"chosen": "yes"}}
 
@@ -107,3 +112,71 @@ def test_a_change_of_the_list_makes_no_namespace_look_empty(cluster):
         assert not logged(worker, "cleaning up")
         assert b.status("widgets", "still-due") == {}
         assert b.name.encode() not in b"".join(site.client.keys())
+
+
+def test_a_worker_that_was_given_no_list_does_no_work(cluster):
+    with Team(cluster) as site:
+        site.grant(CONTROLLERS, site.a)
+        site.serve("producer", site.a)
+        site.a.widget("w")
+        site.serve("worker")
+        problem = f"it serves all namespaces, and the producers watch only {site.a.name}"
+        wait_for(lambda: problem in str(overview(site.store).problems), "the mismatch in `status`")
+        assert site.a.status("widgets", "w") == {}
+
+
+def test_a_namespace_that_cannot_be_listed_leaves_the_view_unknown_and_is_named(cluster):
+    with Team(cluster) as site:
+        a, b = site.a, site.b
+        site.grant(CONTROLLERS, a)
+        a.widget("w")
+        b.create("configmaps", "c", data={"widget": f"{a.name}/w"})
+        for role in ("producer", "worker"):
+            site.serve(role, a, b)
+
+        def states():
+            watches = overview(site.store).watches
+            return {(each.watch.rpartition(" in ")[2], each.state) for each in watches}
+
+        def unlisted():
+            views = key_report(site.store, Key("main", "tenant", f"{a.name}/w")).views
+            return {each.watch.rpartition(" in ")[2] for each in views if not each.complete}
+
+        becomes(states, {(a.name, "following"), (b.name, "failing")})
+        assert unlisted() == {b.name}
+        assert a.status("widgets", "w") == {}
+        site.grant(CONTROLLERS, a, b)
+        becomes(lambda: field(a, "w", "members"), [f"{b.name}/c"])
+
+
+MISDECLARED = """
+from kubeshard import *
+
+class Pod(Resource, api="v1", namespaced=False):
+    pass
+
+pods = Controller("pods", Pod)
+pods.reconcile(print)
+"""
+
+
+def test_a_kind_whose_scope_is_declared_wrongly_is_not_watched(site, ns, tmp_path):
+    (tmp_path / "pods.py").write_text(MISDECLARED)
+    producer = site.launch("producer", tmp_path / "pods.py", namespaces=ns.name)
+    wait_for_log(producer, "declare its view with `namespaced=True`")
+
+
+class Held(Resource, api="v1", kind="ConfigMap"):
+    metadata: FullMetadata
+
+
+def test_finalizers_are_cleared_only_in_the_given_namespaces(cluster, ns):
+    controller = Controller("holder", Held, finalizer="example.com/holder")
+    with Namespace(cluster) as other:
+        for each in (ns, other):
+            each.create("configmaps", "c", {"finalizers": [controller.finalizer]})
+        clusters = find_clusters(str(cluster.kubeconfig))
+        clear_finalizers([controller], clusters, [ns.name])
+        held = ["finalizers" in each.get("configmaps", "c")["metadata"] for each in (ns, other)]
+        clear_finalizers([controller], clusters, [other.name])
+    assert held == [False, True]

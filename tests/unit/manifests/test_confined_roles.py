@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubeshard import Controller, Permit, Resource, SetupError, by_namespace
+from kubeshard import Controller, Permit, Resource, SetupError, by_label, by_namespace
 from kubeshard.api.confinement import is_served
 from kubeshard.manifests.rbac import rbac_manifests
 from kubeshard.runtime.confining import confine
@@ -62,14 +62,15 @@ def test_a_bad_list_is_refused(names):
 
 
 @pytest.mark.parametrize(
-    ("kind", "options", "served"),
+    ("kind", "options", "left_out"),
     [
-        (Pod, {}, ["a", "a/x"]),
-        (Namespace, {}, ["a", "a/x"]),
-        (Region, {"watches": {Pod: by_namespace()}}, ["a", "a/x"]),
-        (Region, {"owns": [Pod]}, ["a", "a/x", "ab", "ab/x"]),
+        (Pod, {}, ["ab/x"]),
+        (Namespace, {}, ["ab"]),
+        (Region, {"watches": {Pod: by_namespace()}}, ["ab"]),
+        (Region, {"watches": {Pod: by_label("region")}}, ["ab/x"]),
+        (Region, {"owns": [Pod]}, []),
     ],
 )
-def test_a_key_that_is_named_after_another_namespace_is_not_served(kind, options, served):
+def test_a_key_that_is_named_after_another_namespace_is_not_served(kind, options, left_out):
     confine([controller := Controller("a", kind, **options)], ["a"])
-    assert [key for key in ("a", "a/x", "ab", "ab/x") if is_served(controller, key)] == served
+    assert [key for key in ("a", "a/x", "ab", "ab/x") if not is_served(controller, key)] == left_out

@@ -10,12 +10,17 @@ local parts = {}
 
 function parts.name(watch, view) return view .. '\n' .. watch end
 
+-- False also if the watch is not a part, but fills the whole view.
+function parts.is_listed(watch, view)
+  return call('SISMEMBER', keys.COMPLETE, parts.name(watch, view)) == 1
+end
+
 -- Marks one of the view's `count` parts as listed. Returns true if all of them now are.
 function parts.complete(watch, view, count)
   call('SADD', keys.COMPLETE, parts.name(watch, view))
   local listed = 0
   for _, each in ipairs(call('SMEMBERS', keys.PARTS(view))) do
-    listed = listed + call('SISMEMBER', keys.COMPLETE, parts.name(each, view))
+    if parts.is_listed(each, view) then listed = listed + 1 end
   end
   return listed == count
 end
