@@ -161,7 +161,7 @@ class Worker(Service):
             RETRY: partial(jobs.retry, self.store),
         }
         failing = partial(is_failing, self.store)
-        suspended, name = partial(self._pauses.covers, "", ""), self._queue.worker
+        suspended, name = self._pauses.is_suspended, self._queue.worker
         run_jobs(self.store.url, name, self._shards, functions, failing, suspended, self.stopping)
 
     def _set_reach(self, reach: Reach) -> None:

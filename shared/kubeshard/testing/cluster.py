@@ -14,13 +14,14 @@ from uuid import uuid4
 
 import msgspec
 
-from kubeshard.api.applied import MANAGER
+from kubeshard.api.applied import MANAGER, with_encoded_data
 from kubeshard.api.builtin_kinds import is_cluster_scoped
 from kubeshard.api.json_paths import merged, value_at
 from kubeshard.api.resource import Resource, full_name_in
 from kubeshard.api.selector import Selector
 from kubeshard.api.shapes import to_json
 from kubeshard.api.text_values import encode_json
+from kubeshard.api.view import is_of_secrets
 from kubeshard.errors import ApiError
 from kubeshard.kube.cluster import APPLY_PATCH, JSON, Cluster
 from kubeshard.kube.paths import ResourcePath, parse_path
@@ -65,6 +66,8 @@ class MemoryCluster(Cluster):
         metadata["resourceVersion"] = str(next(self._versions))
         head = {"apiVersion": resource.__api__, "kind": resource.__kind__}
         obj = manifest | head | {"metadata": metadata}
+        if is_of_secrets(resource) and "stringData" in obj:
+            obj = with_encoded_data(obj)
         self.objects_of(resource.__api__, resource.__kind__)[full_name_in(obj)] = obj
         return obj
 

@@ -4,6 +4,7 @@ local epoch = require('epoch')
 local keys = require('keys')
 local messages = require('inspection.messages')
 local names = require('names')
+local parts = require('cache.parts')
 local passes = require('history.passes')
 local queue = require('workqueue.due')
 local registry = require('scopes.registry')
@@ -14,15 +15,18 @@ local call, now, subqueue = redis.call, runtime.now, runtime.args.subqueue
 
 local MOST_WRITES = 5
 
--- The watch of each view in the cluster, and the controller's own views among those.
-local watch_of, own_views = {}, {}
+-- The watches of each view in the cluster, and the controller's own views among those.
+local watches_of, own_views = {}, {}
 local cluster = names.split_subqueue(subqueue)
 for _, watch in ipairs(call('ZRANGE', keys.WANTED, 0, -1)) do
   for _, view in
     ipairs(names.is_within(cluster, watch) and call('SMEMBERS', keys.VIEWS(watch)) or {})
   do
-    watch_of[view] = watch
-    if names.subqueue_of_view(view) == subqueue then own_views[#own_views + 1] = view end
+    if not watches_of[view] then
+      watches_of[view] = {}
+      if names.subqueue_of_view(view) == subqueue then own_views[#own_views + 1] = view end
+    end
+    table.insert(watches_of[view], watch)
   end
 end
 if #own_views == 0 then return false end
@@ -51,14 +55,14 @@ local function views_of_key()
     local scope = registry.look_up(read)
     local view = scope and scope.view or read
     local is_awaited = call('ZSCORE', keys.WAITING(read), key) ~= false
-    if watch_of[view] and (is_read or is_awaited) then
-      local state = states[view] or { watch = watch_of[view], is_complete = true }
+    if watches_of[view] and (is_read or is_awaited) then
+      local state = states[view] or { is_complete = true }
       state.is_complete = state.is_complete and call('SISMEMBER', keys.COMPLETE, read) == 1
       state.is_awaited = state.is_awaited or is_awaited
       states[view] = state
     end
   end
-  for view in pairs(watch_of) do
+  for view in pairs(watches_of) do
     note(view, names.subqueue_of_view(view) == subqueue)
   end
   for _, topic in ipairs(call('SMEMBERS', keys.SUBSCRIPTIONS(key))) do
@@ -67,8 +71,15 @@ local function views_of_key()
   for _, scope in ipairs(call('HKEYS', keys.PER_OBJECT_PREFIXES(subqueue))) do
     note(scope, false)
   end
-  for _, state in pairs(states) do
-    found[#found + 1] = messages.ReadView.new(state)
+  for view, state in pairs(states) do
+    for _, watch in ipairs(watches_of[view]) do
+      local has_done_its_part = parts.is_listed(watch, view)
+      found[#found + 1] = messages.ReadView.new({
+        watch = watch,
+        is_complete = state.is_complete or has_done_its_part,
+        is_awaited = state.is_awaited and not has_done_its_part,
+      })
+    end
   end
   return found
 end

@@ -4,6 +4,7 @@ local epoch = require('epoch')
 local keys = require('keys')
 local messages = require('inspection.messages')
 local names = require('names')
+local parts = require('cache.parts')
 local pending = require('expectations.pending')
 local runtime = require('runtime')
 
@@ -46,7 +47,7 @@ local overview = {
 for _, watch in ipairs(overview.watches) do
   -- A watch's views become complete together, so one of them speaks for all.
   local view = call('SRANDMEMBER', keys.VIEWS(watch))
-  if view and call('SISMEMBER', keys.COMPLETE, view) == 1 then
+  if view and (call('SISMEMBER', keys.COMPLETE, view) == 1 or parts.is_listed(watch, view)) then
     table.insert(overview.listed_watches, watch)
   end
   overview.pending_writes = overview.pending_writes + call('ZCARD', keys.AWAITED(watch))
