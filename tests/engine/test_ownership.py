@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,7 @@ from kubeshard import Controller, Fields, FullMetadata, Resource
 class Spec(Fields):
     namespaces: tuple[str, ...] = ()
     value: int = 0
+    official: bool = False
 
 class Fan(Resource, api="test.kubeshard.dev/v1", namespaced=False):
     spec: Spec
@@ -47,6 +49,11 @@ def make(widget, ctx):
     missing = widget.spec.value - ctx.count(ConfigMap)
     ctx.create(ConfigMap, [{"metadata": {"generateName": "made-"}}] * missing)
     ctx.log.info(f"{widget.metadata.name} lacks {missing} of {widget.spec.value}")
+    if widget.spec.official:
+        from kubernetes.client import CoreV1Api
+
+        CoreV1Api(ctx.api_client()).read_namespace(widget.metadata.namespace)
+        ctx.log.info("the official client has read")
 
 @widgets.finalize
 def finalize(widget, ctx):
@@ -63,7 +70,7 @@ def running(cluster, tmp_path_factory):
     with Proxy(cluster) as proxy, Installation(cluster) as site:
         site.proxy = proxy
         site.start_worker = lambda: site.launch("worker", file, kubeconfig=site.through(proxy))
-        site.start_all(file, workers=0)
+        [site.producer] = site.start_all(file, workers=0)
         site.worker = site.start_worker()
         yield site
     cluster.call(
@@ -130,4 +137,20 @@ def test_a_generated_name_is_created_once_if_the_reply_is_lost_or_the_worker_die
     wait_for_log(running.worker, "^g lacks 0 of 3")
     assert len(audit.requests("create", resource="configmaps", namespace=ns.name)) == 3
     ns.delete("widgets", "g")
+    becomes(lambda: ns.items("widgets"), [])
+
+
+def test_only_a_worker_that_uses_the_official_client_imports_it(running, ns):
+    def has_imported_it(child):
+        """The package's first import loads pydantic's compiled library."""
+        return "pydantic_core" in Path(f"/proc/{child.process.pid}/maps").read_text()
+
+    ns.create("widgets", "o", MINE, spec={"value": 1})
+    wait_for_log(running.worker, "^o lacks 0 of 1")
+    assert not has_imported_it(running.worker)
+    ns.patch("widgets", "o", spec={"official": True})
+    wait_for_log(running.worker, "the official client has read")
+    assert has_imported_it(running.worker)
+    assert not has_imported_it(running.producer)
+    ns.delete("widgets", "o")
     becomes(lambda: ns.items("widgets"), [])

@@ -29,9 +29,12 @@ class APIResource(NamedTuple):
     plural: str
     other_names: tuple[str, ...]
     namespaced: bool
-    has_status: bool
-    has_scale: bool
+    subresources: tuple[str, ...]
     verbs: tuple[str, ...]
+
+    @property
+    def has_status(self) -> bool:
+        return "status" in self.subresources
 
     @property
     def group(self) -> str:
@@ -156,8 +159,8 @@ class Discovery:
                 in_scope = api_resource.namespaced == bool(target.namespace) or not (
                     target.name or target.namespace
                 )
-                subresources = {"status": api_resource.has_status, "scale": api_resource.has_scale}
-                return in_scope and subresources.get(target.subresource, True)
+                subresource = target.subresource.partition("/")[0]
+                return in_scope and subresource in ("", *api_resource.subresources)
         return False
 
     def serves_any_version(self, api: str, kind: str) -> bool:
@@ -200,7 +203,7 @@ class Discovery:
     def _read_kinds(self, api: str) -> dict[str, APIResource]:
         root = quote(f"/apis/{api}" if "/" in api else f"/api/{api}")
         resources = self._read(root, _ResourceList, api).resources or []
-        names = {resource.name for resource in resources}
+        names = [resource.name.partition("/") for resource in resources]
         return {
             each.kind: APIResource(
                 api=api,
@@ -209,8 +212,7 @@ class Discovery:
                 plural=each.name,
                 other_names=(each.singular_name, *each.short_names),
                 namespaced=each.namespaced,
-                has_status=f"{each.name}/status" in names,
-                has_scale=f"{each.name}/scale" in names,
+                subresources=tuple(sub for of, _, sub in names if sub and of == each.name),
                 verbs=each.verbs or (),
             )
             for each in resources

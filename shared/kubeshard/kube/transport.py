@@ -45,6 +45,7 @@ class Connection:
         self._used_at = 0.0
         self._finished = False
         self._keep_alive = False
+        self._asks_to_upgrade = self._is_upgraded = False
         self.has_more = False
         """The last `read_lines` stopped at its size limit."""
         self.status = 0
@@ -53,16 +54,20 @@ class Connection:
     def start(self, method: str, path: str, headers: str, body: bytes, deadline: float) -> None:
         """Sends a request and waits for the status and headers of its answer."""
         self.status, self.headers, self._finished = 0, {}, False
+        self._asks_to_upgrade = "\nUpgrade:" in headers
         head = (
             f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
             f"{headers}Content-Length: {len(body)}\r\n\r\n"
         )
-        self._wait_until(deadline)
-        self._socket.sendall(head.encode() + body)
+        self.send(head.encode() + body, deadline)
         self._receive()
         while not self.status:
             self._wait_until(deadline)
             self._receive()
+
+    def send(self, data: bytes, deadline: float) -> None:
+        self._wait_until(deadline)
+        self._socket.sendall(data)
 
     def read_body(self, deadline: float, most_bytes: int | None = None) -> bytes:
         """Raises `AnswerTooLarge` past `most_bytes`, whether compressed or not."""
@@ -100,6 +105,21 @@ class Connection:
                 return lines
             if not self.has_more and not self._readable.poll(silence * 1000):
                 raise TimeoutError(f"nothing arrived for {silence:g} s")
+
+    def read_some(self, wait: float) -> bytes | None:
+        """What has arrived of a stream. Empty at its end, and None if nothing comes in time."""
+        while True:
+            try:
+                self._receive_what_has_arrived()
+            except OSError:
+                if not self._chunks:  # or else the next call meets the failure
+                    raise
+            data = b"".join(self._chunks)
+            self._chunks.clear()
+            if data or self._finished:
+                return data
+            if not self._readable.poll(wait * 1000):
+                return None
 
     def fileno(self) -> int:
         """For a caller that waits on more than this connection, once `read_lines` has timed out."""
@@ -150,7 +170,12 @@ class Connection:
         return size
 
     def _receive(self) -> int:
-        if not (data := self._socket.recv(_READ_SIZE)):
+        data = self._socket.recv(_READ_SIZE)
+        if self._is_upgraded:  # it is no longer HTTP
+            self._chunks.append(data)
+            self._finished = not data
+            return len(data)
+        if not data:
             # An answer that states no length, as in HTTP/1.0, ends with its connection.
             if not self.status or self.headers.keys() & {b"content-length", b"transfer-encoding"}:
                 raise ConnectionError("the connection was closed")
@@ -159,7 +184,10 @@ class Connection:
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            raise ConnectionError(f"the answer is not HTTP: {error}") from None
+            if not (self._asks_to_upgrade and isinstance(error, httptools.HttpParserUpgrade)):
+                raise ConnectionError(f"the answer is not HTTP: {error}") from None
+            self.status, self._is_upgraded, self._finished = 101, True, False
+            self._chunks.append(data[error.args[0] :])
         return len(data)
 
     # The parser's callbacks.
@@ -168,8 +196,9 @@ class Connection:
         self.headers[name.lower()] = value
 
     def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) < 200:  # the real answer is still to come
-            self.headers = {}
+        if (status := self._parser.get_status_code()) < 200:
+            if status != 101:  # the real answer is still to come
+                self.headers = {}
             return
         self.status = status
         self._keep_alive = self._parser.should_keep_alive()

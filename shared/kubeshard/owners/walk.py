@@ -94,7 +94,7 @@ class Owners:
     def _visit_other(self, key: OwnerKey, api_resource: APIResource) -> _Visit:
         path, plain = api_resource.item(key.full_name), OwnerKey(*key[:4])
         scale = Reply(404)
-        if api_resource.has_scale or not self._full:
+        if "scale" in api_resource.subresources or not self._full:
             scale = _as_expected(key, self._reader.other(SCALE, path, key.uid))
         if scale.code == 403:
             raise _forbidden(key, api_resource, f"{api_resource.plural}/scale")

@@ -10,7 +10,13 @@ from functools import lru_cache
 from kubeshard.api.resource import Head, Resource
 from kubeshard.api.view import Source, View
 from kubeshard.key import scoped
-from kubeshard.store.expectations.messages import AWAITING, SETTLED, Expectation, write_name
+from kubeshard.store.expectations.messages import (
+    AWAITING,
+    DELETED,
+    SETTLED,
+    Expectation,
+    write_name,
+)
 
 NOTHING_TO_AWAIT = Expectation(SETTLED)
 
@@ -47,6 +53,11 @@ class Expectations:
     def discard(self, write: str) -> None:
         """For a write to a view that the controller has lost in an upgrade."""
         self.results[write] = NOTHING_TO_AWAIT
+
+    @staticmethod
+    def to_forget(cached: Resource | None) -> Expectation:
+        """What to wait for after a live read has found no object, given the key's cached one."""
+        return Expectation(DELETED, identity(cached)) if cached else NOTHING_TO_AWAIT
 
     def to_show(self, view: View, live: Head) -> Expectation:
         """What to wait for until the cache shows this version of an object.

@@ -76,6 +76,11 @@ class Change:
                 patch[name] = part
         return {"status": patch} if self._status and patch else patch
 
+    def list_against(self, stored: Any, wanted: list[Any], path: Path) -> Any:
+        """For `ctx.client()`, which has no view: `wanted`, with what its stored items also have."""
+        result = self._list(None, stored, stored, wanted, wanted, True, path)
+        return stored if result is _SAME else result
+
     def changed_by_others(self, now: Resource) -> list[str]:
         """The fields to be written that are no longer as the caller saw them."""
         current, root = to_json(now), ("status",) if self._status else ()
@@ -245,8 +250,9 @@ class Change:
 
     def _data_loss_error(self, path: Path, why: str) -> TypeError:
         where = ".".join(("status", *path) if self._status else path)
+        kind = getattr(self._obj, "__kind__", "the object")
         return TypeError(
-            f"writing {where} of {self._obj.__kind__} {self._obj.metadata.full_name} could lose "
+            f"writing {where} of {kind} {self._obj.metadata.full_name} could lose "
             f"fields: {why}. An item is recognised by a key that no other item shares, such as "
             "`name` or `mountPath`. Declare such a key and leave it unchanged, or declare all the "
             "item's fields. To really replace an item, remove it in one call and add in another."

@@ -88,6 +88,11 @@ class Snapshot:
             self._by_name[view] = {each.obj.metadata.full_name: each for each in self.cached(view)}
         return self._by_name[view].get(full_name)
 
+    def find(self, views: list[View], full_name: str) -> Resource | None:
+        """The key's cached object of that name, in any of these views."""
+        objects = (obj for view in views for obj in self.objects(view))
+        return next((obj for obj in objects if obj.metadata.full_name == full_name), None)
+
     def by_name_if_read(self, view: View) -> dict[str, Resource] | None:
         """`objects` by full name, or None if that would take a call to Redis or would fail."""
         with suppress(DecodeError):

@@ -36,7 +36,7 @@ def settle_earlier_writes(current: Pass) -> bool:
             expectations.discard(each.write)
         elif each.state != DELETED:
             may_run = False
-            _settle_by_reading(current, alike[0], name, each)
+            _settle_by_reading(current, alike, name, each)
         elif any(each.detail in still_cached(view) for view in alike):
             # The event that removes it will enqueue the key.
             may_run = False
@@ -52,10 +52,13 @@ def _not_deleted(snapshot: Snapshot, view: View) -> set[str]:
     return set(map(identity, snapshot.objects(view)))
 
 
-def _settle_by_reading(current: Pass, view: View, name: str, write: UnconfirmedWrite) -> None:
+def _settle_by_reading(
+    current: Pass, views: list[View], name: str, write: UnconfirmedWrite
+) -> None:
     """Whether or not the write landed, the cache is right once it shows what a live read does."""
+    view = views[0]
     live = current.clusters.of(view).read_head(view.source.api, view.source.kind, name)
-    if write.state == DELETING:
+    if write.state == DELETING and write.detail:
         stands = live and write.detail.startswith(live.metadata.uid)
         failed = live and stands and not live.metadata.terminating
         result = NOTHING_TO_AWAIT if failed else Expectation(DELETED, write.detail)
@@ -65,7 +68,7 @@ def _settle_by_reading(current: Pass, view: View, name: str, write: UnconfirmedW
             if wait > 0:  # the request may still be on its way
                 current.schedule.again_after(wait)
                 return
-        result = NOTHING_TO_AWAIT
+        result = current.expectations.to_forget(current.snapshot.find(views, name))
     else:
         result = current.expectations.to_show(view, live)
     current.expectations.note(view, name, result)

@@ -97,7 +97,9 @@ class Writer:
 
     def _send(self, write: Write, timeout: float) -> Expectation:
         result = write.send(timeout)
-        was_called_off = write.pending.state == DELETING and result == NOTHING_TO_AWAIT
+        was_called_off = (
+            write.pending.state == DELETING and write.pending.detail and result == NOTHING_TO_AWAIT
+        )
         if write.kind and not was_called_off:
             self._write_log.add(_VERBS[write.pending.state], write.kind, write.name, write.patch)
         return result

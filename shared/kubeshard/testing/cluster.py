@@ -7,8 +7,8 @@ so it neither validates an object nor fills in defaults.
 import itertools
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn, cast
 from urllib.parse import parse_qsl
 from uuid import uuid4
 
@@ -23,8 +23,9 @@ from kubeshard.api.shapes import to_json
 from kubeshard.api.text_values import encode_json
 from kubeshard.api.view import is_of_secrets
 from kubeshard.errors import ApiError
-from kubeshard.kube.cluster import APPLY_PATCH, JSON, Cluster
+from kubeshard.kube.cluster import APPLY_PATCH, JSON, Answer, Cluster
 from kubeshard.kube.paths import ResourcePath, parse_path
+from kubeshard.kube.transport import Connection
 
 Manifest = dict[str, Any]
 
@@ -90,7 +91,36 @@ class MemoryCluster(Cluster):
         with self._lock:
             return msgspec.json.encode(self._answer(verb, target, dict(parse_qsl(query)), sent))
 
+    def exchange(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        timeout: float | None,
+        *,
+        stream: bool = False,
+    ) -> Answer:
+        sent = msgspec.json.decode(body or b"{}")
+        if stream or not isinstance(sent, dict):
+            raise TypeError(
+                "a cluster in memory has no logs, exec, watches or JSON patches: "
+                "use the `kubeshard` fixture, or replace that call in the test"
+            )
+        if target := parse_path(path):
+            group, _, version = target.api.rpartition("/")
+            self.discovery.find_plural(group, target.plural, version)
+        answer = self.request(method, path, sent, content_type=headers.get("Content-Type", JSON))
+        return Answer(cast("Connection", None), answer, 200, {b"content-type": JSON.encode()})
+
     def _answer(self, verb: str, target: ResourcePath, query: dict[str, str], sent: Any) -> Any:
+        if target.subresource == "eviction":
+            self._answer("DELETE", target._replace(subresource=""), query, {})
+            return {"kind": "Status", "status": "Success"}
+        if target.subresource == "scale":
+            return self._scale(verb, target._replace(subresource=""), query, sent)
+        if target.subresource not in ("", "status"):
+            self._refuse(404, "NotServed", f"a cluster in memory has no {target.subresource}.")
         resource = self._kinds[target.api, target.plural]
         objects = self.objects_of(target.api, resource.__kind__)
         if verb == "GET" and not target.name:
@@ -98,6 +128,8 @@ class MemoryCluster(Cluster):
                 "metadata": {"resourceVersion": "1"},
                 "items": [*_chosen(objects, target, query)],
             }
+        if verb == "POST" and target.namespace:
+            sent["metadata"].setdefault("namespace", target.namespace)
         name = f"{target.namespace}/{target.name or sent['metadata']['name']}".removeprefix("/")
         old = objects.get(name)
         if old is None and verb not in ("POST", "APPLY"):
@@ -117,6 +149,20 @@ class MemoryCluster(Cluster):
         if new["metadata"].get("deletionTimestamp") and not new["metadata"].get("finalizers"):
             del objects[name]
         return stored
+
+    def _scale(self, verb: str, target: ResourcePath, query: dict[str, str], sent: Any) -> Manifest:
+        patch = sent and {name: sent.get(name, {}) for name in ("metadata", "spec")}
+        obj = self._answer("GET" if verb == "GET" else "PATCH", target, query, patch)
+        known = ("name", "namespace", "uid", "resourceVersion")
+        return {
+            "apiVersion": "autoscaling/v1",
+            "kind": "Scale",
+            "metadata": {name: obj["metadata"][name] for name in known if name in obj["metadata"]},
+            **{
+                each: {"replicas": value_at(obj, (each, "replicas")) or 0}
+                for each in ("spec", "status")
+            },
+        }
 
     def _written(self, verb: str, target: ResourcePath, old: Manifest, sent: Manifest) -> Manifest:
         if verb == "DELETE":

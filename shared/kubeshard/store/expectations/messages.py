@@ -18,7 +18,7 @@ class Expectation(NamedTuple):
     state: str
     detail: str = ""
     """The version for AWAITING, the request's timeout in seconds for CREATING, and the object's
-    UID and version for DELETING and DELETED."""
+    UID and version for DELETING and DELETED. A delete by name alone has none."""
 
 
 class StoredExpectation(NamedTuple):
