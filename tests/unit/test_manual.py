@@ -75,7 +75,9 @@ def actual(documented):
     return name + parameters_of(target) + result
 
 
-@pytest.mark.parametrize("page", ["concepts.md", "api.md", "writes.md", "async.md", "crds.md"])
+@pytest.mark.parametrize(
+    "page", ["concepts.md", "api.md", "writes.md", "official-client.md", "async.md", "crds.md"]
+)
 def test_the_examples_of_a_page_run_as_one_program(page, monkeypatch):
     text, module = (DOCS / page).read_text(), ModuleType("manual")
     monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias, cast
 
 import msgspec
 
-from kubeshard.api.shapes import to_json
+from kubeshard.api.text_values import to_text
 
 Manifest = dict[str, Any]
 
@@ -61,7 +61,7 @@ def _is_model(value: object) -> bool:
 
 
 def _encode_other(value: object) -> Any:
-    return _serializer()(value) if _is_model(value) else to_json(value)
+    return _serializer()(value) if _is_model(value) else to_text(value)
 
 
 @cache

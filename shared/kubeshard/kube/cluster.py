@@ -8,7 +8,7 @@ for the object, `NotServed` for its kind, or names what else is missing. Any oth
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from kubeshard.api.confinement import Confinement, Place, identity_with
 from kubeshard.api.resource import Head, decode_head
 from kubeshard.api.text_values import encode_json
 from kubeshard.errors import ApiError, ClusterUnavailable, SetupError, WrongCluster
-from kubeshard.kube.api_errors import Misrouted, api_error
+from kubeshard.kube.api_errors import Misrouted, api_error, has_cause
 from kubeshard.kube.discovery import Discovery
 from kubeshard.kube.endpoint import Endpoint
 from kubeshard.kube.paths import parse_path
@@ -68,6 +68,14 @@ class _ListMetadata(msgspec.Struct, rename="camel"):
 class Page(msgspec.Struct):
     metadata: _ListMetadata
     items: list[msgspec.Raw] | None = None
+
+
+class Answer(NamedTuple):
+    connection: Connection
+    """For a stream, which has no `body`. Otherwise another request may be using it by now."""
+    body: bytes
+    status: int
+    headers: dict[bytes, bytes]
 
 
 class _Request(NamedTuple):
@@ -125,9 +133,23 @@ class Cluster:
         headers = f"Accept: {accept}\r\nContent-Type: {content_type}\r\n"
         payload = b"" if body is None else encode_json(body)
         request = _Request(method, path, headers, payload, most_bytes=most_bytes)
-        if timeout is None:
-            timeout = min(_TIMEOUT, PASS_TIMEOUT.get(self.timeout))
-        return self._send(request, timeout)[1]
+        return self._send(request, timeout).body
+
+    def exchange(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        timeout: float | None,
+        *,
+        stream: bool = False,
+    ) -> Answer:
+        """A request that another library has put together."""
+        if not all(f"{name}{value}".isprintable() for name, value in headers.items()):
+            raise ValueError("a header of the request spans several lines")
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        return self._send(_Request(method, path, lines, body, stream), timeout)
 
     def stream(self, path: str, *, accept: str, timeout: float) -> Connection:
         """The caller reads the lines, and closes the connection."""
@@ -252,7 +274,9 @@ class Cluster:
         kind = self.discovery.find_plural(group, target.plural, version)
         return list(map(kind.collection, self.confinement.namespaces)) if kind.namespaced else []
 
-    def _send(self, request: _Request, timeout: float) -> tuple[Connection, bytes]:
+    def _send(self, request: _Request, timeout: float | None) -> Answer:
+        if timeout is None:
+            timeout = min(_TIMEOUT, PASS_TIMEOUT.get(self.timeout))
         if self.confinement and (target := parse_path(request.path)):
             group = target.api.rpartition("/")[0]
             self.confinement.check(self.name, Place(target.namespace, group, target.plural))
@@ -263,7 +287,7 @@ class Cluster:
             headers = f"{request.headers}traceparent: {traceparent}\r\n"
             return self._send_unless_down(request._replace(headers=headers), timeout)
 
-    def _send_unless_down(self, request: _Request, timeout: float) -> tuple[Connection, bytes]:
+    def _send_unless_down(self, request: _Request, timeout: float) -> Answer:
         if self.traffic.down:
             raise ClusterUnavailable(str(self.traffic.down), self.name)
         try:
@@ -275,7 +299,8 @@ class Cluster:
 
     def _confirmed(self, error: ApiError, path: str) -> ApiError | Misrouted:
         """Asks discovery what a 404 means, where the answer itself leaves that open."""
-        if not (target := parse_path(path)):
+        target = parse_path(path)
+        if not target or target.subresource.startswith("proxy"):  # that is the proxied app's 404
             return error
         if error.reason:
             # If a CRD lacks the subresource, the server says that the object itself is not found.
@@ -285,7 +310,7 @@ class Cluster:
             return Misrouted(error)
         return ApiError(f"{error} It does not serve that.", 404, "NotServed", 0, self.name)
 
-    def _send_in_turn(self, asked: _Request, timeout: float) -> tuple[Connection, bytes]:
+    def _send_in_turn(self, asked: _Request, timeout: float) -> Answer:
         traffic, path, request = self.traffic, asked.path, object()
         traffic.begun[request] = begun = time.monotonic()
         try:
@@ -296,7 +321,8 @@ class Cluster:
             traffic.sent[request] = now = time.monotonic()
             answer = self._authenticated(asked, begun + timeout - now)
         except ApiError as error:
-            if error.code != 429:
+            # A disruption budget refuses an eviction with a 429, which is no sign of overload.
+            if error.code != 429 or has_cause(error, "DisruptionBudget"):
                 traffic.answered_at = time.monotonic()
             elif request in traffic.sent:
                 traffic.throttled(path, error)
@@ -311,7 +337,7 @@ class Cluster:
         traffic.answered_at = time.monotonic()
         return answer
 
-    def _authenticated(self, request: _Request, timeout: float) -> tuple[Connection, bytes]:
+    def _authenticated(self, request: _Request, timeout: float) -> Answer:
         endpoint = self._current()
         try:
             return self._attempt(endpoint, request, timeout)
@@ -324,9 +350,7 @@ class Cluster:
                 endpoint.renew_at = 0  # the address or certificates may have changed on disk
             raise
 
-    def _attempt(
-        self, endpoint: Endpoint, request: _Request, timeout: float
-    ) -> tuple[Connection, bytes]:
+    def _attempt(self, endpoint: Endpoint, request: _Request, timeout: float) -> Answer:
         method, path, headers, body, stream, most_bytes = request
         if self.gate and path not in _UNGATED:
             self.gate(endpoint.url)
@@ -343,8 +367,8 @@ class Cluster:
                 code = str(status)
                 if tracing.spans:
                     tracing.spans.note_status(status)
-                if stream and status == 200:
-                    return connection, b""
+                if stream and status in (200, 101):
+                    return Answer(connection, b"", status, replied)
                 answer = connection.read_body(deadline, most_bytes)
             except AnswerTooLarge:
                 assert connection
@@ -366,7 +390,7 @@ class Cluster:
                 _REQUESTS.labels(code, endpoint.address, method, self.name).inc()
             endpoint.give_back(connection)
             if status < 300:
-                return connection, answer
+                return Answer(connection, answer, status, replied)
             if status in (401, 403) and endpoint.credentials_withheld:
                 cause = f"{endpoint.address} is another host, which gets no credentials"
                 raise self._bad_redirect(method, path, cause)

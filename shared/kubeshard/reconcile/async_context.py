@@ -81,6 +81,7 @@ class AsyncClient(_Counterpart):
     create = _awaited(Client.create)
     replace = _awaited(Client.replace)
     patch = _awaited(Client.patch)
+    delete = _awaited(Client.delete)
 
 
 class AsyncRateLimit(_Counterpart):
@@ -128,6 +129,7 @@ class AsyncContext(_Counterpart):
     now = _awaited(Context.now)
     is_first_installation = _awaited(Context.is_first_installation)
 
+    api_client = _immediate(Context.api_client)
     event = _immediate(Context.event)
     again_after = _immediate(Context.again_after)
     lifespan = _immediate(Context.lifespan)

@@ -19,7 +19,7 @@ from kubeshard.key import Key
 from kubeshard.kube.cluster import Cluster
 from kubeshard.log import log
 from kubeshard.reconcile.backend import RateLimit
-from kubeshard.reconcile.client import Client, require_namespace
+from kubeshard.reconcile.client import Client, check_name
 from kubeshard.reconcile.current_pass import Pass
 from kubeshard.reconcile.secret_data import read_secret_data
 from kubeshard.reconcile.watched import Watched
@@ -27,6 +27,7 @@ from kubeshard.store.owners.cache import OwnerCache
 from kubeshard.store.workqueue.messages import BACKGROUND, FRESH
 
 if TYPE_CHECKING:
+    from kubernetes.client import ApiClient
     from structlog.typing import FilteringBoundLogger
 
 R = TypeVar("R", bound=Resource)
@@ -108,16 +109,18 @@ class Context:
 
     def client(self, cluster: str | None = None) -> Client:
         """For what the other calls do not cover: any kind, in this cluster or in another."""
-        current = self._pass
-        chosen = current.clusters.named(cluster or self.key.cluster)
-        return Client(
-            chosen, current.writer, current.expectations, current.clusters, current.outside
-        )
+        return Client(self._pass.live_requests(cluster))
+
+    def api_client(self, cluster: str | None = None) -> "ApiClient":
+        """The `kubernetes` package's client, with the same credentials and checks as `client`."""
+        from kubeshard.reconcile.api_client import api_client
+
+        return api_client(self._pass.live_requests(cluster))
 
     def fetch(self, resource: type[R], name: str) -> R | None:
         """Reads `namespace/name` of any kind from the API server. None if it is absent."""
         cluster, kind = self._pass.clusters.own, (resource.__api__, resource.__kind__)
-        require_namespace(cluster.discovery.find(*kind), name)
+        check_name(cluster.discovery.find(*kind), name)
         body = cluster.read(*kind, name)
         return None if body is None else decoder_of(resource)(body)
 

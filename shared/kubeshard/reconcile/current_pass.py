@@ -15,6 +15,7 @@ from kubeshard.reconcile.events import Events, Recorder
 from kubeshard.reconcile.expectations import Expectations
 from kubeshard.reconcile.key_state import KeyState
 from kubeshard.reconcile.lease import Lease
+from kubeshard.reconcile.live_requests import LiveRequests
 from kubeshard.reconcile.outside import OutsideCalls
 from kubeshard.reconcile.ownership import Ownership
 from kubeshard.reconcile.schedule import Schedule
@@ -63,6 +64,17 @@ class Pass:
     def finish(self) -> list[Resource]:
         """Called when the author's function has returned. Returns the objects that it prunes."""
         return self.dependents.finish() if "dependents" in vars(self) else []
+
+    def live_requests(self, cluster: str | None) -> LiveRequests:
+        return LiveRequests(
+            self.clusters.named(cluster or self.clusters.home),
+            self.snapshot,
+            self.lease,
+            self.writer,
+            self.expectations,
+            self.clusters,
+            self.outside,
+        )
 
     # Many passes write nothing, so the parts below are made only when they are first used.
 
