@@ -115,6 +115,7 @@ class AsyncContext(_Counterpart):
     one = _awaited(Context.one)
     count = _awaited(Context.count)
     fetch = _awaited(Context.fetch)
+    secret_data = _awaited(Context.secret_data)
     patch_status = _awaited(Context.patch_status)
     patch = _awaited(Context.patch)
     add_finalizer = _awaited(Context.add_finalizer)
