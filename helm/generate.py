@@ -18,7 +18,8 @@ VARIANTS = {
 def generated():
     for name, settings in ({name: {} for name in installed_names()} | VARIANTS).items():
         controller = name.partition("+")[0]
-        variables = environment(controllers=controller, **settings)
+        # The chart deploys the webhooks that this adds only if `webhook.validateSpecs` is set.
+        variables = environment(controllers=controller, validate_specs=True, **settings)
         values = json.loads(subprocess.check_output([*KUBESHARD, "chart-values"], env=variables))
         declaration = values["declarations"][controller]
         lines = (

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from kubeshard.api.webhooks import hooks_of, versions_of
 from kubeshard.errors import SetupError
 from kubeshard.manifests.permissions import policy_rule, rules_of
 from kubeshard.runtime.loading import crds_of, load_controllers
@@ -37,9 +38,13 @@ def _declaration(name: str) -> dict[str, object]:
     rules = {"rules": _rules(name)}
     with suppress(SetupError):  # it works on whole clusters only
         rules["confinedRules"] = _rules(name, ["*"])  # the chart puts each namespace in for `*`
+    controllers = load_controllers([name])
+    webhooks = [each.path for each in hooks_of(controllers)]
+    webhooks += [each.path for each in versions_of(controllers)]
     source = {"source": Path(name).read_text("utf-8-sig")} if name.endswith(".py") else {}
     return {
         **rules,
         "crds": list(filter(None, yaml.safe_load_all(crds_of([name])))),
+        **({"webhooks": webhooks} if webhooks else {}),
         **source,
     }

@@ -14,11 +14,10 @@ import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 from kubeshard.errors import SetupError
 from kubeshard.runtime.loading import module_name
-from kubeshard.runtime.service import Service
 from kubeshard.settings import Settings
 from kubeshard_producer.hang_guard import HangGuard
 from kubeshard_producer.producer import Producer
@@ -26,6 +25,12 @@ from kubeshard_workers.worker import Worker
 
 _DAY = 86400
 _STOP_WITHIN = 3
+
+
+class _Stoppable(Protocol):
+    def run(self) -> None: ...
+
+    def stop(self) -> None: ...
 
 
 class _Debugger(pdb.Pdb):
@@ -62,12 +67,16 @@ def run_in_this_process(settings: Settings) -> None:
         controller.timeout = None
     HangGuard.first_timeout = math.inf  # for a breakpoint in a key function
     worker = Worker(replace(settings, http_port=settings.http_port and settings.http_port + 1))
+    services: list[_Stoppable] = [producer, worker]
+    if any(controller.webhooks for controller in producer.controllers):
+        from kubeshard.webhook.temporary import TemporaryWebhook
+
+        services.append(TemporaryWebhook(replace(settings, http_port=None)))
     if "PYTHONBREAKPOINT" not in os.environ:
         sys.breakpointhook = _break
     with contextlib.ExitStack() as stack:
         if sys.stdin.isatty():  # a prompt that is interrupted leaves the terminal without echo
             stack.callback(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
-        services: list[Service] = [producer, worker]
         running = {_start(service): service for service in services}
         stack.callback(_stop, running)
         for ended in wait(running, return_when=FIRST_COMPLETED).done:
@@ -78,7 +87,7 @@ def _break(*_: object, **__: object) -> None:
     _Debugger(nosigint=True).set_trace(sys._getframe(1))
 
 
-def _start(service: Service) -> Future[None]:
+def _start(service: _Stoppable) -> Future[None]:
     """On a daemon thread, unlike an executor's, since one may never leave its prompt."""
     future: Future[None] = Future()
 
@@ -93,7 +102,7 @@ def _start(service: Service) -> Future[None]:
     return future
 
 
-def _stop(running: dict[Future[None], Service]) -> None:
+def _stop(running: dict[Future[None], _Stoppable]) -> None:
     for service in running.values():
         service.stop()
     wait(running, _STOP_WITHIN)

@@ -23,12 +23,13 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 class Report(msgspec.Struct):
     files: set[str]
     error: str = ""
+    has_webhooks: bool = False
 
 
 def _report(names: Sequence[str]) -> Report:
     report = Report({str(Path(name).resolve()) for name in names if name.endswith(".py")})
     try:
-        load_controllers(names)
+        report.has_webhooks = any(each.webhooks for each in load_controllers(names))
     except SetupError as error:
         report.error = str(error)
     # The files are searched for imports as well. That finds those inside functions, and modules

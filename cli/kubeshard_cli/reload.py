@@ -28,6 +28,7 @@ class Sources:
         report = _load(controllers)
         self.error = report.error
         """Why this version cannot be imported, or empty."""
+        self.has_webhooks = report.has_webhooks
         self._files: set[Path] = set(map(Path, report.files))
         if self.error and earlier:  # the import may have stopped before it reached the others
             self._files |= earlier._files

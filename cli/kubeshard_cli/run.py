@@ -31,6 +31,7 @@ def run_together(settings: Settings, *, private_redis: bool, reload: bool, debug
     # mistake in a controller only waits for the next edit.
     controllers = [] if reload and settings.controllers else load_controllers(settings.controllers)
     run_checks(controllers, Fleet(settings))
+    has_webhooks = any(controller.webhooks for controller in controllers)
     interrupt_on_termination()
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         own_redis: Roles = {}
@@ -50,7 +51,7 @@ def run_together(settings: Settings, *, private_redis: bool, reload: bool, debug
             return 1
         if reload:
             _run_each_version(settings, own_redis)
-        children = {} if reload else stack.enter_context(_started(settings))
+        children = {} if reload else stack.enter_context(_started(settings, has_webhooks))
         while not (ended := _ended(own_redis | children)):
             time.sleep(0.2)
         log.error(f"the {ended} has ended, so the rest is stopped")
@@ -59,13 +60,16 @@ def run_together(settings: Settings, *, private_redis: bool, reload: bool, debug
 
 
 @contextlib.contextmanager
-def _started(settings: Settings) -> Iterator[Roles]:
+def _started(settings: Settings, has_webhooks: bool) -> Iterator[Roles]:
+    commands = [["producer"], *[["worker"]] * settings.workers]
+    if has_webhooks:
+        commands.append(["webhook", "--temporary"])
     children: Roles = {}
     try:
-        for index, role in enumerate(["producer", *["worker"] * settings.workers]):
+        for index, (role, *flags) in enumerate(commands):
             own = replace(settings, http_port=settings.http_port and settings.http_port + index)
             variables = os.environ | environment(**own.for_command(role))
-            children[Child([*KUBESHARD, role], env=variables)] = role
+            children[Child([*KUBESHARD, role, *flags], env=variables)] = role
         yield children
     finally:
         stop_all(list(children))
@@ -81,7 +85,8 @@ def _run_each_version(settings: Settings, own_redis: Roles) -> None:
     while True:
         sources = Sources(settings.controllers, sources)
         with contextlib.ExitStack() as version:
-            children = {} if sources.error else version.enter_context(_started(settings))
+            started = _started(settings, sources.has_webhooks)
+            children = {} if sources.error else version.enter_context(started)
             if sources.error:
                 log.error(f"nothing runs until the next edit: {sources.error}")
             for edited in sources.edits():

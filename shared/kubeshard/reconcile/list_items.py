@@ -37,9 +37,9 @@ class Pairing:
         """From a position in `wanted` to one in `stored`."""
         self._pair_unchanged(untouched)
         self._unpair_lookalikes(untouched)
-        self._pair_by(self.added(), lambda item: _key_fields(item)[:1], seen)
+        self._pair_by(self.added(), lambda item: key_fields(item)[:1], seen)
         # A volume can be mounted twice, so one key is not always enough.
-        self._pair_by(self.added(), _key_fields, stored)
+        self._pair_by(self.added(), key_fields, stored)
 
     def added(self) -> list[int]:
         return [new for new in range(len(self._wanted)) if new not in self.pairs]
@@ -110,12 +110,12 @@ def _are_equal(items: Iterable[Any]) -> bool:
     return len(set(map(_canonical, items))) <= 1
 
 
-def _key_fields(item: Any) -> tuple[str, ...]:
+def key_fields(item: Any) -> tuple[str, ...]:
     return tuple(name for name in KEY_FIELDS if isinstance(item, dict) and item.get(name))
 
 
 def _identity(items: list[Any], position: int) -> bytes:
-    return _values(items, _key_fields(items[position])[:1], position)
+    return _values(items, key_fields(items[position])[:1], position)
 
 
 def _plain_fields(item: dict[str, Any]) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from kubeshard.api.controller import Controller
 from kubeshard.errors import SetupError
 from kubeshard.manifests.crd import crd_text
+from kubeshard.settings import Settings
 
 if TYPE_CHECKING:
     from kubeshard.kube.fleet import Fleet
@@ -50,11 +51,16 @@ def run_checks(controllers: Iterable[Controller[Any]], clusters: "Fleet") -> Non
             controller.check(None if clusters.folder else clusters)
 
 
-def crds_of(names: Iterable[str] | None) -> str:
+def crds_of(names: Iterable[str] | None, settings: Settings | None = None) -> str:
     """YAML for the named controllers, or for all that are installed."""
     controllers = load_controllers(names or installed_names())
     given = dict.fromkeys(each for controller in controllers for each in controller.crds)
-    return "".join(f"---\n{crd_text(each).rstrip()}\n" for each in given)
+    texts = {each: crd_text(each) for each in given}
+    if any(controller.webhooks for controller in controllers):
+        from kubeshard.manifests.conversion import converted_crds
+
+        texts |= converted_crds(controllers, settings or Settings()).items()
+    return "".join(f"---\n{text.rstrip()}\n" for text in texts.values())
 
 
 def module_name(chosen: str) -> str:

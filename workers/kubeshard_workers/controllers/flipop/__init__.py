@@ -5,6 +5,7 @@ from pathlib import Path
 from kubeshard import Controller, Permit
 from kubeshard.nodematch import PERMITS, Node, Pod
 from kubeshard_workers.controllers.flipop import metrics
+from kubeshard_workers.controllers.flipop.options import OPTIONS
 from kubeshard_workers.controllers.flipop.pool import reconcile_pool
 from kubeshard_workers.controllers.flipop.pool_state import PoolState
 from kubeshard_workers.controllers.flipop.record_set import RecordSetState, reconcile_record_set
@@ -38,3 +39,9 @@ record_sets = Controller(
     crds=Path(__file__).with_name("nodednsrecordset.yaml"),
 )
 record_sets.reconcile_key(reconcile_record_set)
+
+if OPTIONS.validate_specs:
+    from kubeshard_workers.controllers.flipop import admission
+
+    pools.validate(admission.validate_pool)
+    record_sets.validate(admission.validate_record_set)

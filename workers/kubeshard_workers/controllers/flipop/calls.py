@@ -28,6 +28,10 @@ class Invalid(Exception):
     """The spec cannot be acted on. The message is for `status.error`."""
 
 
+def unknown_provider(name: str) -> Invalid:
+    return Invalid(f'unknown provider "{name[:70]}"')
+
+
 class Tally(msgspec.Struct, array_like=True):
     """Counts and durations of one type of call to one provider.
 
@@ -62,7 +66,7 @@ class Calls:
         except ProviderError as error:
             raise Invalid(f'provider "{name}" cannot be used: {error}') from None
         if self.provider is None:
-            raise Invalid(f'unknown provider "{name[:70]}"')
+            raise unknown_provider(name)
 
     def fqdn(self, target: Target) -> str:
         """The record's full name. It is memoised, since finding it may take a request."""

@@ -8,9 +8,8 @@ import msgspec
 
 from kubeshard import Context
 from kubeshard.providers import Postponed, ProviderError
-from kubeshard_workers.controllers.flipop.calls import Calls, Invalid
-from kubeshard_workers.controllers.flipop.options import may_use_zone
-from kubeshard_workers.controllers.flipop.views import OwnResource, Target
+from kubeshard_workers.controllers.flipop.calls import Calls
+from kubeshard_workers.controllers.flipop.views import Target
 
 DNS_FAILED = "Failed to update DNS: "
 
@@ -18,17 +17,6 @@ _RECHECK = 1800
 # Each change is a request, and more than this would use up the part of the rate limit that is
 # reserved for failovers.
 _MOST_URGENT_CHANGES = 20
-
-
-def check_target(obj: OwnResource, ctx: Context) -> None:
-    target, namespace = obj.spec.target, obj.metadata.namespace
-    if target.problem:
-        raise Invalid(target.problem)
-    if not may_use_zone(ctx.key.cluster, namespace, target.zone):
-        raise Invalid(
-            f"namespace {namespace} may not use the zone {target.zone}: "
-            "ask the operator to add it to KUBESHARD_DNS_ZONES"
-        )
 
 
 def is_ipv4(text: str) -> bool:

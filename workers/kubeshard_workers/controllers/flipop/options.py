@@ -16,6 +16,8 @@ class Options(Fields):
     """A pool that lists more addresses is refused. Checking each costs twelve requests an hour."""
     dns_zones: str = ""
     """Which namespaces may use which zones, as in `ingress=example.com,team-*=dev.example.com`."""
+    validate_specs: bool = False
+    """Whether a webhook refuses a bad spec when it is applied."""
 
 
 def _grants(text: str) -> list[tuple[str, str, str]]:
@@ -37,6 +39,11 @@ OPTIONS = read_settings(Options)
 _GRANTS = _grants(OPTIONS.dns_zones)
 
 
-def may_use_zone(cluster: str, namespace: str, zone: str) -> bool:
-    asked = cluster, namespace, fqdn_of(zone, "@")
-    return not _GRANTS or any(all(map(fnmatchcase, asked, grant)) for grant in _GRANTS)
+def may_use_zone(cluster: str | None, namespace: str, zone: str) -> bool:
+    """With no cluster, whether a namespace of this name may use the zone in some cluster."""
+    return not _GRANTS or any(
+        (cluster is None or fnmatchcase(cluster, clusters))
+        and fnmatchcase(namespace, namespaces)
+        and fnmatchcase(fqdn_of(zone, "@"), zones)
+        for clusters, namespaces, zones in _GRANTS
+    )

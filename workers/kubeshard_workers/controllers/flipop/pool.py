@@ -7,17 +7,16 @@ addresses, and writes the status.
 
 import math
 from collections.abc import Mapping
-from ipaddress import ip_address
 
 from kubeshard import Context, Key
-from kubeshard.nodematch import Node, match_problem, survey
+from kubeshard.nodematch import Node, survey
 from kubeshard.providers import DNSProvider, IPProvider, ProviderError
 from kubeshard_workers.controllers.flipop.annotations import annotate
 from kubeshard_workers.controllers.flipop.calls import Calls, Invalid
+from kubeshard_workers.controllers.flipop.checks import check_pool
 from kubeshard_workers.controllers.flipop.claim_rules import AddressRules, NameRules
 from kubeshard_workers.controllers.flipop.claims import Claim, Rules
-from kubeshard_workers.controllers.flipop.dns import Publisher, check_target, is_ipv4
-from kubeshard_workers.controllers.flipop.options import OPTIONS
+from kubeshard_workers.controllers.flipop.dns import Publisher, is_ipv4
 from kubeshard_workers.controllers.flipop.planning import next_assignment_at, plan
 from kubeshard_workers.controllers.flipop.pool_state import ACTIVE, PoolState
 from kubeshard_workers.controllers.flipop.supply import Buyer, keep
@@ -61,27 +60,12 @@ class _Pass:
         self._calls = Calls(spec.provider, ctx, state.calls, state.provider_memory)
         if not isinstance(self._calls.provider, IPProvider):
             raise Invalid(f'provider "{spec.provider}" does not provide floating IPs')
-        if not (spec.ips or spec.desired_ips):
-            raise Invalid("ips or desiredIPs must be provided")
-        if problem := match_problem(spec.match):
-            raise Invalid(f"Error {problem}")
+        check_pool(spec, pool.metadata.namespace, ctx.key.cluster)
         self._target = spec.target
         if spec.dns_record_set:
             self._dns = Calls(spec.target.provider, ctx, state.calls, {})
             if not isinstance(self._dns.provider, DNSProvider):
                 raise Invalid("FloatingIPPool dns referenced provider without dns capability")
-            if spec.target.is_complete:
-                check_target(pool, ctx)
-        if len(spec.ips) > OPTIONS.max_pool_ips:
-            raise Invalid(
-                f"ips has more than the limit of {OPTIONS.max_pool_ips} addresses: "
-                "split the pool, or ask the operator to raise KUBESHARD_MAX_POOL_IPS"
-            )
-        for ip in spec.ips:
-            try:
-                ip_address(ip)
-            except ValueError:
-                raise Invalid(f"{ip[:70]!r} in ips is not an IP address") from None
 
     def run(self) -> None:
         state, ctx, spec = self._state, self._ctx, self._pool.spec

@@ -6,12 +6,13 @@ from hashlib import sha256
 import msgspec
 
 from kubeshard import Context, Key
-from kubeshard.nodematch import RESERVED_IP, Node, match_problem, survey, survey_live
+from kubeshard.nodematch import RESERVED_IP, Node, survey, survey_live
 from kubeshard.providers import DNSProvider
 from kubeshard_workers.controllers.flipop.calls import Calls, Invalid, Tallies
+from kubeshard_workers.controllers.flipop.checks import check_record_set
 from kubeshard_workers.controllers.flipop.claim_rules import NameRules
 from kubeshard_workers.controllers.flipop.claims import Claim, Claims
-from kubeshard_workers.controllers.flipop.dns import Publisher, check_target, is_ipv4
+from kubeshard_workers.controllers.flipop.dns import Publisher, is_ipv4
 from kubeshard_workers.controllers.flipop.notes import write_notes
 from kubeshard_workers.controllers.flipop.views import NodeDNSRecordSet, RecordSetSpec
 
@@ -44,9 +45,7 @@ def reconcile_record_set(_: Key, ctx: Context) -> None:
         calls = Calls(target.provider, ctx, state.calls, {})
         if not isinstance(calls.provider, DNSProvider):
             raise Invalid(f'provider "{target.provider}" does not provide DNS')
-        check_target(record_set, ctx)
-        if problem := match_problem(spec.match):
-            raise Invalid(f"Error {problem}")
+        check_record_set(spec, record_set.metadata.namespace, ctx.key.cluster)
     except Invalid as error:
         ctx.put(None)
         ctx.patch_status(record_set, state="error", error=str(error))

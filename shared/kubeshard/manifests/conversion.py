@@ -1,0 +1,31 @@
+"""Generated CRDs that have several versions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from kubeshard.api.controller import Controller
+from kubeshard.api.resource import Resource
+from kubeshard.api.webhooks import versions_of
+from kubeshard.manifests.crd import crd_for, version_of
+from kubeshard.manifests.webhook_address import Address
+from kubeshard.settings import Settings
+
+
+def converted_crds(
+    controllers: Iterable[Controller[Any]], settings: Settings
+) -> dict[type[Resource], str]:
+    """The YAML of each, by its stored view. The webhook adds the `caBundle` when it starts."""
+    texts = {}
+    for versions in versions_of(controllers):
+        stored, *others = versions.views.values()
+        crd = crd_for(stored)
+        crd["spec"]["versions"] += [version_of(view) | {"storage": False} for view in others]
+        webhook = {
+            "conversionReviewVersions": ["v1"],
+            "clientConfig": Address.of(settings).client_config(versions.path),
+        }
+        crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+        texts[stored] = yaml.dump(crd, sort_keys=False)
+    return texts

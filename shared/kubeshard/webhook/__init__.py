@@ -1,0 +1,1 @@
+"""`kubeshard webhook`: the process that API servers call for admission and conversion."""

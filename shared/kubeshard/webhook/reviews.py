@@ -1,0 +1,34 @@
+"""What admission and conversion share: reading a review, and reporting a function that fails."""
+
+from typing import Any
+
+import msgspec
+
+from kubeshard.errors import KubeshardError
+from kubeshard.log import log
+from kubeshard.shortening import shorten
+
+LONGEST_MESSAGE = 4000
+
+
+class Malformed(KubeshardError):
+    """The request is no review that this path can answer."""
+
+
+def read_review(decoder: msgspec.json.Decoder[Any], body: bytes, kind: str) -> Any:
+    try:
+        return decoder.decode(body).request
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise Malformed(f"this is no {kind}: {shorten(str(error), 300)}") from None
+
+
+def report_bug(error: BaseException, path: str, name: str, *, is_secret: bool = False) -> str:
+    """Logs an unexpected error of the author's function, and returns what the user is told.
+
+    The error's text may quote the object or the operator's own secrets. So only the log gets it,
+    and for a Secret not even that.
+    """
+    kind = type(error).__name__
+    details: dict[str, Any] = {} if is_secret else {"exc_info": error}
+    log.error(f"the webhook has raised {kind}", webhook=path, name=name, **details)
+    return f"the webhook has failed with {kind}: see the log of `kubeshard webhook`"
