@@ -1,6 +1,6 @@
 FROM python:3.13-slim
 # Without cloudflare and tracing, whose SDKs are large, the environment is less than half the size.
-ARG EXTRAS=dashboard,cloudflare,tracing
+ARG EXTRAS=dashboard,cloudflare,tracing,webhook
 RUN python -m venv /opt/kubeshard
 
 # The libraries have a layer of their own, which a change to the source does not rebuild.

@@ -7,6 +7,7 @@ from functools import partial
 import click
 
 from benchmarks import (
+    admission,
     elasticquota,
     fleet,
     growth,
@@ -43,6 +44,7 @@ def _parts(n, fresh):
         "writes": [(throughput.status_writes, 5 * n)],
         "waiting": [(waiting.reconciles, 9 * n)],
         "distant": [(waiting.distant_writes, 5 * n)],
+        "admission": [(admission.reviews, 10 * n)],
         "redis": [(redis_cpu.unbatched, max(100, 3 * n // 10))],
         "scopes": [(scopes.many_scopes, n)],
         "partitions": [(partitions.spread, n // 10)],

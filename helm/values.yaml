@@ -72,6 +72,22 @@ worker:
   volumes: []
   pod: {}
 
+# It is deployed only if a controller has a webhook.
+webhook:
+  validateSpecs: false  # refuse a bad KubeCluster, FloatingIPPool or NodeDNSRecordSet on apply
+  url: ""  # where the clusters in `fleet.secrets` call it, such as https://hooks.example.com
+  certManager:
+    enabled: false  # default: the replicas make and renew their own certificates
+    issuerRef: {}  # default: a private authority
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 96Mi}
+    limits: {memory: 1Gi}
+  envFrom: []
+  volumeMounts: []
+  volumes: []
+  pod: {}
+
 autoscaling:
   mode: "off"  # keda scales workers on the backlog, hpa on CPU
   minReplicas: 2

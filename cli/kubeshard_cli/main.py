@@ -18,8 +18,10 @@ from kubeshard_cli.options import options, with_settings
 if TYPE_CHECKING:
     from kubeshard.kube.cluster import Cluster
     from kubeshard.runtime.service import Service
+    from kubeshard.webhook.service import Webhook
 
 _EXTRAS = {"rattler": "sandbox", "rq_dashboard": "dashboard", "flask": "dashboard"}
+_EXTRAS |= dict.fromkeys(("aiohttp", "cryptography", "uvloop"), "webhook")
 
 
 class _Commands(click.Group):
@@ -70,6 +72,19 @@ def worker(**values: Any) -> None:
         from kubeshard_workers.worker import Worker
 
         service = Worker(_settings(values))
+    _serve(service)
+
+
+@main.command(cls=given.WithControllerFlags)
+@with_settings
+@click.option("--temporary", is_flag=True, hidden=True)  # for `run` and the pytest fixture
+def webhook(temporary: bool, **values: Any) -> None:
+    """Validate, mutate and convert objects for the API servers. This needs no Redis."""
+    with _uncollected():
+        from kubeshard.webhook.service import Webhook
+        from kubeshard.webhook.temporary import TemporaryWebhook
+
+        service = (TemporaryWebhook if temporary else Webhook)(_settings(values))
     _serve(service)
 
 
@@ -189,31 +204,34 @@ def chart_values(controllers: tuple[str, ...] | None) -> None:
 
 @main.command()
 @with_settings
-def crds(controllers: tuple[str, ...] | None) -> None:
+def crds(**values: Any) -> None:
     """Print the CRDs of the chosen controllers, or of all that are installed."""
     from kubeshard.runtime.loading import crds_of
 
-    click.echo(crds_of(controllers), nl=False)
+    click.echo(crds_of(values["controllers"], _settings(values)), nl=False)
 
 
 @main.command(cls=given.WithControllerFlags)
 @with_settings
 @click.option("--accounts-in", metavar="NAMESPACE", help="Also print service accounts, bound.")
 @click.option("--for-hub", is_flag=True, help="Print what is needed in the hub instead.")
-def rbac(
-    controllers: tuple[str, ...] | None,
-    namespaces: tuple[str, ...] | None,
-    accounts_in: str | None,
-    for_hub: bool,
-) -> None:
-    """Print the least roles that the chosen controllers' producers and workers need."""
+def rbac(accounts_in: str | None, for_hub: bool, **values: Any) -> None:
+    """Print the least roles that the chosen controllers' processes need."""
     import yaml
 
     from kubeshard.manifests.rbac import rbac_manifests
+    from kubeshard.manifests.webhook_roles import webhook_rules
     from kubeshard.runtime.loading import load_controllers
 
-    loaded = load_controllers(controllers or ())
-    manifests = rbac_manifests(loaded, namespaces or (), hub=for_hub, accounts_in=accounts_in)
+    settings = _settings(values)
+    loaded = load_controllers(settings.controllers)
+    manifests = rbac_manifests(
+        loaded,
+        settings.namespaces,
+        hub=for_hub,
+        accounts_in=accounts_in,
+        for_webhook=webhook_rules(loaded, settings),
+    )
     click.echo(yaml.safe_dump_all(manifests, sort_keys=False, default_flow_style=None), nl=False)
 
 
@@ -349,7 +367,7 @@ def _uncollected() -> Iterator[None]:
     gc.enable()
 
 
-def _serve(service: "Service") -> None:
+def _serve(service: "Service | Webhook") -> None:
     def stop(*_: object) -> None:
         # Stop on another thread: the one that the signal interrupted may hold a lock that `stop`
         # needs.

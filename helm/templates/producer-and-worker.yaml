@@ -19,7 +19,11 @@ kind: ConfigMap
 metadata: {{- include "kubeshard.metadata" (list . "controllers") | nindent 2 }}
 data: {{ toJson $sources }}
 {{- end }}
-{{- range $role := list "producer" "worker" }}
+{{- $roles := list "producer" "worker" }}
+{{- if include "kubeshard.webhooks" . | fromJsonArray }}{{ $roles = append $roles "webhook" }}{{ end }}
+{{- range $role := $roles }}
+{{- $isWebhook := eq $role "webhook" }}
+{{- $hasCertificate := and $isWebhook $.Values.webhook.certManager.enabled }}
 {{- $own := get $.Values $role }}
 {{- $this := list $ $role }}
 {{- $kubeconfigs := ternary $.Values.fleet.producerSecrets list (eq $role "producer") | default $.Values.fleet.secrets }}
@@ -28,7 +32,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "kubeshard.metadata" $this | nindent 2 }}
 spec:
-  {{- if or (eq $role "producer") (eq $.Values.autoscaling.mode "off") }}
+  {{- if or (ne $role "worker") (eq $.Values.autoscaling.mode "off") }}
   replicas: {{ $own.replicas }}
   {{- end }}
   selector:
@@ -50,7 +54,11 @@ spec:
           {{- include "kubeshard.image" $ | nindent 10 }}
           args: [{{ $role }}]
           env:
+            {{- if $isWebhook }}
+            {{- include "kubeshard.webhookVariables" $ | nindent 12 }}
+            {{- else }}
             - {{- include "kubeshard.redisUrl" $ | nindent 14 }}
+            {{- end }}
             - {name: KUBESHARD_CONTROLLERS, value: {{ join "," $controllers | quote }}}
             - {name: KUBESHARD_HTTP_PORT, value: "8080"}
             {{- if $kubeconfigs }}
@@ -66,7 +74,13 @@ spec:
               value: {{ ternary $value (toJson $value) (kindIs "string" $value) | replace "$" "$$" | quote }}
             {{- end }}
           envFrom: {{ toJson $own.envFrom }}
-          ports: [{name: http, containerPort: 8080}]
+          ports:
+            - {name: http, containerPort: 8080}
+          {{- if $isWebhook }}
+            - {name: https, containerPort: 9443}
+          # It goes on answering until the API servers have learnt that it is stopping.
+          lifecycle: {preStop: {exec: {command: [sleep, "5"]}}}
+          {{- end }}
           startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 60}
           livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5, failureThreshold: 6}
           readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 5, periodSeconds: 5}
@@ -79,6 +93,9 @@ spec:
             {{- end }}
             {{- if $sources }}
             - {name: controllers, mountPath: /etc/kubeshard/controllers, readOnly: true}
+            {{- end }}
+            {{- if $hasCertificate }}
+            - {name: certificates, mountPath: /etc/kubeshard/certificates, readOnly: true}
             {{- end }}
             {{- range $own.volumeMounts }}
             - {{ toJson . }}
@@ -97,6 +114,9 @@ spec:
         {{- if $sources }}
         - {name: controllers, configMap: {name: {{ include "kubeshard.name" $ }}-controllers}}
         {{- end }}
+        {{- if $hasCertificate }}
+        - {name: certificates, secret: {secretName: {{ include "kubeshard.name" $ }}-webhook-tls, defaultMode: 0440}}
+        {{- end }}
         {{- range $own.volumes }}
         - {{ toJson . }}
         {{- end }}
@@ -106,13 +126,17 @@ kind: Service
 metadata: {{- include "kubeshard.metadata" $this | nindent 2 }}
 spec:
   selector: {{- include "kubeshard.selector" $this | nindent 4 }}
-  ports: [{name: metrics, port: 8080, targetPort: http}]
+  ports:
+    - {name: metrics, port: 8080, targetPort: http}
+    {{- if $isWebhook }}
+    - {name: https, port: 443, targetPort: https}
+    {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {{- include "kubeshard.metadata" $this | nindent 2 }}
 spec:
-  maxUnavailable: {{ ternary 1 "25%" (eq $role "producer") }}
+  maxUnavailable: {{ ternary "25%" 1 (eq $role "worker") }}
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "kubeshard.selector" $this | nindent 6 }}

@@ -50,8 +50,10 @@ def _setting(
 
 _PRODUCER = ("producer", "run")
 _WORKER = ("worker", "run")
+_WEBHOOK = ("webhook", "run")
 _SERVICES = ("producer", "worker", "run")
-_USE_CONTROLLERS = (*_SERVICES, "clear-finalizers", "chart-values", "crds", "rbac")
+_PROCESSES = (*_SERVICES, "webhook")
+_USE_CONTROLLERS = (*_PROCESSES, "clear-finalizers", "chart-values", "crds", "rbac")
 _USE_REDIS = (
     *_SERVICES,
     "dashboard",
@@ -62,7 +64,7 @@ _USE_REDIS = (
     "resume",
     "workloads",
 )
-_USE_CLUSTERS = (*_SERVICES, "clear-finalizers", "owner", "workloads", "copies", "view")
+_USE_CLUSTERS = (*_PROCESSES, "clear-finalizers", "owner", "workloads", "copies", "view")
 
 _PORT = Bounds(1, 65535)
 _SECONDS = Bounds(0, 86400, min_open=True)
@@ -128,7 +130,7 @@ class Settings:
     )
     namespaces: tuple[str, ...] = _setting(
         (),
-        (*_SERVICES, "clear-finalizers", "rbac"),
+        (*_PROCESSES, "clear-finalizers", "crds", "rbac"),
         "Serve only these, comma-separated, and need only Roles. Default: {default}.",
         default_means="the whole cluster",
         metavar="NAMES",
@@ -138,23 +140,23 @@ class Settings:
     )
     http_port: int | None = _setting(
         None,
-        _SERVICES,
+        _PROCESSES,
         "Serves /metrics, /healthz and /readyz. Default: {default}.",
         default_means="off",
         bounds=_PORT,
     )
     http_host: str = _setting(
         "*",
-        _SERVICES,
+        _PROCESSES,
         "The address for that port. Default: {default}, which is all of IPv4 and IPv6.",
         metavar="ADDRESS",
     )
     log_level: str = _setting(
-        "info", _SERVICES, "Default: {default}.", choices=("debug", "info", "warning", "error")
+        "info", _PROCESSES, "Default: {default}.", choices=("debug", "info", "warning", "error")
     )
     log_format: str = _setting(
         "auto",
-        _SERVICES,
+        _PROCESSES,
         "Default: {default}, which is text on a terminal and JSON elsewhere.",
         choices=("auto", "json", "text"),
     )
@@ -211,6 +213,30 @@ class Settings:
     )
     workers: int = _setting(
         1, ("run",), "Worker processes. Default: {default}.", bounds=Bounds(1, 256)
+    )
+    webhook_port: int = _setting(
+        9443, _WEBHOOK, "Where webhooks are served, over TLS. Default: {default}.", bounds=_PORT
+    )
+    webhook_name: str | None = _setting(
+        None,
+        ("webhook", "crds", "rbac"),
+        "The webhook's Service, and the Secret with its certificates. Default: {default}.",
+        default_means="kubeshard-webhook",
+        metavar="NAMESPACE/NAME",
+    )
+    webhook_url: str | None = _setting(
+        None,
+        (*_WEBHOOK, "crds"),
+        "Where API servers call the webhook. Default: {default}.",
+        default_means="the service",
+        metavar="URL",
+    )
+    webhook_certificates: str | None = _setting(
+        None,
+        (*_WEBHOOK, "rbac"),
+        "A folder with tls.crt, tls.key and ca.crt. Default: {default}.",
+        default_means="generated",
+        metavar="FOLDER",
     )
     dashboard_port: int = _setting(9181, ("dashboard",), "Default: {default}.", bounds=_PORT)
     dashboard_host: str = _setting(

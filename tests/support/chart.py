@@ -66,7 +66,7 @@ class Release:
             self.server.kubectl("get", kind, name, "-n", self.namespace, "-o", "json")
         )
 
-    def start(self, component, api_port=0):
+    def start(self, component, api_port=0, **more):
         """With the pod's own arguments, variables, files and account. Only addresses differ."""
         pod = self.get("deployment", f"{self.name}-{component}")["spec"]["template"]["spec"]
         [container], root, port = pod["containers"], self.site.folder / component, reserved_port()
@@ -98,6 +98,7 @@ class Release:
             self.site.variables = variables | {
                 "KUBESHARD_HTTP_HOST": "127.0.0.1",
                 "KUBESHARD_DASHBOARD_HOST": "127.0.0.1",
+                **more,
             }
             child = self.site.start(component, *KUBESHARD, *arguments)
             self.site.children.append(child)

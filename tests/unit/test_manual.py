@@ -76,7 +76,16 @@ def actual(documented):
 
 
 @pytest.mark.parametrize(
-    "page", ["concepts.md", "api.md", "writes.md", "official-client.md", "async.md", "crds.md"]
+    "page",
+    [
+        "concepts.md",
+        "api.md",
+        "writes.md",
+        "official-client.md",
+        "async.md",
+        "crds.md",
+        "admission.md",
+    ],
 )
 def test_the_examples_of_a_page_run_as_one_program(page, monkeypatch):
     text, module = (DOCS / page).read_text(), ModuleType("manual")

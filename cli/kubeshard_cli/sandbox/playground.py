@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -9,11 +10,12 @@ from uuid import uuid4
 import yaml
 
 from kubeshard.errors import ApiError
-from kubeshard_cli.children import Child
+from kubeshard_cli.children import Child, stop_all
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.installation import Installation
 from kubeshard_cli.sandbox.lifespans import write_controller_file
-from kubeshard_cli.sandbox.waiting import wait_for
+from kubeshard_cli.sandbox.sandbox import Sandbox
+from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
 
 Manifest = dict[str, Any]
 
@@ -29,10 +31,16 @@ class Playground(Installation):
         self.namespace = f"test-{uuid4().hex[:8]}"
         self.server.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         self._applied: set[str] = set()
+        self._webhooks = ExitStack()
         return self
 
     def __exit__(self, *error: Any) -> bool | None:
-        suppress = super().__exit__(*error)
+        with self._webhooks:  # they go last, since deleting an object may need a conversion
+            suppress = super().__exit__(*error)
+            self._delete_applied()
+        return suppress
+
+    def _delete_applied(self) -> None:
         for path in self._applied:  # or the next test's controller would reconcile them
             for method, body in (("PATCH", {"metadata": {"finalizers": None}}), ("DELETE", None)):
                 try:
@@ -40,7 +48,6 @@ class Playground(Installation):
                 except ApiError as api_error:
                     if api_error.code != 404:
                         raise
-        return suppress
 
     def run(
         self,
@@ -58,7 +65,9 @@ class Playground(Installation):
             chosen = str(write_controller_file(self.folder, chosen, lifespans))
         if crds := self._printed("crds", chosen, settings):
             self.server.install_crds(crds)
-        self._grant(self._printed("rbac", chosen, settings))
+        self._grant(roles := self._printed("rbac", chosen, settings))
+        if "name: kubeshard-webhook" in roles:
+            self._serve_webhooks(chosen, settings)
         self._grant(
             self._printed("rbac", chosen, settings, "--for-hub") if "hub" in settings else ""
         )
@@ -103,6 +112,22 @@ class Playground(Installation):
         return ["{type} {reason} {message}".format(**event) for event in items]
 
     wait_for = staticmethod(wait_for)
+
+    def _serve_webhooks(self, chosen: str, settings: dict[str, object]) -> None:
+        sandbox, port = self._webhooks.enter_context(Sandbox()), reserved_port()
+        sandbox.variables = self.variables
+        own = {
+            "kubeconfig": self.server.kubeconfig,  # the test request needs more than the roles
+            "http_host": "127.0.0.1",
+            "http_port": port,
+        }
+        child = sandbox.kubeshard("webhook", "--temporary", controllers=chosen, **settings | own)
+        child.port = port
+        self._webhooks.callback(stop_all, [child])
+        self.children.append(child)
+        self.wait_until_ready(child)
+        if "are not registered" in child.output():
+            raise AssertionError(child.output())
 
     def _path(self, kind: str, name: str) -> str:
         return self.server.cluster.discovery.find_as_typed(kind).item(f"{self.namespace}/{name}")

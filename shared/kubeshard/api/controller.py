@@ -34,6 +34,8 @@ C = TypeVar("C")
 N = TypeVar("N", bound=Coroutine[Any, Any, None] | None)
 """What a plain or an `async` function returns."""
 L = TypeVar("L", bound=Callable[[], Iterator[Any] | AsyncIterator[Any]])
+H = TypeVar("H", bound=Callable[[Any, Any], object])
+V = TypeVar("V", bound=Callable[[Any], Resource])
 RecordMetrics = Callable[[dict[Key, Any]], Iterable[Metric]]
 CrdSource = Path | str | type[Resource]
 
@@ -171,6 +173,8 @@ class Controller(Generic[R]):
         """Those of its functions that need the worker's event loop."""
         self.lifespans: dict[Callable[[], Any], Callable[[], Any]] = {}
         """For each registered generator, the one that runs. They differ only in a test."""
+        self.webhooks: list[tuple[str, Callable[..., Any]]] = []
+        """The functions for `kubeshard webhook`, each after the name of its decorator."""
         self.source_digest = b""
         """A digest of the file of `function`.
 
@@ -214,6 +218,24 @@ class Controller(Generic[R]):
                 "and needs no `contextmanager` decorator"
             )
         self.lifespans[function] = function
+        return function
+
+    def validate(self, function: H) -> H:
+        """Registers `function(obj, old)`, which refuses a write by raising `TerminalError`.
+
+        `old` is None on a create. To review another kind, annotate `obj` with a view of it.
+        """
+        self.webhooks.append(("validate", function))
+        return function
+
+    def mutate(self, function: H) -> H:
+        """Like `validate`, but the function may return a changed `obj`, or fields to set."""
+        self.webhooks.append(("mutate", function))
+        return function
+
+    def convert(self, function: V) -> V:
+        """Registers `function(obj: OneVersion) -> AnotherVersion`. One of the two is in `crds`."""
+        self.webhooks.append(("convert", function))
         return function
 
     def _note_kind(self, function: Callable[..., Any]) -> None:

@@ -188,6 +188,12 @@ def _parts_of(resource: type[Resource] | str) -> tuple[str, str, str]:
     return group, plural, subresource
 
 
+def plural_in(controller: Controller[Any], view: type[Resource]) -> str:
+    """A CRD in one of the controller's files overrules the plural that the view has guessed."""
+    crd = _crds_in_files(controller).get(_group_kind(view))
+    return str(crd["spec"]["names"]["plural"]) if crd else view.__plural__
+
+
 def _name_of(resource: type[Resource] | str) -> str:
     if isinstance(resource, str):
         return resource

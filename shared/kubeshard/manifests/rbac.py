@@ -1,12 +1,12 @@
 """What `kubeshard rbac` prints."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from kubeshard.api.confinement import checked_namespaces
 from kubeshard.api.controller import Controller
-from kubeshard.manifests.permissions import policy_rule, rules_of
+from kubeshard.manifests.permissions import Rule, policy_rule, rules_of
 
 _GROUP = "rbac.authorization.k8s.io"
 
@@ -17,18 +17,20 @@ def rbac_manifests(
     *,
     hub: bool = False,
     accounts_in: str | None = None,
+    for_webhook: Mapping[Rule, list[str]] = {},
 ) -> Iterator[dict[str, object]]:
-    """Roles for producers and workers and, in that namespace, accounts bound to them."""
+    """Roles for each kind of process and, in that namespace, accounts bound to them."""
     roles: defaultdict[tuple[str, str], list[object]] = defaultdict(list)
     served = checked_namespaces(namespaces)
-    for rule, verbs in rules_of(controllers, served).items():
+    for rule, verbs in {**rules_of(controllers, served), **for_webhook}.items():
         if rule.hub == hub:
             roles[f"kubeshard-{rule.role}", rule.namespace].append(policy_rule(rule, verbs))
     for account in sorted({account for account, _ in roles}) if accounts_in else ():
         named = {"name": account, "namespace": accounts_in}
         yield {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": named}
+    missing = {namespace for account, namespace in roles if account != "kubeshard-webhook"}
     # A team that has only Roles may not apply a Namespace, even one that exists.
-    for namespace in () if served else sorted({namespace for _, namespace in roles} - {""}):
+    for namespace in () if served else sorted(missing - {""}):
         yield {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
     for (account, namespace), rules in roles.items():
         kind, name = "Role" if namespace else "ClusterRole", account + ("-hub" if hub else "")

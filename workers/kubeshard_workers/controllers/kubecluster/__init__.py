@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kubeshard import Context, Controller, Permit, TerminalError
 from kubeshard_workers.controllers.kubecluster.gang import PriorityClass, gang_for
-from kubeshard_workers.controllers.kubecluster.layout import Invalid, lay_out
+from kubeshard_workers.controllers.kubecluster.layout import Invalid, Layout, lay_out
 from kubeshard_workers.controllers.kubecluster.manifests import CONTROLLER_LABELS
 from kubeshard_workers.controllers.kubecluster.options import OPTIONS
 from kubeshard_workers.controllers.kubecluster.reconcile import Pass
@@ -39,9 +39,22 @@ kubeclusters = Controller(
 def run_cluster(cluster: KubeCluster, ctx: Context) -> None:
     if cluster.metadata.deletion_timestamp:
         return
+    layout = _checked_layout(cluster)
+    Pass(cluster, layout, SCHEMAS[layout.schema], _GANG, ctx).run()
+
+
+def _checked_layout(cluster: KubeCluster) -> Layout:
     try:
         layout = lay_out(cluster, _HEADS)
         SCHEMAS[layout.schema].check(layout)
     except Invalid as error:
         raise TerminalError(str(error), "KubeClusterFailedValidation") from None
-    Pass(cluster, layout, SCHEMAS[layout.schema], _GANG, ctx).run()
+    return layout
+
+
+if OPTIONS.validate_specs:
+
+    @kubeclusters.validate
+    def refuse_bad_spec(cluster: KubeCluster, old: KubeCluster | None) -> None:
+        if old is None or cluster.spec != old.spec:
+            _checked_layout(cluster)

@@ -19,6 +19,7 @@ class Options(Fields):
     pbspro_init_image: str = ""
     pbspro_init_tries: _Tries = 100
     pbspro_init_file: str = _OVERRIDE
+    validate_specs: bool = False
 
 
 OPTIONS = read_settings(Options)
