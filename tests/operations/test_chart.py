@@ -99,7 +99,8 @@ def test_monitoring_objects_carry_the_labels_that_select_them():
 
 
 EVERYTHING = {
-    "controllers": ["podgroup", "replication"],
+    "controllers": ["podgroup", "replication", "floatingippool"],
+    "webhook": {"validateSpecs": True},
     "dashboard": {"enabled": True},
     "autoscaling": {"mode": "hpa"},
     "monitoring": {"serviceMonitor": True, "alerts": True, "grafanaDashboard": True},
@@ -109,7 +110,7 @@ EVERYTHING = {
 def test_renders_without_a_cluster_are_identical_and_hold_no_password():
     manifests = render(**EVERYTHING)
     assert manifests == render(**EVERYTHING)
-    assert [secret.get("data") for secret in named(manifests, "Secret")] == [None, None]
+    assert [secret.get("data") for secret in named(manifests, "Secret")] == [None] * 3
     [rule] = named(manifests, "Role", "passwords")[0]["rules"]
     assert rule["resourceNames"] == ["ks-kubeshard-dashboard", "ks-kubeshard-valkey"]
     assert not named(render(controllers=["podgroup"], valkey=GIVEN), "Job")
