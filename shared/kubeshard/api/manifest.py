@@ -26,7 +26,7 @@ Given: TypeAlias = Manifest | Model
 
 def is_one(given: object) -> bool:
     """Whether it is a single manifest, and not several. Dictionaries and models iterate too."""
-    return isinstance(given, dict) or _is_model(given)
+    return isinstance(given, dict) or _is_model(given) or not isinstance(given, Iterable)
 
 
 def each_of(given: Given | Iterable[Given]) -> Iterable[Given]:
@@ -35,7 +35,7 @@ def each_of(given: Given | Iterable[Given]) -> Iterable[Given]:
 
 def as_manifest(given: Given) -> Manifest:
     """A copy as plain JSON. A dictionary may have models inside it."""
-    if not is_one(given):
+    if not (isinstance(given, dict) or _is_model(given)):
         raise TypeError(
             "a manifest is a dictionary or a model of the kubernetes package, "
             f"and not a {type(given).__name__}"

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from kubeshard import ApiError, Controller, Fields, Resource
+from kubeshard import ApiError, Controller, Fields, FullMetadata, Resource
+from kubeshard.errors import Incomplete
 from kubeshard.reconcile import applying, dependents
 from kubeshard.reconcile.ownership import owner_reference
 from kubeshard.reconcile.run import run_reconcile
@@ -19,11 +20,19 @@ class Widget(Resource, api=API):
     spec: Spec
 
 
+class Finalized(Widget):
+    metadata: FullMetadata
+
+
 class ConfigMap(Resource, api="v1"):
     pass
 
 
 class Secret(Resource, api="v1"):
+    pass
+
+
+class Pod(Resource, api="v1"):
     pass
 
 
@@ -86,6 +95,16 @@ def test_a_pass_that_fails_halfway_prunes_nothing_even_if_it_catches_the_error(w
         assert world.names == {"a", "b", "c"}
 
 
+def test_a_pass_that_catches_an_incomplete_view_prunes_nothing(world):
+    def carries_on(ctx):
+        with suppress(Incomplete):
+            ctx.watch(Pod).all()  # no producer runs here, so it is never listed
+        ctx.prune(ConfigMap)
+
+    world.run(carries_on, asks=[Pod])
+    assert world.names == {"a", "b", "c"}
+
+
 def test_an_old_object_stays_while_its_successor_is_refused(world):
     with pytest.raises(ApiError, match="2 objects could not be applied"):
         world.keep("NOT VALID", "NOR THIS", "d")
@@ -146,6 +165,19 @@ def test_an_owner_that_is_deleted_without_its_dependents_prunes_nothing(world):
     world.keep()
     world.ns.patch("widgets", "w", metadata={"finalizers": None})
     assert world.names == {"a", "b", "c"}
+
+
+def test_a_finalizer_stays_until_all_is_pruned(one_pass, ns, world, monkeypatch):
+    monkeypatch.setattr(dependents, "MOST_WRITES", 2)
+    controller = Controller("pruner", Finalized, owns=[ConfigMap], finalizer="a.dev/pruner")
+    controller.reconcile(lambda *_: None)
+    controller.finalize(lambda _, ctx: ctx.prune(ConfigMap))
+    ns.patch("widgets", "w", metadata={"finalizers": [controller.finalizer]})
+    ns.delete("widgets", "w")
+    for left in (1, 0):
+        with one_pass(controller, f"{ns.name}/w"):
+            run_reconcile(one_pass.current)
+        assert len(world.names) == len(ns.items("widgets")) == left
 
 
 def test_another_programs_objects_are_adopted_but_not_another_controllers(world):
