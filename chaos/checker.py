@@ -133,7 +133,7 @@ def purchases(changes, bought):
 
 
 def late_writes(changes):
-    """Once another pass has signed a ledger, an earlier one lands at most one more write."""
+    """Once another pass or daemon has signed a ledger, an earlier one lands at most one write."""
     passes, late = defaultdict(list), Counter()
     for change in changes:
         if name_of(change.obj).endswith("-ledger") and "data" in change.obj and not change.gone:
@@ -166,6 +166,14 @@ def overlaps(passes, pauses_by_process):
         for (_, ended), (began, _) in pairwise(sorted(spans)):
             if began < ended:
                 yield began, f"two passes of {key} overlapped by {ended - began:.3f} s"
+
+
+def second_daemons(sightings, pauses_by_pid):
+    """Each sighting is of a daemon that found another of its object running, in that process."""
+    for each in sightings:
+        pauses = pauses_by_pid.get(each["beside"], ())
+        if not _within(each["at"], [(began, ended + _LATE) for began, ended in pauses]):
+            yield each["at"], f"{each['key']} of {each['cluster']} had two daemons"
 
 
 def false_reassurances(changes, all_well_at):

@@ -1,6 +1,7 @@
 """What is still wrong once the faults and the load have stopped."""
 
 import re
+import time
 
 from chaos import truth
 from chaos.truth import name_of
@@ -8,12 +9,14 @@ from chaos.truth import name_of
 # Whatever else is in Redis when no object is left is a leak. These do not grow with objects.
 _STANDING = re.compile(
     r"kubeshard:2:\{(0|p\d+)\}:(meta|watch_holders|positions|origins|wanted|scopes|clusters|complete"
-    r"|produced|listed|warm_shards|state_shapes|views:.*|wake_up:.*|replies_due:.*)"
+    r"|produced|listed|warm_shards|state_shapes|views:.*|wake_up:.*|replies_due:.*"
+    r"|readers|daemon_subqueues|daemon_holders:.*)"
     r"|kubeshard:2:\{fleet\}:(producers|producer_groups|producer_reports|workers|members"
     r"|workers_heard_at|named|tenures|installation|first:.*|roll_call:.*|limit:.*"
-    r"|wake_up:.*|busy_partitions)"
+    r"|wake_up:.*|busy_partitions|activity|activity_began)"
     r"|rq:(\{fleet\}:)?(queues|workers.*|worker:.*)"
 )
+_DAEMON_WRITES_WITHIN = 5
 
 
 def differences(world, clusters, cloud, zones, workloads, build):
@@ -25,6 +28,7 @@ def differences(world, clusters, cloud, zones, workloads, build):
             *_kubeclusters(world, cluster),
             *_nodes(world, cluster, cloud, zones[cluster]),
             *_copies(world, cluster, copies),
+            *_daemons(world, cluster, build),
             *(
                 (f"widget {name_of(w)}", w["spec"] | {"build": build}, w.get("status"))
                 for w in world.all(cluster, "Widget")
@@ -53,6 +57,17 @@ def _scheduling(world, cluster):
     requests = (pod["spec"]["containers"][0]["resources"].get("requests", {}) for pod in running)
     used = {"cpu": str(sum(int(each.get("cpu", 0)) for each in requests))}
     yield "quota", {"used": used}, world.get(cluster, "ElasticQuota", "quota").get("status")
+
+
+def _daemons(world, cluster, build):
+    """Each widget's daemon still writes, runs the last build, and has seen the last edit."""
+    for widget in world.all(cluster, "Widget"):
+        ledger = world.get(cluster, "ConfigMap", f"{name_of(widget)}-daemon-ledger") or {}
+        data = ledger.get("data", {})
+        is_alive = time.time() - float(data.get("at", 0)) < _DAEMON_WRITES_WITHIN
+        wanted = True, str(build), str(widget["spec"].get("value"))
+        found = is_alive, data.get("build"), data.get("value")
+        yield f"daemon of {name_of(widget)}", wanted, found
 
 
 def _kubeclusters(world, cluster):

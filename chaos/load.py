@@ -42,6 +42,7 @@ class ClusterLoad:
         Publication(server, "shared", "configmaps", labelSelector={"matchLabels": SHARED["labels"]})
         for name in (*"uvw", "anchor", "killer"):
             ns.create("configmaps", f"{name}-ledger")
+            ns.create("configmaps", f"{name}-daemon-ledger")
             ns.widget(name, value=0)
         kubeclusters.create(ns, name="steady", wait=False, Cpu=kubeclusters.replicas(2))
         kubeclusters.create(ns, wait=False, Cpu=kubeclusters.replicas(3, "ExitCode"))

@@ -11,6 +11,11 @@ MUTANTS = {
         "view",
     ),
     "expectations": ("workqueue.claim", "pending.check(key)", "{}"),
+    "daemon-exclusion": (
+        "daemons.heartbeat",
+        "if not holder.is_live then",
+        "if token ~= args.beats[1][2] then",
+    ),
 }
 
 

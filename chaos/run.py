@@ -1,5 +1,6 @@
 """One seed: load, faults, calm, and the verdict."""
 
+import fcntl
 import json
 import subprocess
 import time
@@ -77,7 +78,7 @@ def run(seed, plan, without="", keep_logs_in=None, *, on_cluster=False):
         if not without:
             for each in loads.values():
                 each.clear()
-            violations += _persisting(lambda: _leftovers(rig), 90)
+            violations += _persisting(lambda: _leftovers(rig) + _daemons_left(rig), 90)
             violations += [(time.time(), text) for text in _judge_processes(rig)]
         if violations and keep_logs_in:
             keep_logs_in.mkdir(parents=True, exist_ok=True)
@@ -135,6 +136,17 @@ def _leftovers(rig):
     return end_state.leftovers(key.decode() for key in rig.redis.key_names())
 
 
+def _daemons_left(rig):
+    left = []
+    for path in rig.orders.glob("daemon-*"):
+        with path.open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                left.append(f"the {path.name} outlives its object")
+    return left
+
+
 def _judge_history(rig, loads, audits, passes, timeline, started_at):
     changes, cloud, pauses = list(rig.history.changes), rig.cloud, defaultdict(list)
     losses = []
@@ -149,7 +161,10 @@ def _judge_history(rig, loads, audits, passes, timeline, started_at):
         if "worker" in name
         for _, ended in pauses[name]
     ]
+    sightings = [each for child in rig.everyone() for each in logged(child, "^second daemon$")]
+    pauses_by_pid = {str(child.process.pid): pauses[child.name] for child in rig.everyone()}
     found = [
+        *checker.second_daemons(sightings, pauses_by_pid),
         *checker.statuses(changes, started_at),
         *checker.pod_deletions(changes, set().union(*(each.deleted for each in loads.values()))),
         *checker.copy_deletions(changes),

@@ -1,18 +1,20 @@
 """A user's controller that shows what the bundled ones hide, and that can be told to misbehave.
 
 Its passes are long and write without preconditions, so only the lease keeps them apart. It is
-`async`, while the bundled controllers are plain.
+`async`, while the bundled controllers are plain. Each of its objects also has a daemon.
 """
 
 import asyncio
+import fcntl
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
 from chaos.mutants import take_out
-from kubeshard import Controller, Fields, Resource, field
+from kubeshard import Controller, Fields, KubeshardError, Resource, field
 
 VERSION = int(os.environ["CHAOS_VERSION"])
 BUILD = int(os.environ["CHAOS_BUILD"])
@@ -77,6 +79,29 @@ async def sign_the_ledger(widget, ctx):
             _stall_if_told()
         await asyncio.sleep(0.25)
     await ctx.patch_status(widget, value=widget.spec.value, build=BUILD)
+
+
+@witness.daemon
+async def stand_guard(widget, ctx):
+    """It holds a file lock, so it is the kernel that finds a second daemon of one object."""
+    if widget.spec.padding:
+        return
+    name, signature = widget.metadata.full_name, uuid4().hex
+    with (ORDERS / f"daemon-{widget.metadata.uid}").open("a+") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock.truncate(0)
+            print(os.getpid(), file=lock, flush=True)
+        except BlockingIOError:
+            first = Path(lock.name).read_text().strip()
+            ctx.log.info("second daemon", at=time.time(), beside=first)
+        while True:
+            # It goes on after a refusal, so that only the check of its lease stops its writes.
+            with suppress(KubeshardError):
+                data = {"pass": signature, "value": str(ctx.latest(widget).spec.value)}
+                data |= {"build": str(BUILD), "at": str(time.time())}
+                await ctx.client().patch(ConfigMap, f"{name}-daemon-ledger", {"data": data})
+            await asyncio.sleep(1)
 
 
 def _added_in(version):

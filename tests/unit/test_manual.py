@@ -69,7 +69,7 @@ def actual(documented):
         return f"{name}: {result_of(target.fget)}" if ":" in documented else name
     is_plain_error = getattr(target, "__init__", None) is Exception.__init__
     # Authors pass nothing to these.
-    if is_plain_error or name in ("Context", "AsyncContext", "Fields", "Resource"):
+    if is_plain_error or name in ("Context", "AsyncContext", "DaemonContext", "Fields", "Resource"):
         return name
     result = f" -> {result_of(target)}" if " -> " in documented else ""
     return name + parameters_of(target) + result
@@ -83,6 +83,7 @@ def actual(documented):
         "writes.md",
         "official-client.md",
         "async.md",
+        "daemons.md",
         "crds.md",
         "admission.md",
     ],

@@ -105,8 +105,8 @@ class AsyncWatched(_Counterpart, Generic[R]):
         return self._calls.make("get", lambda: self._blocking().get(full_name))
 
 
-class AsyncContext(_Counterpart):
-    """`Context` for an `async` function: each call that can block is awaited."""
+class CommonCalls(_Counterpart):
+    """The calls that an `async` pass and a daemon both have."""
 
     _blocking: Callable[[], Context]
 
@@ -118,12 +118,6 @@ class AsyncContext(_Counterpart):
     secret_data = _awaited(Context.secret_data)
     patch_status = _awaited(Context.patch_status)
     patch = _awaited(Context.patch)
-    add_finalizer = _awaited(Context.add_finalizer)
-    remove_finalizer = _awaited(Context.remove_finalizer)
-    create = _awaited(Context.create)
-    prune = _awaited(Context.prune)
-    delete = _awaited(Context.delete)
-    put = _awaited(Context.put)
     recall = _awaited(Context.recall)
     recall_all = _awaited(Context.recall_all)
     wake = _awaited(Context.wake)
@@ -132,8 +126,46 @@ class AsyncContext(_Counterpart):
 
     api_client = _immediate(Context.api_client)
     event = _immediate(Context.event)
-    again_after = _immediate(Context.again_after)
     lifespan = _immediate(Context.lifespan)
+
+    def client(self, cluster: str | None = None) -> AsyncClient:
+        return AsyncClient(self._calls, lambda: self._blocking().client(cluster))
+
+    def limit(self, name: str, per: Mapping[float, int]) -> AsyncRateLimit:
+        limit = self._blocking().limit(name, per)
+        return AsyncRateLimit(self._calls, lambda: limit)
+
+    @asynccontextmanager
+    async def outside(self) -> AsyncIterator[None]:
+        """Use `async with ctx.outside():` around a call to a service other than Kubernetes."""
+        with ExitStack() as stack:
+            await self._calls.run(lambda: stack.enter_context(self._blocking().outside()))
+            yield
+
+    @property
+    def key(self) -> Key:
+        return self._blocking().key
+
+    @property
+    def log(self) -> "FilteringBoundLogger":
+        return self._blocking().log
+
+    @property
+    def clusters(self) -> list[str]:
+        return self._blocking().clusters
+
+
+class AsyncContext(CommonCalls):
+    """`Context` for an `async` function: each call that can block is awaited."""
+
+    add_finalizer = _awaited(Context.add_finalizer)
+    remove_finalizer = _awaited(Context.remove_finalizer)
+    create = _awaited(Context.create)
+    prune = _awaited(Context.prune)
+    delete = _awaited(Context.delete)
+    put = _awaited(Context.put)
+
+    again_after = _immediate(Context.again_after)
     owner_sources = _immediate(Context.owner_sources)
 
     @overload
@@ -164,35 +196,9 @@ class AsyncContext(_Counterpart):
             self._calls, cache(lambda: choose(resource, selector, api=api, kind=kind))
         )
 
-    def client(self, cluster: str | None = None) -> AsyncClient:
-        return AsyncClient(self._calls, lambda: self._blocking().client(cluster))
-
-    def limit(self, name: str, per: Mapping[float, int]) -> AsyncRateLimit:
-        limit = self._blocking().limit(name, per)
-        return AsyncRateLimit(self._calls, lambda: limit)
-
-    @asynccontextmanager
-    async def outside(self) -> AsyncIterator[None]:
-        """Use `async with ctx.outside():` around a call to a service other than Kubernetes."""
-        with ExitStack() as stack:
-            await self._calls.run(lambda: stack.enter_context(self._blocking().outside()))
-            yield
-
-    @property
-    def key(self) -> Key:
-        return self._blocking().key
-
-    @property
-    def log(self) -> "FilteringBoundLogger":
-        return self._blocking().log
-
     @property
     def after_stray(self) -> bool:
         return self._blocking().after_stray
-
-    @property
-    def clusters(self) -> list[str]:
-        return self._blocking().clusters
 
     @property
     def time_limit(self) -> float:

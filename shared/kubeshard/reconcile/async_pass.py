@@ -6,6 +6,7 @@ one at a time. So the parts of a pass need no locks, and no call can outlast its
 """
 
 import asyncio
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import copy_context
@@ -15,7 +16,7 @@ from typing import Any
 
 from kubeshard.errors import Fenced
 from kubeshard.reconcile.async_context import AsyncContext
-from kubeshard.reconcile.awaited_calls import AsyncFunction, AwaitedCalls, place_in
+from kubeshard.reconcile.awaited_calls import AsyncFunction, AwaitedCalls
 from kubeshard.reconcile.context import Context
 
 
@@ -58,8 +59,16 @@ async def _until_deadline(
             raise
         raise Fenced(
             "the pass has outlasted KUBESHARD_PASS_TIMEOUT, or its controller's `timeout`, "
-            f"and was cancelled{place_in(function, error.__cause__ or error)}"
+            f"and was cancelled{_place_in(function, error.__cause__ or error)}"
         ) from None
+
+
+def _place_in(function: AsyncFunction, error: BaseException) -> str:
+    """Such as " at sdk.py:12": the line of `function` that the error came through, if one did."""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if frame.f_code is getattr(function, "__code__", None):
+            return f" at {frame.f_code.co_filename}:{line}"
+    return ""
 
 
 def _answer(answer: Future[Any], blocking: Callable[[], Any]) -> None:

@@ -74,9 +74,9 @@ class Backend(Protocol):
 
 
 class RedisBackend:
-    def __init__(self, store: Store, owner_cache: OwnerCache) -> None:
+    def __init__(self, store: Store, owner_cache: OwnerCache | None) -> None:
         self._store = store
-        self.owner_cache: OwnerCache | None = owner_cache
+        self.owner_cache = owner_cache
         self._states: dict[tuple[str, type, str], tuple[float, bytes | None]] = {}
 
     def read_bodies(self, cluster: str, view: View, name: str) -> list[bytes] | None:

@@ -1,5 +1,7 @@
 """What authors declare: views and controllers."""
 
+import asyncio
+
 import pytest
 
 from kubeshard import Controller, Fields, Metadata, Resource, by_label, by_namespace, field
@@ -77,6 +79,8 @@ def test_mistakes_in_a_declaration_are_named():
         (lambda: Controller("a", Thing, resync=0), "positive"),
         (lambda: Controller("a", Thing).reconcile(generator), "only a lifespan may"),
         (lambda: Controller("a", Thing).lifespan(print), "must `yield` once"),
+        (lambda: Controller("a", Thing).daemon(print), "must be `async def`"),
+        (lambda: Controller("a", Thing, key=by_label("a")).daemon(asyncio.sleep), "no `key`"),
         (lambda: by_label("a=b,c"), "not a label key"),
     ]:
         with pytest.raises(SetupError, match=expected):

@@ -42,7 +42,7 @@ def calls_of(cls):
         found = inspect.signature(member).parameters.values() if callable(member) else ()
         return [(each.name, each.kind, each.default) for each in found]
 
-    return {name: parameters(member) for name, member in vars(cls).items() if name[0] != "_"}
+    return {name: parameters(each) for name, each in inspect.getmembers(cls) if name[0] != "_"}
 
 
 @pytest.mark.parametrize(
@@ -125,6 +125,18 @@ def test_a_call_that_is_cancelled_on_purpose_is_no_error():
         await asyncio.wait([task])
 
     assert run(reconcile).statuses == []
+
+
+def test_an_error_keeps_its_meaning_in_a_task_group():
+    async def refuse():
+        raise TerminalError("bad spec")
+
+    async def reconcile(kettle, ctx):
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(refuse())
+
+    with pytest.raises(TerminalError):
+        run(reconcile)
 
 
 def test_a_context_is_refused_once_its_function_has_ended():

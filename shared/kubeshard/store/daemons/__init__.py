@@ -1,0 +1,1 @@
+"""Which worker runs each object's daemon."""
