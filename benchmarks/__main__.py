@@ -8,6 +8,7 @@ import click
 
 from benchmarks import (
     admission,
+    daemons,
     elasticquota,
     fleet,
     growth,
@@ -60,6 +61,8 @@ def _parts(n, fresh):
         "isolation": [(fleet.isolation, 20 * n)],
         "idle": [(fleet.idle, (10, max(11, n // 20)))],
         "scaling": [(reliability.scaling, 9 * n)],
+        "daemons": [(daemons.idle, 5 * n)],
+        "takeover": [(daemons.dead_worker, 5 * n)],
         "recovery": [(lambda world, report, _: reliability.recovery(world, report), 0)],
         "many": [(shapes.many_pods, 150 * n)],
         "tiny": [(shapes.tiny_groups, 20 * n)],

@@ -51,6 +51,8 @@ def _show(store: Store, *, as_json: bool, clear: bool) -> None:
         _causes(status),
         _failing(state),
         _stopped(state),
+        _daemons(state),
+        _failing_daemons(state),
     ]
     if clear:
         click.clear()
@@ -142,6 +144,21 @@ def _failing(state: Overview) -> str:
 def _stopped(state: Overview) -> str:
     rows = [[k.cluster, k.controller, k.name, k.error] for k in state.stopped_keys]
     return _shortened(["CLUSTER", "CONTROLLER", "STOPPED KEY", "ERROR"], rows, state.stopped)
+
+
+def _daemons(state: Overview) -> str:
+    rows = [
+        [d.cluster, d.controller, d.running, d.waiting, d.failing, d.ended, len(d.workers)]
+        for d in state.daemons
+    ]
+    header = ["CLUSTER", "CONTROLLER", "DAEMONS RUNNING", "WAITING", "FAILING", "ENDED", "WORKERS"]
+    return _shortened(header, rows, len(rows))
+
+
+def _failing_daemons(state: Overview) -> str:
+    rows = [[d.cluster, d.controller, *each] for d in state.daemons for each in d.errors.items()]
+    total = sum(each.failing for each in state.daemons)
+    return _shortened(["CLUSTER", "CONTROLLER", "FAILING DAEMON", "ERROR"], rows, total)
 
 
 def _shortened(header: list[str], rows: Sequence[Sequence[object]], total: int) -> str:

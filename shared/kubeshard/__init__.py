@@ -37,11 +37,13 @@ if TYPE_CHECKING:
     from kubeshard.key import Key as Key
     from kubeshard.reconcile.async_context import AsyncContext as AsyncContext
     from kubeshard.reconcile.context import Context as Context
+    from kubeshard.reconcile.daemon_context import DaemonContext as DaemonContext
 else:
     _MODULES = {
         "api.conditions": "Condition with_conditions",
         "reconcile.async_context": "AsyncContext",
         "reconcile.context": "Context",
+        "reconcile.daemon_context": "DaemonContext",
         "api.controller": "Controller",
         "api.controller_settings": "read_settings",
         "api.crd_marks": "column immutable rule scale",

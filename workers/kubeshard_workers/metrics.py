@@ -29,6 +29,8 @@ HUNG = Gauge("kubeshard_hung_passes", "Passes that have outlasted the timeout an
 PARKED = Gauge(
     "kubeshard_cluster_parked", "1 while a cluster's keys are left waiting.", ["cluster"]
 )
+DAEMONS = Gauge("kubeshard_daemons", "Daemons that this worker holds.", ["controller"])
+DAEMON_FAILURES = Counter("kubeshard_daemon_failures", "Daemons that raised.", ["controller"])
 EVENTS_DROPPED = Counter("kubeshard_events_dropped", "Kubernetes Events that could not be sent.")
 _WORKER_LIMIT = Gauge("kubeshard_worker_concurrency_limit", "The most passes at once, in all.")
 _LIMIT = Gauge(

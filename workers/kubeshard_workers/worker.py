@@ -88,6 +88,11 @@ class Worker(Service):
             self._lifespans.values,
             self._loop.run_pass if self._loop else None,
         )
+        self._daemons = None
+        if self._loop and any(each.daemon_function for each in controllers):
+            from kubeshard_workers.daemons.heartbeat import DaemonHeartbeat
+
+            self._daemons = DaemonHeartbeat(self._queue, dependencies, self._loop.loop, errors)
         self._timeout_of = dependencies.timeout_of
         failures, log_each = Failures(store, errors), settings.log_level.lower() == "debug"
         self._passes = Passes(dependencies, failures, Trials(store, failures), log_each=log_each)
@@ -109,6 +114,8 @@ class Worker(Service):
     def stop(self) -> None:
         super().stop()
         self._dispatcher.nudge()
+        if self._daemons:
+            self._daemons.nudge()
 
     def work(self) -> None:
         if self._loop:
@@ -129,7 +136,12 @@ class Worker(Service):
         self.start_thread("owners", self._refresh_owners)
         self._events.start(self.start_thread)
         permits = self._permits.limits and self.start_thread("permits", self._pool.keep_permits)
+        daemons = self._daemons and self.start_thread(
+            "daemons", partial(self._daemons.run, self.stopping)
+        )
         self._dispatcher.run(self.stopping)
+        if daemons:
+            daemons.join()
         if permits:
             self._permits.close()
             permits.join(timeout=1)
@@ -151,6 +163,8 @@ class Worker(Service):
         return f"waiting for {opening}" if opening else super().unready()
 
     def _run_pass(self, claim: Claim) -> Outcome:
+        if self._daemons:
+            self._daemons.note_pass(claim.key)
         PASS_TIMEOUT.set(self._timeout_of(claim.key.controller))
         return self._passes.run(claim)
 
@@ -166,6 +180,8 @@ class Worker(Service):
 
     def _set_reach(self, reach: Reach) -> None:
         self._queue.reach = reach
+        if self._daemons:
+            self._daemons.nudge()
         for shard in self._shards:  # keys may have been left waiting
             self._dispatcher.signal(shard)
 

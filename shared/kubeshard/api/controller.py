@@ -169,6 +169,7 @@ class Controller(Generic[R]):
         self.function: Callable[[Any, Any], Any] | None = None
         """The function that was registered with `reconcile` or `reconcile_key`."""
         self.finalize_function: Callable[[R, Any], Any] | None = None
+        self.daemon_function: Callable[[R, Any], Coroutine[Any, Any, None]] | None = None
         self.async_functions: list[Callable[..., Any]] = []
         """Those of its functions that need the worker's event loop."""
         self.lifespans: dict[Callable[[], Any], Callable[[], Any]] = {}
@@ -202,6 +203,27 @@ class Controller(Generic[R]):
     def reconcile_key(self, function: Callable[[Key, C], N]) -> Callable[[Key, C], N]:
         """Registers `function(key, ctx)`, which is called whether or not the key has an object."""
         self._register(function)
+        return function
+
+    def daemon(
+        self, function: Callable[[R, C], Coroutine[Any, Any, None]]
+    ) -> Callable[[R, C], Coroutine[Any, Any, None]]:
+        """Registers `async def function(obj, ctx)`, which one worker runs for each object.
+
+        It is cancelled when the object goes, and started again if it raises.
+        """
+        if not inspect.iscoroutinefunction(function):
+            raise SetupError(f"controller {self.name}: a daemon must be `async def`, with no yield")
+        if self.daemon_function:
+            raise SetupError(
+                f"controller {self.name} has two daemons: start both from one, in a `TaskGroup`"
+            )
+        if not self.has_key_per_object:
+            raise SetupError(f"controller {self.name} has a daemon, so it can have no `key`")
+        self.daemon_function = function
+        self.async_functions.append(function)
+        if self.function is None:
+            self.function, self.runs_per_object = _nothing_to_reconcile, True
         return function
 
     def lifespan(self, function: L) -> L:
@@ -246,9 +268,9 @@ class Controller(Generic[R]):
 
     def _register(self, function: Callable[[Any, Any], Any]) -> None:
         self._note_kind(function)
-        if self.function is not None:
+        if self.function not in (None, _nothing_to_reconcile):
             raise SetupError(f"controller {self.name} has two reconcile functions: keep one")
-        self.function = function
+        self.function, self.runs_per_object = function, False
         with suppress(OSError, TypeError):  # it has no source file
             self.source_digest = sha256(Path(inspect.getfile(function)).read_bytes()).digest()
 
@@ -263,6 +285,10 @@ def _crd_sources(controller: str, given: Any) -> list[Path | type[Resource]]:
         if not (isinstance(each, str | Path) or hasattr(each, "__api__")):
             raise SetupError(f"controller {controller}: `crds` takes paths and views, not {each!r}")
     return [Path(each) if isinstance(each, str) else each for each in sources]
+
+
+def _nothing_to_reconcile(obj: object, ctx: object) -> None:
+    """For a controller that has only a daemon. Its passes still keep its finalizer."""
 
 
 def _as_mapping(given: Mapping | KeyFunction) -> Mapping:

@@ -99,7 +99,14 @@ class Pass:
 
     @cached_property
     def updates(self) -> Updates:
-        return Updates(self.snapshot, self.writer, self.expectations, self.clusters, self.outside)
+        return Updates(
+            self.snapshot,
+            self.writer,
+            self.expectations,
+            self.clusters,
+            self.outside,
+            has_daemon=self.controller.daemon_function is not None,
+        )
 
     @cached_property
     def dependents(self) -> Dependents:

@@ -49,12 +49,16 @@ class Updates:
         expectations: Expectations,
         clusters: Clusters,
         outside: OutsideCalls,
+        *,
+        has_daemon: bool,
     ) -> None:
         self._snapshot = snapshot
         self._writer = writer
         self._expectations = expectations
         self._clusters = clusters
         self._outside = outside
+        self._unrelated = [("metadata",), ("status",)] if has_daemon else [("metadata",)]
+        """Changes here do not make a pass start over. A daemon may write the status at any time."""
         self._replies: dict[str, _Reply] = {}
 
     def send(
@@ -160,7 +164,7 @@ class Updates:
         # The pass may have computed this write from a field that has since changed, so it starts
         # over. But after an outside call the write may be saving that call's result, and is sent
         # anyway.
-        is_outdated = view.written and differs_elsewhere(base, now, [("metadata",)])
+        is_outdated = view.written and differs_elsewhere(base, now, self._unrelated)
         if is_outdated and not self._outside.happened:
             raise self._conflict(base, "has changed meanwhile")
         return msgspec.json.decode(raw, type=Patch)

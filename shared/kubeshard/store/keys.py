@@ -265,7 +265,10 @@ LISTED = _partition(
 PRODUCED = _partition("produced", "set", "the views that have a producer", _WITH_VIEW)
 RETIRED = _partition("retired", "set", "the views whose data is being removed", "until done")
 READERS = _partition(
-    "readers", "hash", "a read in pieces -> what it reads, and until when", "during that read"
+    "readers",
+    "hash",
+    "a read in pieces, or a view that daemons follow -> what it reads, and until when",
+    "during that read, or ten seconds after the daemons' last heartbeat",
 )
 CHANGED_WHILE_READING = _partition(
     "changed_while_reading:{reader}", "set", "the objects that have changed", "like READERS"
@@ -329,6 +332,35 @@ PER_OBJECT_PREFIXES = _partition(
     "hash",
     "name of a scope with `wakes` -> how the keys of its objects begin",
     _WITH_ASKED_SCOPE,
+)
+
+# Daemons. A *token* is a number that names one worker's lease on its daemons of one subqueue.
+
+_WITH_DAEMONS = "ten minutes after a worker's last heartbeat for the subqueue"
+
+DAEMONS = _partition(
+    "daemons:{subqueue}", "sorted set", "object -> the token that holds its daemon", _WITH_DAEMONS
+)
+FAILING_DAEMONS = _partition(
+    "failing_daemons:{subqueue}", "hash", "object -> its daemon's error", _WITH_DAEMONS
+)
+ENDED_DAEMONS = _partition(
+    "ended_daemons:{subqueue}", "set", "the objects whose daemons have returned", _WITH_DAEMONS
+)
+DAEMON_HOLDERS = _partition(
+    "daemon_holders:{subqueue}", "hash", "token -> a Holder", "until its daemons are released"
+)
+DAEMON_NEWS = _partition(
+    "daemon_news:{subqueue}\t{token}",
+    "set",
+    "the objects whose present state the worker has yet to get",
+    "until its next heartbeat",
+)
+DAEMON_SUBQUEUES = _partition(
+    "daemon_subqueues",
+    "hash",
+    "subqueue with daemons -> when a worker last took one, or found none waiting",
+    "like SCOPES",
 )
 
 # Owner lookups

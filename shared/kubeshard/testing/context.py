@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -20,15 +19,17 @@ from kubeshard.reconcile.async_context import AsyncContext
 from kubeshard.reconcile.awaited_calls import AwaitedCalls
 from kubeshard.reconcile.context import Context
 from kubeshard.reconcile.current_pass import Dependencies, Pass
+from kubeshard.reconcile.daemon_context import DaemonContext
 from kubeshard.reconcile.ownership import owner_reference
 from kubeshard.reconcile.watched import Watched
 from kubeshard.settings import Settings
 from kubeshard.store.workqueue.key_state import StateValue
-from kubeshard.store.workqueue.messages import FRESH, Claim
+from kubeshard.store.workqueue.messages import Claim
 from kubeshard.testing.backend import MemoryBackend, bodies_in
 from kubeshard.testing.cluster import MemoryCluster
 from kubeshard.testing.crd_check import check_patch
 from kubeshard.testing.doubles import FakeRecorder
+from kubeshard.testing.followed import FollowedInMemory
 
 R = TypeVar("R", bound=Resource)
 S = TypeVar("S", bound=msgspec.Struct)
@@ -112,7 +113,7 @@ class FakeContext(Context):
         self._begin_pass()
 
     async def run(
-        self, function: Callable[[T, AsyncContext], Coroutine[Any, Any, None]], subject: T
+        self, function: Callable[[T, Any], Coroutine[Any, Any, None]], subject: T
     ) -> None:
         """Calls an `async` function with an object or a key, and with this context's async form."""
 
@@ -121,7 +122,16 @@ class FakeContext(Context):
             return blocking()
 
         calls = AwaitedCalls(call_at_once)
-        await calls.supervise(function(subject, AsyncContext(calls, lambda: self)))
+        ctx: object = AsyncContext(calls, lambda: self)
+        if isinstance(subject, Resource) and function is self._controller.daemon_function:
+            followed = FollowedInMemory(self, subject)
+
+            def with_latest() -> Context:
+                self._pass.snapshot.note_written(followed.latest())
+                return self
+
+            ctx = DaemonContext(calls, with_latest, followed)
+        await calls.supervise(function(subject, ctx))
 
     def lifespan(self, function: Callable[[], Any]) -> Any:
         if function not in self._lifespans:
@@ -269,26 +279,7 @@ class FakeContext(Context):
             self._memory.read_bodies(_CLUSTER, view, self._name)
             for view in controller.views.values()
         ]
-        return Claim(
-            stored_key=Key(_CLUSTER, controller.name, self._name).stored.encode(),
-            shard=0,
-            priority=FRESH,
-            waited_ms=0,
-            failures=0,
-            objects=objects,
-            large_bytes=0,
-            oversized=[],
-            named_objects=[],
-            unconfirmed_writes=[],
-            state_shape=None,
-            state=None,
-            after_stale_pass=0,
-            is_echo=0,
-            streak_history=None,
-            suspicion=None,
-            token="",
-            claimed_at=time.monotonic(),
-        )
+        return Claim.unqueued(Key(_CLUSTER, controller.name, self._name), objects)
 
 
 def _stand_in(used: list[type]) -> Controller[Any]:

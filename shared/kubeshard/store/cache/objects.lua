@@ -11,7 +11,8 @@ local objects = {}
 local dropped = 0 -- from under how many keys
 
 -- A pass reads a very large hash in pieces, and has to learn what has changed meanwhile (see
--- reading.py). This has, by hash, those who are reading it now.
+-- reading.py). Daemons follow a whole view in the same way (see daemons/changes.lua). This has, by
+-- hash or view, those who are reading it now.
 local readers
 
 local function load_readers()
@@ -23,13 +24,15 @@ local function load_readers()
       call('HDEL', keys.READERS, reader)
       call('UNLINK', keys.CHANGED_WHILE_READING(reader))
     else
-      readers[reading.hash] = { reader, unpack(readers[reading.hash] or {}) }
+      local place = reading.hash or reading.view
+      readers[place] = { reader, unpack(readers[place] or {}) }
     end
   end
 end
 
-local function tell_readers(hash, object)
+local function tell_readers(view, hash, object)
   if not readers then load_readers() end
+  if readers[view] then call('SADD', keys.CHANGED_WHILE_READING(view), object) end
   if not readers[hash] then return end
   for _, reader in ipairs(readers[hash]) do
     call('SADD', keys.CHANGED_WHILE_READING(reader), object)
@@ -46,7 +49,7 @@ function objects.store(view, name, object, body, is_new)
   else
     call('HDEL', hash, object)
   end
-  tell_readers(hash, object)
+  tell_readers(view, hash, object)
 end
 
 -- Stores objects that are not under the key `name` yet. `added` has each one's name and then its
@@ -56,7 +59,7 @@ function objects.add_all(view, name, added)
   call('HSET', hash, unpack(added))
   for i = 1, #added, 2 do
     sizes.note(view, name, added[i], 0, #added[i + 1])
-    tell_readers(hash, added[i])
+    tell_readers(view, hash, added[i])
   end
 end
 

@@ -38,6 +38,8 @@ function views.retire(watch, view)
   call('SREM', keys.LISTED, view)
   call('SREM', keys.PRODUCED, view)
   call('UNLINK', keys.UNKEYED(view), keys.UNFILLED(view), keys.FILLED_AT(view))
+  call('HDEL', keys.READERS, view) -- daemons may have been following it
+  call('UNLINK', keys.CHANGED_WHILE_READING(view))
   call('SMOVE', keys.VIEWS(watch), keys.RETIRED, view)
 end
 

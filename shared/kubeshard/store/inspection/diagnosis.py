@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kubeshard.key import Key
 from kubeshard.store.fleet.reports import FOLLOWING
+from kubeshard.store.inspection.daemons import daemon_problems
 from kubeshard.store.inspection.overview import UNKNOWN, Overview
 from kubeshard.store.workqueue.backlog import Backlog
 
@@ -12,7 +13,12 @@ _TOO_LONG = 5  # seconds; in a healthy installation these waits take millisecond
 
 def diagnose(state: Overview, due: Sequence[Backlog]) -> list[str]:
     """One sentence for each problem, causes before their effects."""
-    return [*_processes(state), *state.problems, *_keys(state, due)]
+    return [
+        *_processes(state),
+        *state.problems,
+        *_keys(state, due),
+        *daemon_problems(state.daemons),
+    ]
 
 
 def _processes(state: Overview) -> Iterator[str]:

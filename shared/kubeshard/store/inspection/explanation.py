@@ -22,7 +22,7 @@ class Finding(msgspec.Struct):
 
 def findings(report: KeyReport, whole: Overview) -> list[Finding]:
     """What the key is doing now comes first."""
-    return [*_now(report, whole), *_last_pass(report), *_watches(report, whole)]
+    return [*_now(report, whole), *_last_pass(report), *_daemon(report), *_watches(report, whole)]
 
 
 def _now(report: KeyReport, whole: Overview) -> Iterator[Finding]:
@@ -72,6 +72,11 @@ def _last_pass(report: KeyReport) -> Iterator[Finding]:
     if last := report.last:
         text = f"Last pass: {last.result}, {duration(last.seconds_ago)} ago. {last.error}"
         yield Finding(text.rstrip(), is_trouble=bool(last.error))
+
+
+def _daemon(report: KeyReport) -> Iterator[Finding]:
+    if daemon := report.daemon:
+        yield Finding(str(daemon), daemon.is_trouble)
 
 
 def _watches(report: KeyReport, whole: Overview) -> Iterator[Finding]:

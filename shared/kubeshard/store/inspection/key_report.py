@@ -6,6 +6,7 @@ from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.connection import Store
 from kubeshard.store.expectations.messages import AWAITING, CREATING, DELETED, DELETING, UPDATING
 from kubeshard.store.history.reading import PastPass, past_pass
+from kubeshard.store.inspection.daemons import DaemonState, daemon_of
 from kubeshard.store.inspection.messages import KeyFacts, PendingWrite
 from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
@@ -52,6 +53,7 @@ class KeyReport(msgspec.Struct):
     claims_in: float
     blamed_for: float | None
     """How much longer it is paused, if it is blamed for killing workers."""
+    daemon: DaemonState | None
     history: list[PastPass]
     """Its last few passes that wrote or failed, newest first."""
 
@@ -89,6 +91,7 @@ def key_report(store: Store, key: Key) -> KeyReport | None:
         last=last and LastPass((facts.now - last.ended_at) / 1000, last.result, last.error),
         claims_in=max(0, facts.claims_from) / 1000,
         blamed_for=_seconds(facts.paused_until and max(0, facts.paused_until)),
+        daemon=daemon_of(store, key._replace(name=facts.name)),
         history=[past_pass(each, facts.now) for each in facts.history],
     )
 

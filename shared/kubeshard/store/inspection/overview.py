@@ -22,6 +22,7 @@ from kubeshard.store.fleet.reports import (
     WatchState,
     decode_details,
 )
+from kubeshard.store.inspection.daemons import Daemons, daemons_in
 from kubeshard.store.inspection.messages import MOST_SIZES, PartitionOverview, Size, UnwellKey
 from kubeshard.store.messages import decode
 from kubeshard.store.partitions import slot_of
@@ -101,6 +102,7 @@ class Overview(msgspec.Struct):
     """A sample of those that a `TerminalError` has stopped."""
     blamed_keys: list[FailingKey]
     """Those that kill their workers."""
+    daemons: list[Daemons]
     memory: Memory
     placements: dict[str, Placement]
     """By cluster. It is empty for a single primary."""
@@ -120,9 +122,15 @@ def overview(store: Store, *, sample: bool = True, even_without_fleet: bool = Fa
         if not (even_without_fleet and store.is_partitioned):
             raise
         fleet, fleet_outages = FleetOverview(int(1000 * time.time()), [], [], []), [outage]
-    parts, outages = store.ask_all(
-        lambda each: decode(PartitionOverview, each.run(_READ_PARTITION, sample=sample))
-    )
+    workers = list(map(_worker, sorted(fleet.workers)))
+    served = {name for worker in workers for name in worker.controllers}
+    daemons: list[Daemons] = []
+
+    def read(partition: Store) -> PartitionOverview:
+        daemons.extend(daemons_in(partition, served))
+        return decode(PartitionOverview, partition.run(_READ_PARTITION, sample=sample))
+
+    parts, outages = store.ask_all(read)
     wanted = [name for part in parts for name in part.watches]
     watches = {name: WatchState(*name.split(SEPARATOR)) for name in wanted}  # type: ignore[arg-type]
     listed = {name for part in parts for name in part.listed_watches}
@@ -148,7 +156,7 @@ def overview(store: Store, *, sample: bool = True, even_without_fleet: bool = Fa
         producers=len(held),
         producer_watches=held,
         watches=[watches[name] for name in sorted(watches)],
-        workers=list(map(_worker, sorted(fleet.workers))),
+        workers=workers,
         claims_in=max((part.claims_in for part in parts), default=0) / 1000,
         running=sum(part.running for part in parts),
         pending_writes=sum(part.pending_writes for part in parts),
@@ -158,6 +166,7 @@ def overview(store: Store, *, sample: bool = True, even_without_fleet: bool = Fa
         stopped=sum(part.stopped for part in parts),
         stopped_keys=_worst_first(part.stopped_keys for part in parts),
         blamed_keys=_worst_first(part.blamed_keys for part in parts),
+        daemons=sorted(daemons, key=lambda each: (each.cluster, each.controller)),
         memory=_memory(parts),
         placements=_placements(store, {each.cluster for each in watches.values()}),
     )

@@ -40,6 +40,7 @@ function purge.begin(scope)
     keys.CLUSTERS,
     keys.FANOUTS,
     keys.REQUEUES,
+    keys.DAEMON_SUBQUEUES,
   }) do
     remove_from(scope, hash, call('HKEYS', hash), 'HDEL')
   end

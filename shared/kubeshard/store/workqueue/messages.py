@@ -1,5 +1,6 @@
 """What a worker and the work queue's scripts tell each other."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Final, Literal, NamedTuple
@@ -183,6 +184,30 @@ class Claim:
 
     def __post_init__(self) -> None:
         self.key = Key.parse(self.stored_key.decode())
+
+    @classmethod
+    def unqueued(cls, key: Key, objects: list[list[bytes] | int], token: str = "") -> "Claim":
+        """For a pass that does not come from the queue: that of a test, or a daemon's call."""
+        return cls(
+            stored_key=key.stored.encode(),
+            shard=0,
+            priority=FRESH,
+            waited_ms=0,
+            failures=0,
+            objects=objects,
+            large_bytes=0,
+            oversized=[],
+            named_objects=[],
+            unconfirmed_writes=[],
+            state_shape=None,
+            state=None,
+            after_stale_pass=0,
+            is_echo=0,
+            streak_history=None,
+            suspicion=None,
+            token=token,
+            claimed_at=time.monotonic(),
+        )
 
     @property
     def namespace(self) -> str:
