@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -170,21 +171,24 @@ def test_a_wrong_variable_is_named(monkeypatch, given, complaint):
         tracing.start("test")
 
 
-def test_the_extra_is_needed_only_if_the_variables_ask_for_tracing(monkeypatch):
+def test_a_missing_extra_is_named_if_the_variables_ask_for_tracing_and_stops_nothing(monkeypatch):
     monkeypatch.delitem(sys.modules, "kubeshard.tracing.export", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     monkeypatch.setenv(ENDPOINT, "http://127.0.0.1:4318")
-    with pytest.raises(SetupError, match=f"{ENDPOINT} asks for tracing.*the tracing extra"):
-        tracing.start("test")
+    monkeypatch.setattr(tracing, "log", log := Mock())
+    tracing.start("test")
+    assert tracing.spans is None
+    assert f"{ENDPOINT} asks for tracing" in log.warning.call_args.args[0]
     for name, value in (("OTEL_TRACES_EXPORTER", "none"), ("OTEL_SDK_DISABLED", "True")):
         with monkeypatch.context() as patch:
             patch.setenv(name, value)
             tracing.start("test")
-            assert tracing.spans is None
+            assert log.warning.call_count == 1
 
 
 IMPORTS = """
 import sys
+from unittest.mock import Mock
 from kubeshard_cli.__main__ import import_libraries_without_extras
 import_libraries_without_extras()
 import kubeshard_producer.producer, kubeshard_workers.worker

@@ -8,7 +8,7 @@ import os
 import threading
 from typing import TYPE_CHECKING
 
-from kubeshard.errors import SetupError
+from kubeshard.log import log
 
 if TYPE_CHECKING:
     from kubeshard.tracing.own_spans import Spans
@@ -37,10 +37,11 @@ def start(service: str) -> None:
 
         spans = Spans(tracer_provider(service))
     except ModuleNotFoundError:
-        raise SetupError(
-            f"{variable} asks for tracing, which needs the tracing extra: in the checkout, "
-            "pip install '.[tracing]'. To run without, set OTEL_TRACES_EXPORTER=none"
-        ) from None
+        # Platforms put these variables into every pod, which must not stop a controller.
+        log.warning(
+            f"nothing is traced: {variable} asks for tracing, which needs the tracing extra. In "
+            "the checkout, pip install '.[tracing]', or else set OTEL_TRACES_EXPORTER=none"
+        )
 
 
 def flush() -> None:
