@@ -48,6 +48,12 @@ munged -f --key-file=/etc/munge/munge.key --socket=/var/run/munge/munge.socket.2
   --log-file=/var/log/munge/munged.log --pid-file=/var/run/munge/munged.pid \
   --seed-file=/var/lib/munge/munge.seed
 
+# If Slurm has heard from this node before, its daemons remember the address of an earlier pod.
+# slurm.conf turns that cache off, but recent versions ignore the setting.
+if [ {{.Daemon}} = slurmd ] && scontrol show node "${HOSTNAME%%.*}" | grep -q 'SlurmdStartTime=[0-9]'; then
+  scontrol reconfigure || true
+fi
+
 # Slurm learns of other nodes only when its daemons start, so restart this one whenever the list
 # changes. Running jobs outlive that.
 trap 'kill $daemon; wait $daemon; exit' TERM
