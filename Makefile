@@ -7,7 +7,7 @@ STYLUA := $(BIN)/stylua-$(STYLUA_VERSION)
 # The one on PATH, or else Debian's. A system with neither has none.
 LUACHECK := $(shell command -v luacheck || { command -v apt-get >/dev/null && echo $(BIN)/luacheck; })
 
-.PHONY: install demo test test-unit test-slurm test-packaging lint format bench chaos soak \
+.PHONY: install demo test test-unit test-node test-slurm test-packaging lint format bench chaos soak \
   chart system-tools bytecode clean
 
 install: .venv/.with-sandbox .venv/.with-dashboard .venv/.with-cloudflare .venv/.with-tracing .venv/.with-dev
@@ -37,6 +37,10 @@ system-tools: | $(BIN)/pip
 	  { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; } && \
 	  dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=2 ./usr/bin/promtool && \
 	  rm prometheus_*.deb; }
+
+# Needs root on Debian: it builds the images, and runs the chart on a real node.
+test-node: install
+	$(BIN)/python -m tests.node $(PYTEST_ARGS)
 
 # Needs root on Debian or Ubuntu: it installs Slurm, and makes network namespaces.
 test-slurm: install

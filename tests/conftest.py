@@ -21,11 +21,17 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_ONLY_WITH = {"test_upstream.py": "upstream", "real_slurm": "real_slurm", "packaging": "packaging"}
+_ONLY_WITH = {
+    "test_upstream.py": "upstream",
+    "real_slurm": "real_slurm",
+    "packaging": "packaging",
+    "node": "node",
+}
 
 
 def pytest_addoption(parser):
     parser.addoption("--real-slurm", action="store_true", help="Also the tests that need root.")
+    parser.addoption("--node", help="Given by `make test-node`, inside the node's namespaces.")
     parser.addoption("--packaging", action="store_true", help="Also the tests that install it.")
     parser.addoption("--upstream", type=Path, help="A folder with the originals' CRDs and samples.")
 
