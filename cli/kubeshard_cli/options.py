@@ -36,6 +36,10 @@ class WithControllerFlags(click.Command):
             given: dict[str, list[str]] = {}
             words = iter(ctx.args)
             for word in words:
+                if not word.startswith("-"):
+                    raise click.ClickException(
+                        f"unexpected argument {word}: to choose controllers, use --controllers"
+                    )
                 flag, equals, value = word.partition("=")
                 given.setdefault(flag, []).append(value if equals else next(words, ""))
             os.environ.update({variable_of(flag): ",".join(given[flag]) for flag in given})

@@ -81,3 +81,9 @@ def test_a_volatile_policy_is_safe_because_no_state_expires(site, ns):
 
 def test_a_port_that_is_taken(site):
     assert "its own KUBESHARD_HTTP_PORT" in refusal(site, http_port=site.redis_server.port)
+
+
+def test_a_controller_that_is_given_without_its_flag(site):
+    child = site.kubeshard("run", "mine.py")
+    assert child.process.wait(30) != 0
+    assert "unexpected argument mine.py: to choose controllers, use --controllers" in child.output()
