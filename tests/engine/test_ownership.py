@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from kubeshard.store import keys
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.engine.writes.samples import ANYTHING, crd
 from tests.support.installation import Installation, wait_for_log
@@ -48,6 +49,8 @@ widgets = Controller("maker", Widget, owns=[ConfigMap], selector="mine", finaliz
 def make(widget, ctx):
     missing = widget.spec.value - ctx.count(ConfigMap)
     ctx.create(ConfigMap, [{"metadata": {"generateName": "made-"}}] * missing)
+    if missing < 0:
+        ctx.client().delete(ConfigMap, ctx.one(ConfigMap).metadata.full_name)
     ctx.log.info(f"{widget.metadata.name} lacks {missing} of {widget.spec.value}")
     if widget.spec.official:
         from kubernetes.client import CoreV1Api
@@ -70,7 +73,7 @@ def running(cluster, tmp_path_factory):
     with Proxy(cluster) as proxy, Installation(cluster) as site:
         site.proxy = proxy
         site.start_worker = lambda: site.launch("worker", file, kubeconfig=site.through(proxy))
-        [site.producer] = site.start_all(file, workers=0)
+        site.producer = site.launch("producer", file, kubeconfig=site.through(proxy))
         site.worker = site.start_worker()
         yield site
     cluster.call(
@@ -121,21 +124,37 @@ def test_an_object_that_is_no_longer_selected_is_left_alone_but_still_finalized(
     becomes(lambda: (ns.items("widgets"), ns.items("configmaps")), ([], []))
 
 
-def test_a_generated_name_is_created_once_if_the_reply_is_lost_or_the_worker_dies(running, ns):
-    audit, proxy = Audit(running.server), running.proxy
-    proxy.lose_next_answer("^POST .*/configmaps")
-    ns.create("widgets", "g", MINE, spec={"value": 2})
-    wait_for_log(running.worker, "^g lacks 0 of 2")
-    assert proxy.lost == 1
+def test_a_write_is_made_once_if_the_reply_is_lost_or_the_worker_dies(running, ns):
+    """The creates have generated names, and the delete goes through `ctx.client()`."""
+    audit, proxy, watch = Audit(running.server), running.proxy, "^GET /api/v1/configmaps"
 
-    proxy.hold("^POST .*/configmaps")
-    ns.patch("widgets", "g", spec={"value": 3})
-    wait_for(lambda: len(ns.items("configmaps")) == 3, "the create")
+    def requests(verb):
+        return len(audit.requests(verb, resource="configmaps", namespace=ns.name))
+
+    def let_the_cache_catch_up_after(reads, value):
+        wait_for(lambda: requests("get") >= reads, "a read of what has become of the write")
+        wait_for(lambda: not running.client.exists(keys.LEASES.name()), "that pass to end")
+        proxy.release()
+        wait_for_log(running.worker, f"^g lacks 0 of {value}")
+
+    running.settle()
+    proxy.hold(watch)
+    proxy.lose_next_answer("^POST .*/configmaps")
+    ns.create("widgets", "g", MINE, spec={"value": 1})
+    let_the_cache_catch_up_after(reads=1, value=1)
+
+    proxy.hold(f"{watch}|^POST .*/configmaps")
+    ns.patch("widgets", "g", spec={"value": 2})
+    wait_for(lambda: len(ns.items("configmaps")) == 2, "the create")
     running.worker.kill()
-    proxy.release()
     running.worker = running.start_worker()
-    wait_for_log(running.worker, "^g lacks 0 of 3")
-    assert len(audit.requests("create", resource="configmaps", namespace=ns.name)) == 3
+    let_the_cache_catch_up_after(reads=2, value=2)
+
+    proxy.hold(watch)
+    proxy.lose_next_answer("^DELETE .*/configmaps")
+    ns.patch("widgets", "g", spec={"value": 1})
+    let_the_cache_catch_up_after(reads=3, value=1)
+    assert (proxy.lost, requests("create"), requests("delete")) == (2, 2, 1)
     ns.delete("widgets", "g")
     becomes(lambda: ns.items("widgets"), [])
 

@@ -119,7 +119,7 @@ def test_what_create_has_made_or_names_is_not_pruned(world):
 
 
 def test_a_pass_that_leaves_manifests_for_the_next_prunes_nothing(world, monkeypatch):
-    monkeypatch.setattr(dependents, "MOST_WRITES", 1)
+    monkeypatch.setattr(dependents, "MOST_CREATED_BYTES", 1)
     world.run(lambda ctx: (ctx.create(ConfigMap, named(*"xyzabc")), ctx.prune(ConfigMap)))
     assert world.names == {"a", "b", "c", "x"}
 
