@@ -7,6 +7,7 @@ from kubeshard.key import Key
 from kubeshard.kube.kubeconfig import find_clusters
 from kubeshard.store.inspection.key_report import key_report
 from kubeshard.store.inspection.overview import overview
+from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.finalizers import clear_finalizers
 from kubeshard_cli.sandbox.waiting import wait_for
 from tests.engine.namespaces.conftest import CONTROLLERS, Team
@@ -59,10 +60,12 @@ def test_whatever_names_another_namespace_is_refused_and_never_reads_as_absent(t
     every_call = ["fetch", "watch", "watch by name", "get", "list", "create", "node"]
     becomes(lambda: field(team.a, "peeks", "refused"), every_call)
     team.a.create("configmaps", "astray", data={"widget": f"{team.other.name}/spans"})
+    enqueue(team.store, [Key("main", "tenant", f"{team.other.name}/woken")])
     team.a.create("configmaps", "orphan", data={"widget": f"{team.a.name}/absent"})
     wait_for_log(team.worker, f"cleaning up after {team.a.name}/absent")
     team.settle()
     assert not logged(team.worker, f"cleaning up after {team.other.name}")
+    assert not key_report(team.store, Key("main", "tenant", f"{team.other.name}/spans")).is_known
 
 
 def test_owners_are_looked_up_and_the_workloads_command_shows_them(team):
