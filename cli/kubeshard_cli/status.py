@@ -10,6 +10,7 @@ import msgspec
 from kubeshard.durations import duration
 from kubeshard.errors import KubeshardError
 from kubeshard.store.connection import Store
+from kubeshard.store.fleet.pauses import is_paused
 from kubeshard.store.fleet.reports import FOLLOWING
 from kubeshard.store.inspection.overview import Overview
 from kubeshard.store.inspection.status import Status
@@ -85,7 +86,8 @@ def _clusters(status: Status) -> str:
     placements, rows = status.whole.placements, []
     for each in status.clusters():
         watches = f"{each.following}/{len(each.watches)}"
-        rows.append([each.name, each.state, watches, duration(each.stalest), each.load.due])
+        state = each.state + (", paused" if is_paused(status.whole.pauses, each.name, "") else "")
+        rows.append([each.name, state, watches, duration(each.stalest), each.load.due])
         if placements:
             place = placements.get(each.name)
             rows[-1] += [place.slot, place.primary] if place else ["", ""]

@@ -93,6 +93,8 @@ def test_the_demo_on_a_terminal_shows_its_addresses_and_ctrl_c_leaves_nothing(tm
         assert http(re.search(r"http://127.0.0.1:(\d+)/", text)[1], "/")[0] == 200
         kubectl = shlex.split(re.search(r"  (\S+kubectl .*)\r", text)[1])
         assert re.search(r"search +Pending", subprocess.check_output(kubectl, text=True))
+        status = shlex.split(re.search(r"  (.* status --redis-url .*)\r", text)[1])
+        assert "Producers: 1" in subprocess.check_output(status, env=variables, text=True)
         children = psutil.Process(demo.pid).children(recursive=True)
         assert len(children) == 8
         demo.send_signal(signal.SIGINT)

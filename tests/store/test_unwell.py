@@ -1,4 +1,4 @@
-"""The index of unwell keys, the last hour's totals and the count of due keys, on a real Redis."""
+"""The index of unwell keys, search, the last hour's totals and the count of due keys."""
 
 import pytest
 
@@ -9,12 +9,14 @@ from kubeshard.store.connection import Store
 from kubeshard.store.fleet import workers
 from kubeshard.store.fleet.messages import Tally
 from kubeshard.store.inspection.activity import Activity, Totals
+from kubeshard.store.inspection.search import Position, search
 from kubeshard.store.unwell.messages import MOST_CAUSES
 from kubeshard.store.unwell.reading import causes, example_of, keys_of, unwell_among
 from kubeshard.store.workqueue.backlog import backlog
 from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from kubeshard_workers.causes import cause_of
+from tests.store.test_store import PARTS, THINGS, Rig, changes
 from tests.support.unwell import end_passes
 
 
@@ -99,3 +101,23 @@ def test_the_workers_tallies_add_up_and_are_forgotten_after_an_hour(store):
     assert (step, len(points), points[0]) == (60, 60, None)
     assert sum(each.passes for each in points if each) == 4
     assert Activity(store, now + 3610).last_hour() == Totals(0, 0, None)
+
+
+def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(url):
+    Store(url, 1).client.flushall()
+    rig = Rig(url)
+    rig.list(rig.things, changes(THINGS, **{f"t{n}": (1,) for n in range(3000)}), "1")
+    rig.list(rig.parts, changes(PARTS, **{"a*T299": (1, "t7"), "ab": (1, "t8")}), "1")
+
+    def names(text):
+        found, rest, requests = set(), Position(), 0
+        while rest is not None:
+            hits, _, rest = search(rig.store, text, rest, seconds=0)
+            found, requests = found | {key.name for key in hits}, requests + 1
+        assert requests > 2
+        return found
+
+    assert names("t299") == {"t7", "t299", *(f"t299{n}" for n in range(10))}
+    assert names("a*") == {"t7"}
+    many = search(rig.store, "t1", Position(), seconds=60)
+    assert (len(many.hits), many.has_too_many, next(iter(many.hits)).name) == (100, True, "t1")

@@ -1,5 +1,7 @@
 """Makes many keys fail through the real work queue, without the cost of running passes."""
 
+from itertools import groupby
+
 from kubeshard import TerminalError
 from kubeshard.store.workqueue.messages import DONE, FAILED, TERMINAL
 from kubeshard.store.workqueue.queue import WorkQueue
@@ -9,14 +11,10 @@ from kubeshard_workers.failures import describe, trouble_of
 
 def end_passes(store, keys, error_of):
     """Runs a pass of each key, which ends with `error_of(key)`. None stands for a success."""
-    for cluster, controller in sorted({key[:2] for key in keys}):
-        left = [key for key in keys if key[:2] == (cluster, controller)]
+    for (cluster, controller), group in groupby(keys, lambda key: key[:2]):
+        enqueue(store, group)
         queue = WorkQueue(store.of(cluster), [cluster], {controller: []})
-        while batch := left[:200]:
-            del left[:200]
-            enqueue(store, batch)
-            claims = queue.exchange(shards=range(store.shard_count), room=len(batch)).claims
-            assert len(claims) == len(batch)
+        while claims := queue.exchange(shards=range(store.shard_count), room=200).claims:
             queue.exchange(outcomes=[_outcome(each, error_of(each.key)) for each in claims])
 
 

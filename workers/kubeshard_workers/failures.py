@@ -113,9 +113,8 @@ def _readable_traceback(error: BaseException) -> str:
     """A traceback that begins with the controller's frames."""
     report = traceback.TracebackException.from_exception(error)
     is_ours = isinstance(error, KubeshardError)
-    theirs = [frame for frame in report.stack[1:] if not frame.filename.startswith(_LIBRARY)]
-    if is_ours and theirs:
-        report.stack[:] = theirs
+    if theirs := [frame for frame in report.stack[1:] if not frame.filename.startswith(_LIBRARY)]:
+        report.stack[:] = theirs if is_ours else report.stack[report.stack.index(theirs[0]) :]
     text = "".join(report.format(chain=not is_ours))
     for folder in sorted(filter(None, sys.path), key=len, reverse=True):
         text = text.replace(f'File "{folder}{os.sep}', 'File "')

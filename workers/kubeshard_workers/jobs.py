@@ -30,5 +30,5 @@ def drain(
 
 
 def retry(store: Store, cluster: str, controller: str, name: str) -> None:
-    """What the dashboard's Requeue button runs."""
+    """What `rq requeue` runs for a failed job."""
     enqueue(store, [Key(cluster, controller, name)])

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kubeshard.errors import KubeshardError
-from kubeshard_cli.children import interrupt_on_termination
+from kubeshard_cli.children import KUBESHARD, interrupt_on_termination
 from kubeshard_cli.demo.stage import NAMESPACE, NODES, Stage, state_of
 from kubeshard_cli.demo.story import STORY, Step, observe
 from kubeshard_cli.sandbox.sandbox import Sandbox
@@ -56,8 +56,12 @@ def _play(stage: Stage, reached: Callable[[Step], None]) -> None:
 def _show_live(console: Console, stage: Stage) -> None:
     kubectl = shlex.join([*stage.central.kubectl_command(), "--namespace", NAMESPACE])
     console.print(f"\nDashboard:  {stage.dashboard}")
+    console.print(f"Redis:      {stage.redis_url}")
     console.print(
-        f"In another terminal, try:\n  {kubectl} get podgroups,elasticquotas,kubeclusters,pods\n"
+        "In another terminal, try:",
+        f"  {kubectl} get podgroups,elasticquotas,kubeclusters,pods",
+        f"  {shlex.join([*KUBESHARD, 'status', '--redis-url', stage.redis_url])}\n",
+        sep="\n",
     )
     with Live(console=console, auto_refresh=False) as live:
 

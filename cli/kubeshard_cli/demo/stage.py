@@ -27,7 +27,7 @@ class Stage:
         )
         for server in servers:
             server.install_crds(crds_of(_CONTROLLERS))
-        url = sandbox.redis_cluster().url if redis_cluster else sandbox.redis().url
+        self.redis_url = url = sandbox.redis_cluster().url if redis_cluster else sandbox.redis().url
         port = reserved_port()
         self.children = [
             sandbox.kubeshard(

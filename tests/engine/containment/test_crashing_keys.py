@@ -77,7 +77,9 @@ def test_a_key_that_segfaults_is_blamed_alone_and_tried_again_only_for_a_reason(
     assert [each["key"] for each in workers.announcements()] == [key]
     assert [ns.status("widgets", name) for name in "abc"] == [{"value": 1}] * 3
     assert f"widget {key} in main kills its workers." in status(site)["problems"]
-    assert status(site)["blamed_keys"][0]["failures"] == 1
+    report = status(site)
+    assert report["blamed_keys"][0]["failures"] == 1
+    assert [(each["state"], each["keys"]) for each in report["causes"]] == [("blamed", 1)]
     with pytest.raises(AssertionError, match="killer: It kills its worker"):
         site.settle(timeout=0.1)
     assert "as it kills its workers" in say(site, "explain", "widget", key)

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 from contextlib import contextmanager
+from urllib.request import urlopen
 
 import pytest
 
@@ -11,8 +12,8 @@ from chaos.redis_cluster import FLEET, Shards, slot_for
 from kubeshard.runtime.loading import crds_of
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
-from tests.operations.test_dashboard import dashboard
 from tests.support.commands import say, status
+from tests.support.dashboard import dashboard, figure
 from tests.support.installation import WIDGETS, Installation, http, logged, metric
 from tests.support.objects import WIDGET_CRD, Namespace, becomes
 from tests.support.servers import Audit, audited_server
@@ -75,6 +76,8 @@ def test_commands_metrics_and_the_dashboard_cover_every_partition(fleet, tmp_pat
     queues = json.loads(http(port, "/0/data/queues.json")[1])["queues"]
     assert sum(each["failed_job_registry_count"] for each in queues) == 2
     assert len(json.loads(http(port, "/0/data/workers.json")[1])["workers"]) == 1
+    assert "<b>2 keys</b> of widget in\nmain, west" in http(port, "/failures")[1]
+    assert http(port, "/search?q=/bad")[1].count('data-role="hit"') == 2
 
     fleet.stop(fleet.worker)
     gate.unlink()
@@ -132,3 +135,25 @@ def test_a_slot_that_is_being_moved_shows_in_status_and_loses_no_change(fleet):
     assert any("moving a slot" in each for each in status(fleet)["problems"])
     list(move)
     fleet.west.expect_widget("moved", value=1)
+
+
+def test_the_dashboard_shows_what_it_can_while_a_primary_hangs(fleet):
+    url = dashboard(fleet)
+
+    def page(path="/"):
+        with urlopen(url + path, timeout=60) as answer:
+            return answer.read().decode()
+
+    assert figure(page(), "producers") == "1"
+    with frozen(fleet.shards, "west"):
+        html = page()
+        assert "Nothing is reconciled in west, whose part of Redis is away." in html
+        assert figure(html, "producers") == "1"
+        assert "Last pass" in page(
+            f"/key?cluster=main&controller=widget&name={fleet.main.name}/bad"
+        )
+    becomes(lambda: "part of Redis is away" in page(), False)
+    with frozen(fleet.shards, FLEET):
+        html = page()
+        assert "The producers and workers are unknown" in html
+        assert (figure(html, "producers"), "name=west" in html) == ("?", True)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from kubeshard.durations import duration
 from kubeshard.key import Key
+from kubeshard.store.fleet.pauses import is_paused
 from kubeshard.store.fleet.reports import FOLLOWING
 from kubeshard.store.inspection.daemons import daemon_problems
 from kubeshard.store.inspection.overview import UNKNOWN, Overview
@@ -16,6 +18,7 @@ def diagnose(state: Overview, due: Sequence[Backlog]) -> list[str]:
     return [
         *_processes(state),
         *state.problems,
+        *_pauses(state),
         *_keys(state, due),
         *daemon_problems(state.daemons),
     ]
@@ -43,6 +46,12 @@ def _processes(state: Overview) -> Iterator[str]:
         yield f"The cluster {cluster} does not answer the workers."
 
 
+def _pauses(state: Overview) -> Iterator[str]:
+    for pause in state.pauses:
+        end = f"for another {duration(pause.ends_in)} or " if pause.ends_in else ""
+        yield f"Paused: {pause}, {end}until `{pause.resume_command}`."
+
+
 def _keys(state: Overview, due: Sequence[Backlog]) -> Iterator[str]:
     for each in state.blamed_keys:
         yield f"{Key(each.cluster, each.controller, each.name)} kills its workers."
@@ -52,6 +61,7 @@ def _keys(state: Overview, due: Sequence[Backlog]) -> Iterator[str]:
         yield f"Keys that are failing: {state.failing:,}."
     if state.stopped:
         yield f"Keys that a TerminalError has stopped: {state.stopped:,}."
+    due = [each for each in due if not is_paused(state.pauses, each.cluster, each.controller)]
     if (worst := max(due, key=lambda each: each.oldest, default=None)) and worst.oldest > _TOO_LONG:
         yield f"Keys of {worst.controller} in {worst.cluster} have waited {worst.oldest:.0f} s."
     if (waited := state.longest_write_wait) > _TOO_LONG:

@@ -7,6 +7,7 @@ from kubeshard.store.history.messages import StoredPass
 from kubeshard.store.workqueue.messages import LastPass
 
 MOST_SIZES = 5
+MOST_HITS = 100
 
 
 class UnwellKey(NamedTuple):
@@ -72,3 +73,18 @@ class KeyFacts(NamedTuple):
     views: list[ReadView]
     last: LastPass | None
     history: list[StoredPass]
+
+
+class Hit(NamedTuple):
+    key: str
+    object: str
+    """The name that has matched: the key's own, or that of one of its objects."""
+    is_unwell: bool
+
+
+class SearchPage(NamedTuple):
+    finished: int
+    """How many of the places have been searched to their end."""
+    cursor: str
+    """In the next one."""
+    hits: list[Hit]

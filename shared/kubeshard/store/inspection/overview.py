@@ -14,6 +14,7 @@ from kubeshard.errors import RedisUnavailable
 from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet.messages import FleetOverview, Registration
+from kubeshard.store.fleet.pauses import Pause, pauses
 from kubeshard.store.fleet.reports import (
     FAILING,
     FOLLOWING,
@@ -83,6 +84,7 @@ class Overview(msgspec.Struct):
     """False if the primary with the fleet's keys is away. No process is then known."""
     problems: list[str]
     """What live processes report, and no watch or key shows."""
+    pauses: list[Pause]
     producers: int
     producer_watches: dict[str, int]
     """How many watches each producer holds."""
@@ -153,6 +155,7 @@ def overview(store: Store, *, sample: bool = True, even_without_fleet: bool = Fa
         now=fleet.now / 1000,
         has_fleet=not fleet_outages,
         problems=sorted({*fleet.problems, *map(str, (fleet_outages + outages)[:1])}),
+        pauses=[] if fleet_outages else pauses(store),
         producers=len(held),
         producer_watches=held,
         watches=[watches[name] for name in sorted(watches)],

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from kubeshard.store.connection import Store
+from kubeshard.store.fleet.pauses import is_paused
 from kubeshard.store.fleet.reports import FOLLOWING, WatchState
 from kubeshard.store.inspection.activity import Activity
 from kubeshard.store.inspection.diagnosis import diagnose
@@ -70,7 +71,8 @@ class Status:
     def is_down(self) -> bool:
         """Whether the trouble is not just with some clusters or keys."""
         whole = self.whole
-        return not (whole.producers and whole.workers) or whole.memory.is_full
+        is_idle = not (whole.producers and whole.workers) or is_paused(whole.pauses, "", "")
+        return is_idle or whole.memory.is_full
 
     @property
     def is_short_of_memory(self) -> bool:
@@ -89,7 +91,7 @@ class Status:
         }
 
     def clusters(self) -> list[ClusterStatus]:
-        loads, unreachable = self.loads(lambda each: each.cluster), self.whole.unreachable()
+        loads, unreachable = self._loads(lambda each: each.cluster), self.whole.unreachable()
         unwell = Counter[str]()
         for cause in self.causes:
             unwell.update(cause.clusters)
@@ -108,10 +110,11 @@ class Status:
             )
         return found
 
-    def controllers(self) -> list[ControllerStatus]:
-        loads, unwell = self.loads(lambda each: each.controller), Counter[str]()
+    def controllers(self, cluster: str = "") -> list[ControllerStatus]:
+        """With their keys in one cluster, or in all."""
+        loads, unwell = self._loads(lambda each: each.controller, cluster), Counter[str]()
         for cause in self.causes:
-            unwell[cause.controller] += cause.keys
+            unwell[cause.controller] += cause.clusters.get(cluster, 0) if cluster else cause.keys
         workers = Counter(name for worker in self.whole.workers for name in worker.controllers)
         return [
             ControllerStatus(name, workers[name], loads[name], unwell[name])
@@ -119,7 +122,7 @@ class Status:
         ]
 
     def shards(self) -> list[ShardStatus]:
-        loads = self.loads(lambda each: each.shard)
+        loads = self._loads(lambda each: each.shard)
         workers = Counter(shard for worker in self.whole.workers for shard in worker.shards)
         controllers = defaultdict(set)
         for each in self.backlog:
@@ -129,12 +132,13 @@ class Status:
             for shard in range(self._shard_count)
         ]
 
-    def loads(self, group_of: Callable[[Backlog], H]) -> defaultdict[H, Load]:
+    def _loads(self, group_of: Callable[[Backlog], H], cluster: str = "") -> defaultdict[H, Load]:
         found: defaultdict[H, Load] = defaultdict(Load)
         for each in self.backlog:
-            load = found[group_of(each)]
-            load.due += each.due
-            load.oldest = max(each.oldest, load.oldest or 0)
+            if cluster in ("", each.cluster):
+                load = found[group_of(each)]
+                load.due += each.due
+                load.oldest = max(each.oldest, load.oldest or 0)
         return found
 
 

@@ -3,9 +3,9 @@
 import random
 import threading
 import time
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from hashlib import sha1
 from typing import Any
 
 import msgpack
@@ -27,6 +27,7 @@ _KEYS_PER_JOB, _MOST_JOBS = 64, 4
 _SIGNAL_LASTS = 60  # a worker may die between taking a job and starting it
 _FAILURE_LASTS = 24 * 3600  # from the key's latest failure
 _FAILURES_CHECKED = 50
+_FAILURE_PREFIX = "failing-"
 # Whoever can write to Redis must not be able to add callbacks, webhooks or dependencies to a job.
 _TRUSTED_FIELDS = {b"data", b"origin", b"description", b"status", b"created_at", b"enqueued_at"}
 _listing_a_failure = threading.Lock()
@@ -70,11 +71,12 @@ def act_on(client: redis.Redis, notices: Sequence[Notice]) -> None:
     due = {each.shard: each.due for each in notices if each.kind == SHARD_NEEDS_WORKERS}
     if due:
         _signal(client, due)
-    _unlist(client, [(each.shard, each.key) for each in notices if each.kind == KEY_RECOVERED])
+    recovered = (each for each in notices if each.kind == KEY_RECOVERED)
+    _unlist(client, [(each.shard, _failure_id(each.key)) for each in recovered])
 
 
 def list_failure(client: redis.Redis, shard: int, key: Key, traceback: str) -> None:
-    """Shows the key among its shard's failed jobs. The dashboard's Requeue button then runs it."""
+    """Shows the key among its shard's failed jobs. `rq requeue` then runs it."""
     job = queue_of(client, shard).create_job(
         RETRY,
         args=tuple(key),
@@ -100,9 +102,26 @@ def unlist_recovered(client: redis.Redis, shard: int, is_failing: Callable[[Key]
     registry = queue_of(client, shard).failed_job_registry
     start = random.randrange(0, max(1, registry.count), _FAILURES_CHECKED)
     ids = registry.get_job_ids(start, start + _FAILURES_CHECKED - 1)
-    jobs = filter(None, SafeJob.fetch_many(ids, client, Serializer))
-    listed = [Key(*job.args) for job in jobs if job.func_name == RETRY]
-    _unlist(client, [(shard, key.stored) for key in listed if not is_failing(key)])
+    listed = {job_id: key_of_job(job_id) for job_id in ids}
+    _unlist(
+        client, [(shard, each) for each, key in listed.items() if not (key and is_failing(key))]
+    )
+
+
+def key_of_job(job_id: str) -> Key | None:
+    """The key that a failed job stands for. The id alone tells, also after the job has gone."""
+    if not job_id.startswith(_FAILURE_PREFIX):
+        return None
+    try:
+        return Key.parse(urlsafe_b64decode(job_id.removeprefix(_FAILURE_PREFIX) + "==").decode())
+    except (ValueError, TypeError):
+        return None
+
+
+def traceback_of(client: redis.Redis, key: Key) -> str:
+    """Empty unless the key is among the failed jobs."""
+    job = SafeJob(_failure_id(key.stored), client, serializer=Serializer)
+    return ((result := job.latest_result()) and result.exc_string) or ""
 
 
 @contextmanager
@@ -132,14 +151,13 @@ def _signal(client: redis.Redis, due: dict[int, int]) -> None:
         pipeline.execute()
 
 
-def _unlist(client: redis.Redis, recovered: Iterable[tuple[int, str]]) -> None:
+def _unlist(client: redis.Redis, jobs: Iterable[tuple[int, str]]) -> None:
     with client.pipeline(transaction=False) as pipeline:
-        for shard, key in recovered:
-            job_id = _failure_id(key)
+        for shard, job_id in jobs:
             queue_of(client, shard).failed_job_registry.remove(job_id, pipeline)
             pipeline.delete(SafeJob.key_for(job_id), Result.get_key(job_id))  # type: ignore[no-untyped-call]
         pipeline.execute()
 
 
 def _failure_id(key: str) -> str:
-    return f"key-{sha1(key.encode(), usedforsecurity=False).hexdigest()}"
+    return _FAILURE_PREFIX + urlsafe_b64encode(key.encode()).decode().rstrip("=")

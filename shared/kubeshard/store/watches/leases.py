@@ -1,11 +1,11 @@
 """A producer's hold on its watches. Producers that want the same watches split them evenly."""
 
-import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from kubeshard.api.fingerprint import fingerprint
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet import producers
+from kubeshard.store.fleet.process_name import new_process_name
 from kubeshard.store.fleet.reports import WatchState
 from kubeshard.store.visits import Visits
 from kubeshard.store.watches.messages import MissingView, WantedWatch
@@ -15,7 +15,7 @@ from kubeshard.store.watches.partition_leases import PartitionLeases
 class WatchLeases:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.producer = secrets.token_hex(6)
+        self.producer = new_process_name()
         self._beat = 0
         self._group = ""
         self._partitions: dict[Store, PartitionLeases] = {}

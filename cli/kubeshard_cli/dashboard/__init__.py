@@ -1,0 +1,1 @@
+"""`kubeshard dashboard`: one Flask application, with rq-dashboard's pages and our own."""
