@@ -9,6 +9,7 @@ import click
 from benchmarks import (
     admission,
     daemons,
+    dashboard,
     elasticquota,
     fleet,
     growth,
@@ -70,6 +71,7 @@ def _parts(n, fresh):
         "clusters": [(growth.kubeclusters, size) for size in (n // 25, 10 * (n // 25))],
         "copies": [(growth.copies, size) for size in (10 * n, 100 * n)],
         "commands": [(shapes.commands, 100 * n)],
+        "dashboard": [(dashboard.pages, 100 * n)],
     }
 
 

@@ -15,7 +15,7 @@ from tests.support.installation import metric
 from tests.support.kubeclusters import INIT_IMAGES
 from tests.support.servers import ROOT
 
-_SLOW_LOG = ["--slowlog-log-slower-than", "1000", "--slowlog-max-len", "4096"]
+SLOW_LOG = ["--slowlog-log-slower-than", "1000", "--slowlog-max-len", "4096"]
 
 
 class Running:
@@ -80,7 +80,7 @@ def _aged_redis(world):
     """The next one is started at once, so that it ages while this one is in use."""
 
     def start():
-        return world.sandbox.redis(_SLOW_LOG, prepared=False), time.monotonic() + LEASE + 1
+        return world.sandbox.redis(SLOW_LOG, prepared=False), time.monotonic() + LEASE + 1
 
     (redis, usable_at), world.next_redis = world.next_redis or start(), start()
     time.sleep(max(0, usable_at - time.monotonic()))

@@ -98,6 +98,7 @@ autoscaling:
 dashboard:
   enabled: false
   password: ""  # default: generated once
+  prefix: ""  # the path under which an Ingress serves it, such as /kubeshard
   resources:
     requests: {cpu: 10m, memory: 64Mi}
     limits: {memory: 256Mi}

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from kubeshard.runtime.service import Service
     from kubeshard.webhook.service import Webhook
 
-_EXTRAS = {"rattler": "sandbox", "rq_dashboard": "dashboard", "flask": "dashboard"}
+_EXTRAS = {"rattler": "sandbox"}
+_EXTRAS |= dict.fromkeys(("rq_dashboard", "flask", "pygal"), "dashboard")
 _EXTRAS |= dict.fromkeys(("aiohttp", "cryptography", "uvloop"), "webhook")
 
 
@@ -107,12 +108,13 @@ def run(reload: bool, debug: bool, **values: Any) -> None:
 @main.command()
 @with_settings
 def dashboard(**values: Any) -> None:
-    """Show the queues, workers and failing keys in a browser."""
-    from kubeshard_cli.dashboard import serve_dashboard
+    """Show the installation's health, failures and keys in a browser."""
+    from kubeshard_cli.dashboard.server import serve_dashboard
 
     settings = _settings(values)
     host, port = settings.dashboard_host, settings.dashboard_port
-    serve_dashboard(settings.redis_url, host, port, settings.dashboard_password.strip())
+    password, prefix = settings.dashboard_password.strip(), settings.dashboard_prefix
+    serve_dashboard(settings.redis_url, host, port, password, prefix)
 
 
 @main.command()

@@ -25,6 +25,7 @@ spec:
           env:
             - {{- include "kubeshard.redisUrl" . | nindent 14 }}
             - {name: KUBESHARD_DASHBOARD_HOST, value: "*"}
+            - {name: KUBESHARD_DASHBOARD_PREFIX, value: {{ toJson .Values.dashboard.prefix }}}
             - name: KUBESHARD_DASHBOARD_PASSWORD
               valueFrom:
                 secretKeyRef: {name: {{ include "kubeshard.name" . }}-dashboard, key: password}

@@ -242,6 +242,9 @@ class Settings:
     dashboard_host: str = _setting(
         "127.0.0.1", ("dashboard",), "Default: {default}. Any other needs a password."
     )
+    dashboard_prefix: str = _setting(
+        "", ("dashboard",), "The path under which a proxy serves it, such as /kubeshard."
+    )
     dashboard_password: str = _setting(
         "", ("dashboard",), "For HTTP basic authentication, with any user name."
     )

@@ -69,7 +69,7 @@ def test_a_failed_job_goes_with_its_keys_first_success(store, stock):
     [job] = map(stock.fetch_job, stock.failed_job_registry.get_job_ids())
     assert (job.func_name, job.latest_result().exc_string) == (RETRY, "the traceback")
     finish(store, key, "done")
-    becomes(lambda: (stock.failed_job_registry.count, store.client.keys("rq:*key-*")), (0, []))
+    becomes(lambda: (stock.failed_job_registry.count, store.client.keys("rq:*failing-*")), (0, []))
 
 
 def test_a_failure_that_was_listed_after_the_success_is_taken_back(store, stock):

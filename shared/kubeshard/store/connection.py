@@ -34,8 +34,8 @@ class Store:
     Any store reaches the fleet's keys. For a partition's keys, use the store that `of` returns.
     """
 
-    def __init__(self, url: str, shard_count: int) -> None:
-        self.topology = Topology(url)
+    def __init__(self, url: str, shard_count: int, topology: Topology | None = None) -> None:
+        self.topology = topology or Topology(url)
         self.client = rq_client(url, self.topology)
         self.url = url
         self.address = describe(url)
@@ -51,21 +51,23 @@ class Store:
     @classmethod
     def as_found(cls, url: str) -> Self:
         """For commands such as `status`, which use the shard count that Redis already has."""
-        store = cls(url, 0)
-        found, outages = store.ask_each(
-            store.partitions(), lambda each: each.command("HGET", each.key(keys.META), "shards")
+        (store := cls(url, 0)).find_shard_count()
+        return store
+
+    def find_shard_count(self) -> None:
+        found, outages = self.ask_each(
+            self.partitions(), lambda each: each.command("HGET", each.key(keys.META), "shards")
         )
         count = next(filter(None, found.values()), None)
         if outages and not count:
             raise outages[0]
         if not count:
             raise SetupError(
-                f"no producer or worker has used Redis at {store.address}: "
+                f"no producer or worker has used Redis at {self.address}: "
                 "start one, or correct KUBESHARD_REDIS_URL"
             )
-        for each in (store, *store.partitions()):
+        for each in (self, *self.partitions()):
             each.shard_count = int(count)
-        return store
 
     def check(self, *, unused: bool = False) -> None:
         """Refuses a server that cannot keep the guarantees.

@@ -1,8 +1,5 @@
 """A worker's side of the work queue: claiming keys, keeping their leases, and finishing them."""
 
-import os
-import secrets
-import socket
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -12,6 +9,7 @@ from typing import NamedTuple
 from kubeshard.key import scoped
 from kubeshard.store import keys
 from kubeshard.store.connection import Store
+from kubeshard.store.fleet.process_name import new_process_name
 from kubeshard.store.messages import decode
 from kubeshard.store.scripts import Script
 from kubeshard.store.workqueue.messages import (
@@ -88,7 +86,7 @@ class WorkQueue:
         """
         self.store = store
         self.reach = Reach(dict.fromkeys(clusters, True))
-        self.worker = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
+        self.worker = new_process_name()
         self._controllers = controllers
         # A requeue can find such keys only through the objects of their other views.
         self._requeued_views = {name: controllers[name][1:] for name in per_key}
