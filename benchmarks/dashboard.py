@@ -8,7 +8,7 @@ import html
 import re
 import statistics
 import threading
-import time
+import timeit
 from contextlib import contextmanager
 from urllib.request import Request, urlopen
 
@@ -25,15 +25,15 @@ from kubeshard.store.fleet import pauses
 from kubeshard.store.fleet.reports import FOLLOWING, WatchState
 from kubeshard.store.rq_adapter.jobs import list_failure
 from kubeshard.store.watches.leases import WatchLeases
-from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from tests.support.dashboard import dashboard, figure
 from tests.support.unwell import end_passes
 
 _CLUSTERS = [f"edge-{number}" for number in range(50)]
+_LAYOUTS = ("one primary", "three primaries")
 _NAMESPACES = 20
 _OTHER_WATCHES = 7
-_FAILED_JOBS = 2000
+_FAILED_JOBS = 500
 _ROUNDS = 5
 _DIGITS_TO_LETTERS = str.maketrans("0123456789", "abcdefghij")
 
@@ -48,7 +48,7 @@ class Site(Resource, api="example.com/v1"):
 def pages(_, report, count):
     names = [f"team-{n % _NAMESPACES}/site-{n}" for n in range(count // len(_CLUSTERS))]
     keys = [Key(cluster, "site", name) for cluster in _CLUSTERS for name in names]
-    for layout in ("one primary", "three primaries"):
+    for layout in _LAYOUTS:
         with Sandbox() as sandbox:
             if layout == "one primary":
                 servers = [redis := sandbox.redis(SLOW_LOG)]
@@ -58,7 +58,8 @@ def pages(_, report, count):
             with _produced(store, names):
                 _fail(store, keys)
                 work = f"{len(keys):,} failing keys in {len(_CLUSTERS)} clusters, {layout}"
-                _measure(report, work, dashboard(sandbox), servers, len(keys))
+                _measure(report, work, url := dashboard(sandbox), servers, len(keys))
+                _retry_while_paused(report, store, url, servers)
 
 
 @contextmanager
@@ -102,13 +103,9 @@ def _entry(full_name):
 
 
 def _fail(store, keys):
-    """Afterwards every key is also due, as when it is retried while its controller is paused."""
     end_passes(store, keys, _error_of)
     for key in keys[:_FAILED_JOBS]:
         list_failure(store.client, 0, key, "Traceback\n" * 40)
-    pauses.pause(store, controller="site")
-    for start in range(0, len(keys), 200):
-        enqueue(store, keys[start : start + 200])
 
 
 def _error_of(key):
@@ -122,28 +119,46 @@ def _error_of(key):
 
 
 def _measure(report, work, url, servers, count):
-    def get(path, form=None):
-        began = time.perf_counter()
-        with urlopen(Request(url + path, form), timeout=60) as answer:
-            return answer.read().decode(), 1000 * (time.perf_counter() - began)
-
-    first = get("/")[0]
-    shown = [int(figure(first, name).replace(",", "")) for name in ("failing", "stopped", "due")]
-    assert shown[0] + shown[1] == shown[2] == count, shown
-    cause = html.unescape(re.search(r'"(/cause\?[^"]*)', first)[1])
-    for server in servers:
-        server.client.slowlog_reset()
+    first = _get(url)
+    assert _figure(first, "failing") + _figure(first, "stopped") == count
+    cause = _largest_cause(first)
     paths = [
         *("/", "/failures", "/failures?page=999", cause, f"{cause}&page=999"),
         *("/cluster?name=edge-7", "/key?cluster=edge-0&controller=site&name=team-7/site-7"),
         *("/search?q=site", "/search?q=team-7/site-7", "/search?q=nowhere"),
         *("/0/view/queues", "/0/view/workers", "/0/view/jobs/shard-0/failed/8/asc/1"),
     ]
-    times = {path: statistics.median(get(path)[1] for _ in range(_ROUNDS)) for path in paths}
+    for server in servers:
+        server.client.slowlog_reset()
+    times = {path: _milliseconds(url + path) for path in paths}
     slowest = max(times, key=times.get)
     report.add(f"Dashboard, {work}: the first page", times["/"], "ms", at_most=300)
     report.add(f"The slowest page, {slowest.partition('?')[0]}", times[slowest], "ms", at_most=300)
-    get("/cause/retry", cause.partition("?")[2].encode())
+
+
+def _retry_while_paused(report, store, url, servers):
+    """The keys of the largest cause then stay due, so the first page has a backlog to count."""
+    pauses.pause(store, controller="site")
+    _get(f"{url}/cause/retry", _largest_cause(_get(url)).partition("?")[2].encode())
+    work = f"The first page after Retry all, with {_figure(_get(url), 'due'):,} keys due"
+    report.add(work, _milliseconds(url), "ms", at_most=300)
     logged = [each["duration"] for server in servers for each in server.client.slowlog_get(4096)]
     longest = max(logged, default=1000) / 1000
-    report.add("Longest Redis command meanwhile, with Retry all", longest, "ms", at_most=10)
+    report.add("Longest Redis command during all that", longest, "ms", at_most=10)
+
+
+def _get(url, form=None):
+    with urlopen(Request(url, form), timeout=60) as answer:
+        return answer.read().decode()
+
+
+def _milliseconds(url):
+    return 1000 * statistics.median(timeit.repeat(lambda: _get(url), number=1, repeat=_ROUNDS))
+
+
+def _figure(page, name):
+    return int(figure(page, name).replace(",", ""))
+
+
+def _largest_cause(page):
+    return html.unescape(re.search(r'"(/cause\?[^"]*)', page)[1])

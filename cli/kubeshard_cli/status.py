@@ -14,6 +14,7 @@ from kubeshard.store.fleet.pauses import is_paused
 from kubeshard.store.fleet.reports import FOLLOWING
 from kubeshard.store.inspection.overview import Overview
 from kubeshard.store.inspection.status import Status
+from kubeshard_cli.lasting_store import lasting_store
 from kubeshard_cli.tables import print_json, table
 
 _MOST_ROWS = 15
@@ -21,10 +22,12 @@ _REFRESH = 1
 
 
 def show_status(redis_url: str, *, as_json: bool, watch: bool) -> None:
+    store = lasting_store(redis_url)
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             try:
-                _show(Store.as_found(redis_url), as_json=as_json, clear=watch and not as_json)
+                store.find_shard_count()
+                _show(store, as_json=as_json, clear=watch and not as_json)
             except KubeshardError as outage:
                 if not watch:
                     raise

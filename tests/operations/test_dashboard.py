@@ -92,7 +92,6 @@ STALE_LINKS = [
     "no/such/page",
 ]
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 expect.set_options(timeout=30_000)
 
 
@@ -107,6 +106,8 @@ def site(cluster):
 
 @pytest.fixture(scope="module")
 def browser():
+    if not CHROMIUM:
+        pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE)
 
@@ -353,6 +354,8 @@ def test_a_refresh_keeps_the_selection_the_focus_the_scroll_and_what_is_open(
         assert phone.evaluate(state) == before
         assert phone.locator(".failing pre").bounding_box()["y"] == pytest.approx(top, abs=2)
 
+        retry = phone.locator(".failing").get_by_role("button", name="Retry").bounding_box()
+        assert 0 < retry["x"] < 390 - retry["width"]
         background = phone.evaluate("getComputedStyle(document.body).backgroundColor")
         assert max(map(int, re.findall(r"\d+", background))) < 64
         key = key_page(site, Key("main", "widget", f"{ns.name}/a")).removeprefix(site.url)
@@ -470,7 +473,7 @@ def test_a_crawl_behind_a_tls_proxy_under_a_prefix_meets_no_500_and_loses_no_wor
     assert status(site)["failing"] == 3
 
 
-def test_the_password_guards_everything_and_another_site_cannot_press_a_button(site, page):
+def test_beyond_loopback_it_needs_a_password_which_guards_everything(site):
     refused = site.kubeshard("dashboard", dashboard_host="0.0.0.0", dashboard_port=reserved_port())
     assert refused.process.wait(30) == 1
     assert "set KUBESHARD_DASHBOARD_PASSWORD" in refused.output()
@@ -486,7 +489,11 @@ def test_the_password_guards_everything_and_another_site_cannot_press_a_button(s
     assert code("sésame") == code("sésame", Host="dashboard.example.com") == 200
     assert code("sésame", *pause, Origin="https://example.com") == 403
     assert (code("sésame", "/requeue/shard-0"), code("sésame", "/pause", b"")) == (403, 400)
+    assert code("", Host="[") == 401
+    assert http(0, "", Request(site.url, headers={"Host": "["}))[0] in (400, 403)
 
+
+def test_another_site_cannot_press_a_button(site, page):
     # To the browser, this is another site. It is served by the test.
     elsewhere = site.url.replace("127.0.0.1", "localhost") + "/elsewhere"
     fields = "<input name=cluster value=main><input name=controller>"

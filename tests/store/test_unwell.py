@@ -12,9 +12,11 @@ from kubeshard.store.inspection.activity import Activity, Totals
 from kubeshard.store.inspection.search import Position, search
 from kubeshard.store.unwell.messages import MOST_CAUSES
 from kubeshard.store.unwell.reading import causes, example_of, keys_of, unwell_among
+from kubeshard.store.watches.leases import WatchLeases
 from kubeshard.store.workqueue.backlog import backlog
 from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.sandbox.sandbox import Sandbox
+from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.causes import cause_of
 from tests.store.test_store import PARTS, THINGS, Rig, changes
 from tests.support.unwell import end_passes
@@ -76,6 +78,16 @@ def test_since_when_and_how_often_outlast_a_retry_and_a_new_cause_but_not_a_succ
     end_passes(store, [key], lambda _: None)
     declared = (keys.UNWELL, keys.CAUSES, keys.KEYS_OF_CAUSE, keys.EXAMPLES)
     assert [name for each in declared for name in store.client.keys(each.name("*", "*"))] == []
+
+
+def test_a_cluster_that_leaves_takes_its_causes_along(store):
+    (leases := WatchLeases(store)).want({}, ["c", "d"])
+    leases.renew()
+    end_passes(store, [*named(3), *named(1, "d")], lambda _: KeyError())
+    leases.want({}, ["d"])
+    wait_for(lambda: (leases.renew(), store.client.keys("*:c\t*")) == ({}, []), "the purge")
+    assert [each.clusters for each in causes(store)] == [{"d": 1}]
+    assert store.client.hlen(keys.CAUSES.name()) == 1
 
 
 def test_errors_that_never_repeat_do_not_hide_the_causes_of_another_cluster(store):

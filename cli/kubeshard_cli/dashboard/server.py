@@ -15,7 +15,7 @@ from kubeshard.store.inspection.status import Status
 from kubeshard.store.redis_errors import translate
 from kubeshard_cli.children import interrupt_on_termination
 from kubeshard_cli.dashboard import access, actions, formats, pages, rq_pages
-from kubeshard_cli.dashboard.connection import lasting_store
+from kubeshard_cli.lasting_store import lasting_store
 
 _PREFIX = re.compile(r"(/?[\w~-][\w.~:-]*(/[\w.~:-]+)*)?/?", re.ASCII)
 _THREADS = 8

@@ -144,16 +144,18 @@ def test_the_dashboard_shows_what_it_can_while_a_primary_hangs(fleet):
         with urlopen(url + path, timeout=60) as answer:
             return answer.read().decode()
 
-    assert figure(page(), "producers") == "1"
+    reconciles(fleet.main, "shown")
     with frozen(fleet.shards, "west"):
         html = page()
         assert "Nothing is reconciled in west, whose part of Redis is away." in html
         assert figure(html, "producers") == "1"
         assert "Last pass" in page(
-            f"/key?cluster=main&controller=widget&name={fleet.main.name}/bad"
+            f"/key?cluster=main&controller=widget&name={fleet.main.name}/shown"
         )
     becomes(lambda: "part of Redis is away" in page(), False)
     with frozen(fleet.shards, FLEET):
         html = page()
         assert "The producers and workers are unknown" in html
         assert (figure(html, "producers"), "name=west" in html) == ("?", True)
+        report = status(fleet)
+        assert (report["ok"], report["producers"]) == (False, None)

@@ -87,7 +87,7 @@ def failed_keys(client: redis.Redis, queue_name: str) -> Iterator[list[Key]]:
     """The keys that the queue's failed jobs stand for, in small batches."""
     registry, cursor = Queue(queue_name, client).failed_job_registry, 0
     while True:
-        page: Any = client.zscan(registry.key, cursor, count=100)
+        page: Any = client.zscan(registry.key, cursor, count=50)
         cursor, found = page
         yield [key for job_id, _ in found if (key := key_of_job(job_id.decode()))]
         if not cursor:

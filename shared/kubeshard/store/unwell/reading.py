@@ -14,7 +14,7 @@ from kubeshard.store.unwell.messages import CauseInSubqueue, CausesPage, Example
 
 _READ_CAUSES = Script("unwell.read_causes", runs_when_full=True)
 _READ_KEYS = Script("unwell.read_keys", runs_when_full=True)
-_KEYS_AT_ONCE = 100
+_KEYS_AT_ONCE = 50
 
 
 class Cause(msgspec.Struct):

@@ -11,8 +11,9 @@ local backlogs, work = {}, 0
 local function count_subqueue(subqueue, priority, shard)
   local count, oldest = 0, now
   local namespaces = call('ZRANGE', keys.DUE_NAMESPACES(subqueue, priority, shard), 0, -1)
+  local before_namespace = keys.DUE(subqueue, priority, shard, '') -- Lua formats numbers slowly
   for _, namespace in ipairs(namespaces) do
-    local due = keys.DUE(subqueue, priority, shard, namespace)
+    local due = before_namespace .. namespace
     count = count + call('ZCARD', due)
     oldest = math.min(oldest, call('ZRANGE', due, '0', '0', 'WITHSCORES')[2] or now)
   end

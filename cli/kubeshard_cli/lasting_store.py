@@ -1,4 +1,4 @@
-"""The dashboard's way to Redis, on which a server that hangs does not hold up every page."""
+"""The way to Redis for `status` and the dashboard, which must answer while a primary hangs."""
 
 import time
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def lasting_store(url: str) -> Store:
 
 
 class _Impatient(Topology):
-    """A page makes many calls, and each would wait for seconds if its server were silent."""
+    """One reading makes many calls, and each would wait for seconds if its server were silent."""
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
