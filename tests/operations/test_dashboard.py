@@ -21,7 +21,7 @@ from rq.suspension import is_suspended, suspend
 from kubeshard import Key
 from kubeshard.store.fleet import pauses
 from kubeshard.store.inspection.status import Status
-from kubeshard.store.rq_adapter.jobs import list_failure, queue_of
+from kubeshard.store.rq_adapter.jobs import DRAIN, list_failure, queue_of
 from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
 from tests.support.commands import say, status
@@ -319,7 +319,15 @@ def test_search_leads_to_a_page_that_says_what_explain_does(site, ns, page):
         with page.expect_navigation():
             page.keyboard.press("Enter")
         expect(page.locator("[data-role=hit] a")).to_have_text([name])
+    # This fleet is searched at once. A large one's first answer is like this, with a link to more.
+    empty = page.request.get(first := f"{site.url}/search?q=nowhere").text()
+    partial = empty.replace("The search has ended.", '<a href="/search?q=p-fro">Further</a>')
+    page.route(
+        lambda url: url == first, lambda r: r.fulfill(body=partial, content_type="text/html")
+    )
+    page.goto(first)
     page.locator("[data-role=hit] a").click()
+    page.unroute_all()
     [report] = json.loads(say(site, "explain", "widget", name, "--json"))
     expect(page.locator(".findings > li")).to_have_count(len(report["findings"]))
     expect(page.locator(".findings > li").first).to_have_text(report["findings"][0]["text"])
@@ -391,7 +399,11 @@ def test_failed_jobs_are_each_on_one_page_cannot_be_hidden_and_lead_to_their_key
     assert page.request.post(f"{site.url}/job/{job}/requeue").json() == {"status": "GONE"}
     page.goto(f"{site.url}/0/view/job/{job}")
     expect(page.locator("#now")).to_contain_text("Last pass: success")
-    page.goto(f"{site.url}/0/view/job/0b6c1c5e")
+    signal = (queue := queue_of(site.client, 99)).enqueue(DRAIN, 99, description="drain shard 99")
+    page.goto(f"{site.url}/0/view/jobs/shard-99/queued/8/asc/1")
+    page.get_by_text("drain shard 99").click()
+    expect(page.locator("main")).to_contain_text(f"{signal.id} of shard-99 is queued")
+    queue.delete()
     expect(page.locator("h1")).to_have_text("This job has gone")
     site.client.delete(registry.key)
 

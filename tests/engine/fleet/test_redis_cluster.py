@@ -12,7 +12,7 @@ from chaos.redis_cluster import FLEET, Shards, slot_for
 from kubeshard.runtime.loading import crds_of
 from kubeshard_cli.sandbox.api_server import LIMITED
 from kubeshard_cli.sandbox.waiting import wait_for
-from tests.support.commands import say, status
+from tests.support.commands import kubeshard, say, status
 from tests.support.dashboard import dashboard, figure
 from tests.support.installation import WIDGETS, Installation, http, logged, metric
 from tests.support.objects import WIDGET_CRD, Namespace, becomes
@@ -144,7 +144,11 @@ def test_the_dashboard_shows_what_it_can_while_a_primary_hangs(fleet):
         with urlopen(url + path, timeout=60) as answer:
             return answer.read().decode()
 
-    reconciles(fleet.main, "shown")
+    while (of_west := fleet.shards.primary_of("west")) is fleet.shards.primary_of(FLEET):
+        list(fleet.shards.move_key_by_key("west"))  # the test before has put them together
+    for ns in (fleet.main, fleet.west):
+        reconciles(ns, "shown")
+    becomes(lambda: page().count('class="badge ok"'), 2)
     with frozen(fleet.shards, "west"):
         html = page()
         assert "Nothing is reconciled in west, whose part of Redis is away." in html
@@ -157,5 +161,5 @@ def test_the_dashboard_shows_what_it_can_while_a_primary_hangs(fleet):
         html = page()
         assert "The producers and workers are unknown" in html
         assert (figure(html, "producers"), "name=west" in html) == ("?", True)
-        report = status(fleet)
+        report = json.loads(kubeshard("status", "--json", redis_url=of_west.url).stdout)
         assert (report["ok"], report["producers"]) == (False, None)
