@@ -77,7 +77,10 @@ class AwaitedCalls:
                 coroutine.close()  # or Python would warn of it too
 
     def _track(self, name: str, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
-        author = sys._getframe(3)
+        if self._forgotten:
+            coroutine.close()
+            raise _not_awaited(self._forgotten)
+        author = sys._getframe(3)  # past `make` or `track`, and the context's method
         self._unfinished[coroutine] = f"`{name}` at {author.f_code.co_filename}:{author.f_lineno}"
         return _Call(self, coroutine)
 

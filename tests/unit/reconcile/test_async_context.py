@@ -86,6 +86,11 @@ async def forgets_on_a_client(kettle, ctx):
     ctx.client().patch(Kettle, "shop/a", {})
 
 
+async def forgets_and_never_returns(kettle, ctx):
+    ctx.patch_status(kettle, note="x")
+    await asyncio.Event().wait()
+
+
 async def uses_the_call_as_a_result(kettle, ctx):
     ctx.one(Kettle).metadata  # noqa: B018
 
@@ -107,6 +112,7 @@ async def leaves_it_running(kettle, ctx):
         forgets,
         forgets_and_refuses,
         forgets_on_a_client,
+        forgets_and_never_returns,
         uses_the_call_as_a_result,
         asks_whether_the_call_is_true,
         leaves_it_running,

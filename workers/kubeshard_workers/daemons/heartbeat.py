@@ -54,9 +54,9 @@ class _Backend(RedisBackend):
 class _Lease:
     """The heartbeat's side of one subqueue."""
 
-    def __init__(self, cluster: str, controller: str) -> None:
+    def __init__(self, cluster: str, controller: str, held: HeldDaemons) -> None:
         self.cluster, self.subqueue = cluster, scoped(cluster, controller)
-        self.held: HeldDaemons
+        self.held = held
         self.is_leaving = self.has_left = False
         self.due_at = self.sent_at = 0.0
         self.reports: deque[Report] = deque()
@@ -178,9 +178,8 @@ class DaemonHeartbeat:
             lease.reports.append(each)
             self._hurry(lease)
 
-        lease = _Lease(cluster, controller.name)
         shared = Shared(controller, self._threads[cluster], report)
-        lease.held = HeldDaemons(cluster, shared, self._dependencies)
+        lease = _Lease(cluster, controller.name, HeldDaemons(cluster, shared, self._dependencies))
         return lease
 
     def _hurry(self, lease: _Lease) -> None:
@@ -205,10 +204,9 @@ class DaemonHeartbeat:
                 raise
             self._recurring_errors.clear("daemons")
             for lease, beat, reply in zip(group, beats, replies, strict=True):
-                valid_until = lease.sent_at + LEASE - _TO_CLEAN_UP
-                self._loop.call_soon_threadsafe(
-                    lease.held.apply, reply, beat.token, valid_until, beat.reports
-                )
+                if not reply.is_lost:
+                    lease.held.valid_until = lease.sent_at + LEASE - _TO_CLEAN_UP
+                self._loop.call_soon_threadsafe(lease.held.apply, reply, beat.token, beat.reports)
                 lease.note_reply(beat, reply)
         if any(each.due_at < each.sent_at + _LEAST_GAP for each in due):
-            self._attention.set()
+            self._attention.set()  # there is more to do, so `_wait` must not pause

@@ -31,15 +31,14 @@ class HeldDaemons:
 
         News of them is ignored, since another worker may have them by the time that it arrives.
         """
-        self._valid_until = 0.0
+        self.valid_until = 0.0
+        """The heartbeat's thread sets it, so that it is current even after the loop was blocked."""
         self._lapse: asyncio.TimerHandle | None = None
         self._gauge = DAEMONS.labels(shared.controller.name)
         self.tasks = 0
         """How many daemons have not ended yet. Any thread may read it."""
 
-    def apply(
-        self, reply: BeatReply, token: int, valid_until: float, confirmed: Sequence[Report]
-    ) -> None:
+    def apply(self, reply: BeatReply, token: int, confirmed: Sequence[Report]) -> None:
         """Takes the reply to a heartbeat, and the reports that were sent with that."""
         self._releasing.difference_update(r.full_name for r in confirmed if r.state == RELEASED)
         for news in reply.news:
@@ -49,8 +48,7 @@ class HeldDaemons:
             self._lose("its lease has run out, or Redis has lost it")
         elif reply.keep is not None:
             self.keep_only(reply.keep)
-        self._valid_until = valid_until
-        if not self._lapse or time.monotonic() >= valid_until:
+        if not self._lapse or time.monotonic() >= self.valid_until:
             self._watch_lease()
 
     def keep_only(self, count: int) -> None:
@@ -63,7 +61,7 @@ class HeldDaemons:
         if self._lapse:
             self._lapse.cancel()
         self._lapse = None
-        if (left := self._valid_until - time.monotonic()) <= 0:
+        if (left := self.valid_until - time.monotonic()) <= 0:
             self._lose("it could not renew its lease in time")
         elif self._held:
             self._lapse = asyncio.get_running_loop().call_later(left, self._watch_lease)
