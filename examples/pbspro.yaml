@@ -1,4 +1,5 @@
 # `Server` is the head, and there is exactly one. The cluster is removed a day after it has failed.
+# See "Images" in docs/kubecluster.md for what the image needs.
 apiVersion: kubecluster.org/v1alpha1
 kind: KubeCluster
 metadata: {name: pbs, namespace: demo}
