@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 
 # glibc keeps freed memory for each thread, so a process with many keeps growing under churn.
@@ -11,6 +12,10 @@ _UNUSED_EXTRAS = ("rich", "opentelemetry", "cryptography")
 
 
 def start() -> None:
+    if os.getpid() == 1:
+        # A container's first process ignores SIGTERM until it has a handler. A pod that is deleted
+        # while it starts would go on to work, and be killed when its grace period is over.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(128 + signal.SIGTERM))
     if sys.argv[1:2] in (["producer"], ["worker"]):
         if "GLIBC_TUNABLES" not in os.environ:
             os.execve(sys.executable, sys.orig_argv, os.environ | {"GLIBC_TUNABLES": TUNABLES})

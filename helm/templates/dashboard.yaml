@@ -30,7 +30,8 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ include "kubeshard.name" . }}-dashboard, key: password}
           ports: [{name: http, containerPort: 9181}]
-          livenessProbe: {tcpSocket: {port: http}, initialDelaySeconds: 10, failureThreshold: 6}
+          startupProbe: {tcpSocket: {port: http}, periodSeconds: 2, failureThreshold: 60}
+          livenessProbe: {tcpSocket: {port: http}, failureThreshold: 6}
           readinessProbe: {tcpSocket: {port: http}}
           resources: {{ toJson .Values.dashboard.resources }}
           securityContext: {{ include "kubeshard.containerSecurity" . }}

@@ -76,7 +76,6 @@ class Hosts:
             upper, work = layers / top, layers / f"{top}.work"
             yield f"mkdir {upper} {work}"
             yield f"mount -t overlay none -o lowerdir=/{top},upperdir={upper},workdir={work} /{top}"
-        yield "rm -f /etc/munge/munge.key"  # Debian makes one, and the cluster's must be used
         hosts = "".join(f"{address} {host}\n" for host, address in self._addresses.items())
         (folder / "hosts").write_text(f"127.0.0.1 localhost\n{hosts}")
         yield f"cp {folder / 'hosts'} /etc/hosts"
