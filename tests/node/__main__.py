@@ -8,11 +8,13 @@ import contextlib
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from kubeshard_cli.children import interrupt_on_termination
+from kubeshard_cli.sandbox.waiting import wait_for
 from tests.node.images import build_images
 from tests.node.node import NETWORKS
 from tests.node.tools import mount_tools
@@ -36,19 +38,26 @@ def run_steps():
         return max(codes - {pytest.ExitCode.NO_TESTS_COLLECTED} or codes)
     finally:
         for cgroup in sorted(_container_cgroups() - before, reverse=True):
-            with contextlib.suppress(OSError):  # it has processes, so it is not ours
-                cgroup.rmdir()
+            # After an interruption, its processes take a moment to end.
+            wait_for(partial(_try_to_remove, cgroup), f"{cgroup} to empty")
 
 
 def _start_step(name, *namespaces):
     command = (*_PRIVATE, *namespaces, sys.executable, "-m", "tests.node", *sys.argv[1:])
-    return subprocess.call(command, env=os.environ | {_STEP: name, "TMPDIR": "/var/tmp"})
+    temporary = {"TMPDIR": "/var/tmp", "KUBECACHEDIR": "/var/tmp/kube"}  # the step's own tmpfs
+    return subprocess.call(command, env=os.environ | temporary | {_STEP: name})
 
 
 def _container_cgroups():
     """containerd makes these, and no namespace removes them."""
     root = Path("/sys/fs/cgroup")
     return {*root.glob("k8s.io/**"), *root.glob("*/k8s.io/**")}
+
+
+def _try_to_remove(cgroup):
+    with contextlib.suppress(OSError):
+        cgroup.rmdir()
+    return not cgroup.exists()
 
 
 def run_step(name):

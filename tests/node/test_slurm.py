@@ -85,7 +85,9 @@ def test_srun_answers_and_again_after_a_replaced_worker_and_after_scaling_up(rel
     }
 
 
-def test_late_workers_join_a_cluster_that_has_an_init_image(with_init_image):
+def test_with_an_init_image_late_workers_join_and_outlive_their_head(with_init_image):
     ns = with_init_image
     expect_workers(ns, 2)
     assert ns.get("pods", "slurm-cpu-0")["spec"]["initContainers"][-1]["image"] == SLURM
+    ns.server.kubectl("delete", "pod", "--namespace", ns.name, "slurm-controller-0")
+    expect_workers(ns, 2)

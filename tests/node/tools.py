@@ -51,6 +51,8 @@ def cached(name, inputs, fill):
 
 
 def mount_tools():
+    """Also gives the folders that the tools write to a file system that ends with the namespace."""
+
     def unpack(folder):
         sh(
             """
@@ -59,7 +61,10 @@ def mount_tools():
               -o Dir::Cache::archives="$folder/debs" -o APT::Sandbox::User=root
             apt-get "$@" update
             apt-get "$@" install --download-only --reinstall --yes --no-install-recommends $packages
-            for package in debs/*.deb; do dpkg-deb --extract "$package" .; done
+            for top in bin sbin lib; do mkdir -p usr/$top && ln -s usr/$top $top; done
+            for package in debs/*.deb; do
+              dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink --skip-old-files
+            done
             rm -r debs lists
             for name in iptables ip6tables; do
               for part in "" -save -restore; do ln -s xtables-nft-multi usr/sbin/$name$part; done

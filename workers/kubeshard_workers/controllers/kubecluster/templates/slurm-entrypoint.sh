@@ -3,6 +3,8 @@
 # named on standard input, it installs those first.
 set -eu
 shopt -s nullglob
+# A container's first process ignores SIGTERM unless it has a handler.
+trap 'exit 143' TERM
 
 for user in slurm munge; do
   id "$user" >/dev/null 2>&1 || useradd --system "$user"
@@ -42,7 +44,8 @@ if [ -d /etc/kubecluster ]; then
 fi
 
 # This gives DNS the time to learn the pod's address.
-sleep {{.Delay}}
+sleep {{.Delay}} &
+wait $!
 rm -f /var/spool/clustername
 munged -f --key-file=/etc/munge/munge.key --socket=/var/run/munge/munge.socket.2 \
   --log-file=/var/log/munge/munged.log --pid-file=/var/run/munge/munged.pid \
