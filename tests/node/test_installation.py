@@ -62,19 +62,6 @@ def test_a_published_object_is_copied(release, ns):
     assert json.loads(release.kubeshard("status", "--json"))["problems"] == []
 
 
-def test_the_default_resources_and_probes_fit_what_the_processes_use(release):
-    for pod in release.pods():
-        name, resources = pod["metadata"]["name"], pod["spec"]["containers"][0]["resources"]
-        status = release.kubectl("exec", name, "--", "cat", "/proc/1/status")
-        peak = Quantity.parse(re.search(r"VmHWM:\s*(\d+)", status)[1] + "Ki")
-        print(name, "has used at most", peak, "and requests", resources["requests"])
-        assert peak <= Quantity.parse(resources["requests"]["memory"])
-    # Valkey has no startup probe, as it listens at once. Its first probe may still come earlier.
-    events = [e for e in release.items("events") if "valkey" not in e["involvedObject"]["name"]]
-    assert [e["message"] for e in events if e["message"].startswith("Liveness")] == []
-    assert release.restarts() == {}
-
-
 def test_a_pod_that_is_deleted_while_it_starts_stops_at_once(ns):
     slow = "import time; print('importing'); time.sleep(600)"
     script = f'echo "{slow}" > /tmp/slow.py; exec kubeshard worker --controllers /tmp/slow.py'
@@ -96,6 +83,19 @@ def test_the_dashboard_answers_through_a_forwarded_port(node, release):
     page = Request(f"http://127.0.0.1:{port}/", headers={"Authorization": f"Basic {login}"})
     assert (http(port, "/")[0], http(port, "/", page)[0]) == (401, 200)
     child.kill()
+
+
+def test_the_default_resources_and_probes_fit_what_the_processes_use(release):
+    for pod in release.pods():
+        name, resources = pod["metadata"]["name"], pod["spec"]["containers"][0]["resources"]
+        status = release.kubectl("exec", name, "--", "cat", "/proc/1/status")
+        peak = Quantity.parse(re.search(r"VmHWM:\s*(\d+)", status)[1] + "Ki")
+        print(name, "has used at most", peak, "and requests", resources["requests"])
+        assert peak <= Quantity.parse(resources["requests"]["memory"])
+    # Valkey has no startup probe, as it listens at once. Its first probe may still come earlier.
+    events = [e for e in release.items("events") if "valkey" not in e["involvedObject"]["name"]]
+    assert [e["message"] for e in events if e["message"].startswith("Liveness")] == []
+    assert release.restarts() == {}
 
 
 def test_a_projected_token_that_rotates_is_read_again(node, release, ns):
