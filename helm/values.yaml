@@ -100,7 +100,7 @@ dashboard:
   password: ""  # default: generated once
   prefix: ""  # the path under which an Ingress serves it, such as /kubeshard
   resources:
-    requests: {cpu: 10m, memory: 64Mi}
+    requests: {cpu: 10m, memory: 96Mi}
     limits: {memory: 256Mi}
   pod: {}
 
