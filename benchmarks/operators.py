@@ -96,16 +96,12 @@ def reloader(world, report, count):
 
 
 def _compare(world, report, job):
-    """They take turns, so that whatever else the machine does affects all alike."""
+    """kopf runs only once, as the time to fill its indices grows with the square of their size."""
     ours = partial(contenders.kubeshard, world, str(lines.example(job.operator)))
     kopf = partial(contenders.kopf, world, f"kopf_{job.operator}.py")
-    turns = [
-        (*_converge(world, job, ours), *_converge(world, job, kopf), _requests_alone(world, job))
-        for _ in range(_TURNS)
-    ]
-    seconds, cpu, memory, kopfs_seconds, kopfs_cpu, kopfs_memory, bare = map(
-        statistics.median, zip(*turns, strict=True)
-    )
+    turns = [(*_converge(world, job, ours), _requests_alone(world, job)) for _ in range(_TURNS)]
+    seconds, cpu, memory, bare = map(statistics.median, zip(*turns, strict=True))
+    kopfs_seconds, kopfs_cpu, kopfs_memory = _converge(world, job, kopf)
     # Either target will do, so the one that allows more time is judged.
     by_kopf = kopfs_seconds / 2 > 1.2 * bare
     work = f"First convergence: {job.work}"

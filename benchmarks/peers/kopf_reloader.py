@@ -81,7 +81,7 @@ async def roll(memo, contents, namespace, name, uid, version, noted, sources):
     now = {digest(source): before.get(digest(source), "absent") for source in sources}
     for source in sources:
         for content in contents.get((namespace, *source), ()):
-            now[digest(source)] = digest(content)
+            now[digest(source)] = digest((source, content))
     if now != before:
         annotations = {DIGESTS: " ".join(sorted(map("=".join, now.items())))}
         patch = {"metadata": {"resourceVersion": version, "annotations": annotations}}

@@ -3,6 +3,7 @@
 An annotation on the Deployment has a digest of each ConfigMap and Secret that its pods use. So the
 cluster itself remembers what the pods started with, and neither a restart nor the loss of Redis
 rolls anything. The digests are keyed with RELOADER_KEY, so nobody can test guesses against them.
+Give all workers the same key, from a Secret. With the chart, use their `envFrom`.
 """
 
 import hmac
@@ -74,9 +75,9 @@ def roll(deployment: Deployment, ctx: Context) -> None:
         content = sorted(each.data.items()), sorted(each.binary_data.items())
         now[digest("map", each.metadata.name)] = digest(content)
     for secret in ctx.watch(Secret, namespaces=meta.namespace, names=secrets).all():
-        now[digest("secret", secret.metadata.name)] = digest(
-            sorted(ctx.secret_data(secret).items())
-        )
+        name, values = secret.metadata.name, sorted(ctx.secret_data(secret).items())
+        # With the name in it, a guess that somebody puts in another Secret gets another digest.
+        now[digest("secret", name)] = digest(name, values)
 
     # A name that is new comes from an edit of the template, which has rolled the pods already.
     changed = any(before.get(name, value) != value for name, value in now.items())

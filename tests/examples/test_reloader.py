@@ -137,6 +137,18 @@ def test_the_same_secret_has_another_digest_in_each_deployment(site, shop):
     assert len(digests) == len(users_of("secrets"))
 
 
+def test_a_right_guess_in_another_secret_has_another_digest(site, shop):
+    names = ("real", "guess")
+    for name in names:
+        shop.create("secrets", name, stringData={"password": "weak"})
+    sources = [{"secretRef": {"name": name}} for name in names]
+    shop.deploy("guesser", {"containers": containers(envFrom=sources)})
+    site.settle()
+    real, guess = (each.partition("=")[2] for each in shop.digests("guesser").split())
+    assert real != guess
+    shop.server.call("DELETE", f"{shop.deployments}/guesser")
+
+
 def test_a_restart_and_a_flush_roll_only_what_has_changed_meanwhile(site, shop):
     def meanwhile():
         site.client.flushall()
