@@ -26,14 +26,16 @@ def beside_released(world, report, turns):
                 )
                 for _ in range(turns)
             ]
-            seconds, size, old_seconds, old_size = map(statistics.median, zip(*runs, strict=True))
+            medians = map(statistics.median, zip(*runs, strict=True))
+            seconds, cpu, size, old_seconds, old_cpu, old_size = medians
             peer = "the released commit"
             report.add(f"Start of a {role}", seconds, "s", peer, old_seconds, at_most=_NOISE)
+            report.add("CPU for that", cpu, "s", peer, old_cpu)
             report.add("Its memory then", size, "MB", peer, old_size, at_most=_NOISE)
 
 
 def _start(installation, role, code):
-    """The seconds until the process is ready, and its megabytes once it is idle."""
+    """The time and the CPU time until the process is ready, and its megabytes once it is idle."""
     with code:
         started_at = time.perf_counter()
         child = installation.launch(role)
@@ -42,7 +44,8 @@ def _start(installation, role, code):
         time.sleep(0.005)
     seconds = time.perf_counter() - started_at
     running = contenders.Running([child], started_at)
+    cpu = running.cpu_seconds()
     running.wait_until_idle()
     megabytes = running.megabytes()
     stop_all([child])
-    return seconds, megabytes
+    return seconds, cpu, megabytes
