@@ -60,6 +60,8 @@ class Cloud:
         class Handler(BaseHTTPRequestHandler):
             protocol_version = "HTTP/1.1"
             wbufsize = -1
+            # A large answer is two writes. The second would wait 40 ms for the ACK of the first.
+            disable_nagle_algorithm = True
 
             def answer(self):
                 sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
