@@ -1,5 +1,6 @@
 -- Removes the watches, views and scopes that no producer wants any more. Each heartbeat of a
 -- producer does a little of that.
+local bulk = require('bulk')
 local entries = require('cache.entries')
 local keys = require('keys')
 local messages = require('watches.messages')
@@ -55,9 +56,7 @@ function clean_up.end_unused_requests()
 end
 
 local function note_scopes(wanted, departed_clusters)
-  for _, scope in ipairs(wanted) do
-    call('ZADD', keys.SCOPES, now, scope)
-  end
+  bulk.zadd(keys.SCOPES, now, wanted)
   -- A cluster that has left is removed in a moment, unless another producer still wants it.
   for _, cluster in ipairs(departed_clusters) do
     call('ZADD', keys.SCOPES, now - timing.ABANDONED_AFTER_MS + timing.UNWANTED_AFTER_MS, cluster)
@@ -104,9 +103,11 @@ local function retire_replaced(watch, present)
 end
 
 local function note_watches(wanted)
-  for _, each in ipairs(wanted) do
-    call('ZADD', keys.WANTED, now, each.watch)
+  local watches = {}
+  for i, each in ipairs(wanted) do
+    watches[i] = each.watch
   end
+  bulk.zadd(keys.WANTED, now, watches)
   local unwanted =
     call('ZRANGE', keys.WANTED, 0, now - timing.UNWANTED_AFTER_MS, 'BYSCORE', 'WITHSCORES')
   local present = #unwanted > 0 and by_subqueue(wanted)

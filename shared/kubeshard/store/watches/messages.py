@@ -15,11 +15,6 @@ class WantedWatch(NamedTuple):
     """This producer may not read that cluster. It only keeps the data from being removed."""
 
 
-class HeldWatch(NamedTuple):
-    watch: str
-    token: str
-
-
 class MissingView(NamedTuple):
     """A view that this producer wants, of a watch whose holder has other controllers."""
 
@@ -42,7 +37,9 @@ class Share(NamedTuple):
     requests_version: str
     requests: list[Request] | None
     """Given only if they have changed. No watch has then been shared out."""
-    held: list[HeldWatch]
+    held: bytes | None
+    """The token of each watch that the producer holds, as a map in MessagePack. It can have
+    thousands, and Redis takes far longer to send a nested reply than one string."""
     missing_views: list[MissingView]
     has_more_to_remove: bool
     with_unfilled_scopes: list[str]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
+import msgpack
+
 from kubeshard.key import SEPARATOR
 from kubeshard.store.connection import Store
 from kubeshard.store.messages import decode
@@ -74,7 +76,7 @@ class PartitionLeases:
         self._departed_clusters = self._departed_clusters - self._told[1]
         self.missing_views, self.is_purging = share.missing_views, share.has_more_to_remove
         self.with_unfilled_scopes = share.with_unfilled_scopes
-        self._keep({each.watch: each.token for each in share.held})
+        self._keep(msgpack.unpackb(share.held) or {})  # Lua packs an empty table as a list
         return True
 
     def _keep(self, tokens: Mapping[str, str]) -> None:

@@ -1,5 +1,6 @@
 -- Gives a producer its share of the watches. `groups` has the live producers, each with a digest of
 -- the views that it wants. A watch whose holder is not among them is free.
+local bulk = require('bulk')
 local clean_up = require('watches.clean_up')
 local epoch = require('epoch')
 local keys = require('keys')
@@ -18,7 +19,7 @@ end
 
 local reply = {
   requests = false,
-  held = {},
+  held = false,
   missing_views = {},
   has_more_to_remove = false,
   with_unfilled_scopes = {},
@@ -39,14 +40,18 @@ for i, each in ipairs(args.watches) do
 end
 reply.has_more_to_remove = clean_up.step(wanted, args.scopes, args.departed_clusters)
 
+local tokens = bulk.hgetall(keys.WATCH_HOLDERS)
+
 -- Returns the watch's holder and its token, which is the holder's name, a slash and a number.
 local function holder_of(watch)
-  local token = call('HGET', keys.WATCH_HOLDERS, watch)
+  local token = tokens[watch] or false
   return token and string.match(token, '^[^/]*'), token
 end
 
+local held, held_count = {}, 0
+
 local function hold(watch, token)
-  table.insert(reply.held, messages.HeldWatch.new({ watch = watch, token = token }))
+  held[watch], held_count = token, held_count + 1
 end
 
 -- Returns a MissingView for each wanted view that the watch's holder does not fill, and whether the
@@ -70,12 +75,19 @@ local function compare_with_holder(each)
   return missing, #stored + #missing == #each.views
 end
 
+local ASKED_VIEW = '\t' .. messages.ASKED_CONTROLLER .. '/'
+
+-- Only the views of `ctx.watch` have scopes, so the others need no call.
+local function has_unfilled_scopes(view)
+  return string.find(view, ASKED_VIEW, 1, true) and call('EXISTS', keys.UNFILLED(view)) == 1
+end
+
 local free = {}
 for _, each in ipairs(wanted) do
   local holder, token = holder_of(each.watch)
-  if holder == args.producer and #reply.held < args.share and not each.is_barred then
+  if holder == args.producer and held_count < args.share and not each.is_barred then
     hold(each.watch, token)
-    if call('EXISTS', keys.UNFILLED(each.views[1])) == 1 then
+    if has_unfilled_scopes(each.views[1]) then
       table.insert(reply.with_unfilled_scopes, each.watch)
     end
   elseif holder == args.producer then
@@ -92,7 +104,7 @@ for _, each in ipairs(wanted) do
   end
 end
 
-for i = 1, math.min(#free, args.share - #reply.held) do
+for i = 1, math.min(#free, args.share - held_count) do
   local watch, token = free[i].watch, args.producer .. '/' .. args.beat
   call('HSET', keys.WATCH_HOLDERS, watch, token)
   hold(watch, token)
@@ -107,4 +119,5 @@ end
 for _, watch in ipairs(args.dropped) do
   if holder_of(watch) == args.producer then call('HDEL', keys.WATCH_HOLDERS, watch) end
 end
+reply.held = cmsgpack.pack(held)
 return messages.Share.new(reply)
