@@ -47,7 +47,7 @@ _LOOK_AROUND_EVERY, _LOOK_AROUND_IF_REFUSED = 10, 600  # seconds between searche
 _TIMEOUT = 5
 _API = "/apis/coordination.k8s.io/v1"
 _HOME = "default"
-_TICK = 0.5
+_FIRST_TICK, _TICK = 0.05, 1
 
 
 class _Entry(msgspec.Struct):
@@ -91,8 +91,9 @@ class RollCall:
 
     def run(self, stopping: threading.Event) -> None:
         callers: dict[tuple[Cluster, str], _Caller] = {}
-        while not stopping.wait(_TICK):
-            clusters = self._confirmed()
+        pause = _FIRST_TICK
+        while not stopping.wait(pause):
+            clusters, pause = self._confirmed(), min(2 * pause, _TICK)
             # Without Redis the callers carry on, so that the installation keeps its place.
             with contextlib.suppress(RedisUnavailable):
                 duties = [clusters[name] for name in self._duty.renew(clusters, self._news())]
@@ -107,6 +108,7 @@ class RollCall:
                     callers.pop(lease).stopping.set()
                 for lease in leases - callers.keys():
                     callers[lease] = self._start_caller(*lease)
+                    pause = _FIRST_TICK  # passes may be waiting for what it finds
         for caller in callers.values():
             caller.stopping.set()
 

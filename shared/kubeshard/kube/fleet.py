@@ -1,6 +1,7 @@
 """The clusters that a process serves. Those of a folder may come, go and change while it runs."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
@@ -22,6 +23,7 @@ from kubeshard.settings import Settings
 
 _COMPANIONS = (".crt", ".key", ".pem", ".token", ".md", ".bak", ".orig", ".tmp", ".swp", "~", "#")
 _LARGEST_FILE = 1 << 20
+_COARSEST_FILE_TIME = 2  # seconds
 
 
 class Fleet(Mapping[str, Cluster]):
@@ -37,6 +39,8 @@ class Fleet(Mapping[str, Cluster]):
         self._recurring_errors = recurring_errors or RecurringErrors()
         self._allowed = settings.clusters_allow
         self._loaded_from: dict[str, tuple[Path, bytes]] = {}
+        self._stamps: object = None
+        """Those of the folder's files, if they could all be loaded when they were last read."""
         self._clusters: dict[str, Cluster] = {}
         self._prepare: Callable[[Cluster], None] = lambda _: None
         self.folder = Path(settings.clusters_dir).expanduser() if settings.clusters_dir else None
@@ -79,14 +83,17 @@ class Fleet(Mapping[str, Cluster]):
             prepare(cluster)
 
     def rescan(self) -> None:
-        if self.folder:
-            try:
-                files = _files_by_stem(self.folder)
-            except SetupError as error:
-                self._recurring_errors.report(self.folder, error)
-            else:
-                self._recurring_errors.clear(self.folder, folder=str(self.folder))
-                self._adopt(files, announce=True)
+        if not self.folder or ((stamps := _stamps_in(self.folder)) and stamps == self._stamps):
+            return
+        self._stamps = stamps
+        try:
+            files = _files_by_stem(self.folder)
+        except SetupError as error:
+            self._stamps = None
+            self._recurring_errors.report(self.folder, error)
+        else:
+            self._recurring_errors.clear(self.folder, folder=str(self.folder))
+            self._adopt(files, announce=True)
 
     def _adopt(self, files: dict[str, list[Path]], *, announce: bool) -> None:
         before, clusters = self._clusters, dict(self._fixed)
@@ -95,6 +102,7 @@ class Fleet(Mapping[str, Cluster]):
                 clusters[name] = self._load(name, paths)
                 self._recurring_errors.clear(("file", name), cluster=name)
             except SetupError as error:
+                self._stamps = None  # the cause may lie outside the folder
                 self._recurring_errors.report(("file", name), error, cluster=name)
                 if name in before:  # its last good credentials stay in use
                     clusters[name] = before[name]
@@ -171,6 +179,19 @@ def only_cluster(clusters: dict[str, Cluster]) -> Cluster:
         )
     [cluster] = clusters.values()
     return cluster
+
+
+def _stamps_in(folder: Path) -> dict[str, tuple[int, int, int]] | None:
+    """For each file, numbers that change whenever it does. None if they cannot be relied on."""
+    try:
+        found = {each.name: each.stat() for each in list(os.scandir(folder))}
+    except OSError:
+        return None
+    # A second edit within one step of the file system's clock would leave the time as it is.
+    settled = time.time() - _COARSEST_FILE_TIME
+    if any(each.st_ctime > settled for each in found.values()):
+        return None
+    return {name: (each.st_ino, each.st_size, each.st_ctime_ns) for name, each in found.items()}
 
 
 def _files_by_stem(folder: Path) -> dict[str, list[Path]]:

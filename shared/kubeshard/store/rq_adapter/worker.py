@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import redis
@@ -143,8 +144,18 @@ class ShardWorker(SimpleWorker):
 
     def _clear_up(self) -> None:
         """Removes what dead workers left. RQ would list their jobs as failed, for a year."""
-        for shard, queue in zip(self._shards, self.queues, strict=True):
-            worker_registration.clean_worker_registry(queue)
+        lists = [worker_registration.WORKERS_BY_QUEUE_KEY % name for name in self.queue_names()]
+        listed = self.connection.sunion(lists)
+        if listed and self.connection.exists(*listed) < len(listed):
+            for queue in self.queues:
+                worker_registration.clean_worker_registry(queue)
+        # Most shards have no job to look at, and one round trip finds those that do.
+        with self.connection.pipeline() as pipeline:
+            for queue in self.queues:
+                registries = queue.started_job_registry, queue.failed_job_registry
+                pipeline.exists(queue.intermediate_queue_key, *(each.key for each in registries))
+            have_jobs = pipeline.execute()
+        for shard, queue in compress(zip(self._shards, self.queues, strict=True), have_jobs):
             started = queue.started_job_registry
             abandoned = started.get_expired_job_ids()
             # With a single queue, RQ parks a job here until it starts. A lost signal is harmless.
