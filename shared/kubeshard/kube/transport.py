@@ -46,8 +46,6 @@ class Connection:
         self._finished = False
         self._keep_alive = False
         self._asks_to_upgrade = self._is_upgraded = False
-        self._has_caught_up = False
-        """`read_lines` has left nothing in TLS's buffers, so the socket tells when more arrives."""
         self.has_more = False
         """The last `read_lines` stopped at its size limit."""
         self.status = 0
@@ -56,7 +54,6 @@ class Connection:
     def start(self, method: str, path: str, headers: str, body: bytes, deadline: float) -> None:
         """Sends a request and waits for the status and headers of its answer."""
         self.status, self.headers, self._finished = 0, {}, False
-        self._has_caught_up = False
         self._asks_to_upgrade = "\nUpgrade:" in headers
         head = (
             f"{method} {self._prefix}{path} HTTP/1.1\r\n{self._headers}"
@@ -101,14 +98,13 @@ class Connection:
     def read_lines(self, silence: float) -> bytes:
         """Every whole line that has arrived, waiting only if there is none. Empty at the end."""
         while True:
-            if self._has_caught_up and not self._readable.poll(silence * 1000):
-                raise TimeoutError(f"nothing arrived for {silence:g} s")
             size = self._receive_what_has_arrived()
             lines, _, rest = b"".join(self._chunks).rpartition(b"\n")
             self._chunks[:], self.has_more = [rest], size >= _BATCH_BYTES
-            self._has_caught_up = not (self.has_more or self._finished)
             if lines or self._finished:
                 return lines
+            if not self.has_more and not self._readable.poll(silence * 1000):
+                raise TimeoutError(f"nothing arrived for {silence:g} s")
 
     def read_some(self, wait: float) -> bytes | None:
         """What has arrived of a stream. Empty at its end, and None if nothing comes in time."""
