@@ -47,7 +47,7 @@ def test_objects_deleted_before_a_410_leave_the_cache_and_wake_their_keys(sandbo
         ns.expect_group("g", "Pending", running=1)
         ns.expect_used("q", {"cpu": "1"})
         assert logged(producer, "checkpoint has expired")
-        assert b"vanishes" not in site.dump()
+        assert b"vanishes" not in site.dump(history=False)  # that names what woke each pass
 
 
 @pytest.mark.parametrize("producer_runs", [True, False], ids=["watched", "unwatched"])
