@@ -59,7 +59,8 @@ class Installation(Playground):
     def wait_until_idle(self):
         wait_for(self.is_idle, "the queue to empty")
 
-    def dump(self):
+    def dump(self, *, history=True):
         """Everything that Redis holds, uncompressed."""
         self.client.config_set("rdbcompression", "no")
-        return b"".join(key + (self.client.dump(key) or b"") for key in self.client.scan_iter())
+        found = (key for key in self.client.scan_iter() if history or b":history:" not in key)
+        return b"".join(key + (self.client.dump(key) or b"") for key in found)
