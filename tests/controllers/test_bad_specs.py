@@ -50,7 +50,9 @@ def test_the_refusal_is_what_the_reconcile_reports(cluster, ns):
             "DIGITALOCEAN_API_URL": f"http://127.0.0.1:{reserved_port()}/",
         }
         assert [create(name, *BAD[name]) for name in BAD] == [None] * len(BAD)
-        rig.replica(CONTROLLERS, validate_specs=True, kubeconfig=cluster.kubeconfig, **SETTINGS)
+        webhook = rig.replica(
+            CONTROLLERS, validate_specs=True, kubeconfig=cluster.kubeconfig, **SETTINGS
+        )
         rig.start_all(CONTROLLERS, **SETTINGS)
         for name, (plural, spec) in BAD.items():
             reason, message = wait_for(lambda n=name, p=plural: reported(n, p), "the reconcile")
@@ -58,6 +60,9 @@ def test_the_refusal_is_what_the_reconcile_reports(cluster, ns):
             assert (error.reason, f"denied the request: {message}" in str(error)) == (reason, True)
         for plural, spec in GOOD.items():
             assert create("good", plural, spec, "?dryRun=All") is None
+        rig.stop(webhook)  # the controllers must still be able to write their annotations
+        for name, (plural, _) in BAD.items():
+            cluster.call("PATCH", ns.path(plural, name), {"metadata": {"annotations": {"a": "b"}}})
 
 
 def test_they_are_off_by_default_and_a_worker_imports_nothing_of_webhooks():

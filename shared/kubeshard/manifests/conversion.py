@@ -22,9 +22,11 @@ def converted_crds(
         stored, *others = versions.views.values()
         crd = crd_for(stored)
         crd["spec"]["versions"] += [version_of(view) | {"storage": False} for view in others]
+        # The null lets `kubectl apply` switch between the two, as after `kubeshard run`.
+        neither = {"url": None, "service": None}
         webhook = {
             "conversionReviewVersions": ["v1"],
-            "clientConfig": Address.of(settings).client_config(versions.path),
+            "clientConfig": neither | Address.of(settings).client_config(versions.path),
         }
         crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
         texts[stored] = yaml.dump(crd, sort_keys=False)

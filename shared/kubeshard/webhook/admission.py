@@ -19,7 +19,7 @@ from kubeshard.errors import TerminalError
 from kubeshard.manifests.webhooks import EDITABLE_METADATA
 from kubeshard.reconcile.merge_patch import Change
 from kubeshard.shortening import shorten
-from kubeshard.webhook.reviews import LONGEST_MESSAGE, Malformed, read_review, report_bug
+from kubeshard.webhook.reviews import LONGEST_MESSAGE, Malformed, read_json, report_bug
 
 _THREADS = 32
 _NULL = msgspec.Raw(b"null")
@@ -51,7 +51,7 @@ _decoder = msgspec.json.Decoder(_Review)
 
 
 def read_request(body: bytes) -> _Request:
-    request: _Request = read_review(_decoder, body, "AdmissionReview of a create or update")
+    request: _Request = read_json(_decoder, body, "AdmissionReview of a create or update").request
     return request
 
 

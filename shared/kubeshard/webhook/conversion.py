@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
@@ -12,7 +13,7 @@ from kubeshard.api.shapes import to_json
 from kubeshard.api.webhooks import Versions
 from kubeshard.errors import TerminalError
 from kubeshard.shortening import shorten
-from kubeshard.webhook.reviews import LONGEST_MESSAGE, Malformed, read_review, report_bug
+from kubeshard.webhook.reviews import LONGEST_MESSAGE, Malformed, read_json, report_bug
 from kubeshard.webhook.round_trip import Loss, loss_between, restored
 
 ANNOTATION = "kubeshard.dev/conversion"
@@ -34,6 +35,7 @@ class _Review(Fields):
 
 
 _decoder = msgspec.json.Decoder(_Review)
+_object_decoder = msgspec.json.Decoder(Patch)
 
 
 class Conversion:
@@ -49,12 +51,10 @@ class Conversion:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._review, body)
 
     def _review(self, body: bytes) -> tuple[str, bytes]:
-        request: _Request = read_review(_decoder, body, "ConversionReview")
+        request: _Request = read_json(_decoder, body, "ConversionReview").request
         target, converted = self._view_of(request.desired), []
         for raw in request.objects:
-            manifest = msgspec.json.decode(raw)
-            if not (isinstance(manifest, dict) and isinstance(manifest.get("metadata"), dict)):
-                raise Malformed("an object of this ConversionReview has no metadata")
+            manifest = _read_object(raw)
             source, name = (
                 self._view_of(manifest.get("apiVersion")),
                 manifest["metadata"].get("name"),
@@ -92,10 +92,17 @@ class Conversion:
         body = {name: value for name, value in manifest.items() if name not in _HEAD}
 
         converted = self._call(source, target, metadata, body)
+        returned = None
         if loss := losses.pop(target.__api__, None):
-            converted = restored(converted, loss)
+            # The annotation may be outdated or edited. If what it holds cannot be converted, one
+            # such object must not fail every list of its kind.
+            with suppress(Exception):
+                whole = restored(converted, loss)
+                converted, returned = whole, self._call(target, source, metadata, whole)
+        if returned is None:
+            returned = self._call(target, source, metadata, converted)
         losses.pop(source.__api__, None)
-        if loss := loss_between(body, self._call(target, source, metadata, converted)):
+        if loss := loss_between(body, returned):
             losses[source.__api__] = loss
         if losses:
             text = msgspec.json.encode(losses, order="deterministic").decode()
@@ -112,6 +119,14 @@ class Conversion:
             raise TypeError(f"{function.__name__} must return a {target.__name__}")
         written = _without_empty_defaults(result, to_json(result))
         return {name: value for name, value in written.items() if name not in _HEAD}
+
+
+def _read_object(raw: msgspec.Raw) -> Patch:
+    """One at a time, since a whole list would take many times its size in memory."""
+    manifest: Patch = read_json(_object_decoder, raw, "object to convert")
+    if not isinstance(manifest.get("metadata"), dict):
+        raise Malformed("an object to convert has no metadata")
+    return manifest
 
 
 def _read_losses(text: str) -> dict[str, Loss]:

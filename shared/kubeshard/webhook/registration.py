@@ -32,6 +32,7 @@ class Registration:
         namespaces: Collection[str],
     ) -> None:
         self.cluster, self.address, self.versions = cluster, address, list(versions)
+        self.namespaces = namespaces
         self.entries: dict[str, list[Patch]] = {kind: [] for kind in KINDS.values()}
         for hook in hooks:
             self.entries[KINDS[hook.verb]] += entries_for(hook, address, namespaces)
@@ -44,7 +45,7 @@ class Registration:
         for kind, entries in self.entries.items():
             self.configure(kind, entries, ca_bundle)
         for versions in self.versions:
-            self._trust_for_conversion(versions, ca_bundle)
+            self.keep_converting(versions, ca_bundle)
 
     def configure(self, kind: str, entries: list[Patch], ca_bundle: bytes) -> None:
         trust = {"caBundle": b64encode(ca_bundle).decode()} if ca_bundle else {}
@@ -85,7 +86,7 @@ class Registration:
         path = f"{CRDS}/{versions.crd_name}?{_MANAGER}"
         self.cluster.request("PATCH", path, patch, content_type=MERGE_PATCH)
 
-    def _trust_for_conversion(self, versions: Versions, ca_bundle: bytes) -> None:
+    def keep_converting(self, versions: Versions, ca_bundle: bytes) -> None:
         """A CRD has one converter, however many installations use it. Its manifest says which."""
         stored, name = self.converter_of(versions), versions.crd_name
         trusted, wanted = stored.pop("caBundle", None), b64encode(ca_bundle).decode() or None

@@ -15,11 +15,11 @@ class Malformed(KubeshardError):
     """The request is no review that this path can answer."""
 
 
-def read_review(decoder: msgspec.json.Decoder[Any], body: bytes, kind: str) -> Any:
+def read_json(decoder: msgspec.json.Decoder[Any], body: bytes | msgspec.Raw, what: str) -> Any:
     try:
-        return decoder.decode(body).request
+        return decoder.decode(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Malformed(f"this is no {kind}: {shorten(str(error), 300)}") from None
+        raise Malformed(f"this is no {what}: {shorten(str(error), 300)}") from None
 
 
 def report_bug(error: BaseException, path: str, name: str, *, is_secret: bool = False) -> str:

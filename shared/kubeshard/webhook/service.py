@@ -34,6 +34,7 @@ REFRESH_EVERY = 10.0
 
 _RETRY_START_EVERY = 1
 _REGISTER_WITHIN = 5
+_REQUEST_TIMEOUT = 10
 
 
 class Webhook:
@@ -52,6 +53,7 @@ class Webhook:
             )
         self.recurring_errors = RecurringErrors()
         self.clusters = Fleet(settings, self.recurring_errors)
+        self.clusters.prepare_each(_limit_waiting)
         self.address = Address.of(settings)
         self.server = Server(self.reviewers)
         self.stopping = threading.Event()
@@ -97,7 +99,7 @@ class Webhook:
             return mounted
         return Shared(self.address, self._home())
 
-    def registration_for(self, cluster: Cluster) -> Registration:
+    def _registration_for(self, cluster: Cluster) -> Registration:
         # The pod's own cluster calls the Service, even if other clusters need the URL.
         address = self.address._replace(url="") if cluster.name == IN_CLUSTER else self.address
         return Registration(cluster, address, self.hooks, self.versions, self.settings.namespaces)
@@ -129,7 +131,7 @@ class Webhook:
             self.recurring_errors.forget(("cluster", name))
         for name, cluster in self.clusters.items():
             if name not in self.registrations or self.registrations[name].cluster is not cluster:
-                self.registrations[name] = self.registration_for(cluster)
+                self.registrations[name] = self._registration_for(cluster)
             if last := self._refreshes.get(name):
                 if not last.done():
                     continue
@@ -152,7 +154,8 @@ class Webhook:
         if IN_CLUSTER in self.clusters:
             return self.clusters[IN_CLUSTER]
         if self.clusters.folder and "KUBERNETES_SERVICE_HOST" in os.environ:
-            return own_cluster()
+            _limit_waiting(own := own_cluster())
+            return own
         if not self.clusters:
             raise SetupError(f"{self.clusters.folder} has no cluster to keep the certificates in")
         return self.clusters[min(self.clusters)]
@@ -163,3 +166,8 @@ class Webhook:
         if self.is_ready:
             return None
         return " ".join(self.recurring_errors.for_status()) or "starting"
+
+
+def _limit_waiting(cluster: Cluster) -> None:
+    """A cluster that hangs must not delay the process's stop for long."""
+    cluster.timeout = _REQUEST_TIMEOUT

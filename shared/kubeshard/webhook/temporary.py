@@ -10,6 +10,7 @@ import socket
 import time
 from base64 import b64encode
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from hashlib import sha256
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -17,8 +18,8 @@ from urllib.parse import urlsplit
 from kubeshard.api.json_paths import Patch
 from kubeshard.api.webhooks import Versions
 from kubeshard.errors import ApiError, KubeshardError
-from kubeshard.kube.cluster import Cluster
 from kubeshard.log import log
+from kubeshard.manifests.webhook_address import Address
 from kubeshard.manifests.webhooks import entry
 from kubeshard.runtime.listening import listening_socket
 from kubeshard.settings import Settings
@@ -27,7 +28,7 @@ from kubeshard.webhook.certificates import Generated, Source
 from kubeshard.webhook.registration import Registration
 from kubeshard.webhook.service import Webhook
 
-_PROBE = "probe.kubeshard.dev"
+_PROBE, _PROBE_PATH = "probe.kubeshard.dev", "/probe"
 _ARRIVED = "TheProbeHasArrived"
 _IN_EFFECT_WITHIN = 30
 _CONFIG_MAPS = {
@@ -36,6 +37,7 @@ _CONFIG_MAPS = {
     "apiVersions": ["v1"],
     "resources": ["configmaps"],
 }
+_NO_CONVERTER = {"url": None, "service": None, "caBundle": None}
 
 
 class TemporaryWebhook(Webhook):
@@ -44,16 +46,10 @@ class TemporaryWebhook(Webhook):
         # The name differs from a deployed webhook's. It is the same in the next run on this
         # machine, which therefore replaces whatever a killed run has left.
         controllers = sorted({hook.controller.name for hook in self.hooks})
-        identity = (
-            socket.gethostname(),
-            self.address[:2],
-            controllers,
-            sorted(settings.namespaces),
-        )
-        digest = sha256(repr(identity).encode()).hexdigest()[:10]
-        self.address = self.address._replace(name=f"kubeshard-run-{digest}")
-        self._token = secrets.token_hex(8)
-        self.reviewers[f"/{self._token}"] = _Probe()
+        identity = repr((socket.gethostname(), controllers, sorted(settings.namespaces)))
+        name = f"kubeshard-run-{sha256(identity.encode()).hexdigest()[:10]}"
+        self.address = self.address._replace(name=name)
+        self.reviewers[_PROBE_PATH] = _Probe()
 
     def listen(self) -> socket.socket:
         if self.address.url:
@@ -67,20 +63,23 @@ class TemporaryWebhook(Webhook):
             return super().certificates()
         return Generated(self.address)
 
-    def registration_for(self, cluster: Cluster) -> Registration:
-        namespaces = self.settings.namespaces
-        return Registration(cluster, self.address, self.hooks, self.versions, namespaces)
-
     def maintain(self, certificates: Source) -> None:
         self.server.tls, ca_bundle = certificates.current()
-        with ExitStack() as registered:
+        with ExitStack() as at_exit:
             for name, cluster in self.clusters.items():
-                registration = self.registration_for(cluster)
+                registration = _TemporaryRegistration(
+                    cluster, self.address, self.hooks, self.versions, self.settings.namespaces
+                )
+                at_exit.callback(registration.undo.close)
                 try:
-                    with ExitStack() as undo:
-                        self._register_if_reachable(registration, ca_bundle, undo)
-                        registered.push(undo.pop_all())
+                    if not (self.settings.webhook_url or _is_on_this_machine(cluster.server())):
+                        raise KubeshardError(
+                            "the API server is on another machine. Set --webhook-url to where it "
+                            "can call this one."
+                        )
+                    registration.register_if_reachable(ca_bundle)
                 except KubeshardError as error:
+                    registration.undo.close()
                     log.warning(f"the webhooks are not registered: {error}", cluster=name)
                 else:
                     self.registrations[name] = registration
@@ -93,88 +92,94 @@ class TemporaryWebhook(Webhook):
         for registration in self.registrations.values():
             self.refresh(registration, ca_bundle)
 
-    def _register_if_reachable(
-        self, registration: Registration, ca_bundle: bytes, undo: ExitStack
-    ) -> None:
-        if not (self.settings.webhook_url or _is_on_this_machine(registration.cluster)):
-            raise KubeshardError(
-                "the API server is on another machine. Set --webhook-url to where it can call "
-                "this one."
-            )
-        probe = entry(_PROBE, self.address.client_config(f"/{self._token}"), _CONFIG_MAPS) | {
-            "objectSelector": {"matchLabels": {_PROBE: self._token}},
-            "timeoutSeconds": 5,
-        }
-        kinds = [kind for kind, entries in registration.entries.items() if entries]
-        for kind in kinds or list(registration.entries)[:1]:
-            # An API server takes a moment to notice a configuration. Each step has a probe of its
-            # own, which shows when it has.
-            alone, beside = (self._probe_for(probe, f"{kind}-{step}") for step in ("try", "use"))
-            registration.configure(kind, [alone], ca_bundle)
-            undo.callback(self._remove, registration, kind, beside)
-            self._await_probe(registration.cluster, alone, is_registered=True)
-            registration.entries[kind].append(beside)
-            registration.configure(kind, registration.entries[kind], ca_bundle)
-            self._await_probe(registration.cluster, beside, is_registered=True)
-        for versions in self.versions:
-            self._take_over_conversion(registration, versions, ca_bundle, undo)
 
-    def _take_over_conversion(
-        self, registration: Registration, versions: Versions, ca_bundle: bytes, undo: ExitStack
-    ) -> None:
-        before = registration.converter_of(versions)
-        if before and not {"service", "caBundle"} <= before.keys():  # or a deployed one converts
-            nothing = dict.fromkeys(("url", "service", "caBundle"))
-            ours = self.address.client_config(versions.path)
-            trust = {"caBundle": b64encode(ca_bundle).decode()}
-            registration.patch_converter(versions, nothing | ours | trust)
-            undo.callback(self._give_back, registration, versions, nothing | before)
+class _TemporaryRegistration(Registration):
+    @cached_property
+    def undo(self) -> ExitStack:
+        """Closing it leaves the cluster as it was."""
+        return ExitStack()
 
-    def _give_back(self, registration: Registration, versions: Versions, before: Patch) -> None:
+    def register_if_reachable(self, ca_bundle: bytes) -> None:
+        """Returns when the API server is calling the webhooks, or raises."""
+        kinds = [kind for kind, entries in self.entries.items() if entries]
+        for kind in kinds or list(self.entries)[:1]:
+            # An API server takes a moment to notice a configuration. The second probe shows when it
+            # has noticed the real entries, and later their removal.
+            first, second = self._new_probe(), self._new_probe()
+            self.configure(kind, [first], ca_bundle)
+            self.undo.callback(self._remove, kind, second)
+            self._await_probe(first, is_registered=True)
+            self.entries[kind].append(second)
+            self.configure(kind, self.entries[kind], ca_bundle)
+            self._await_probe(second, is_registered=True)
+        self.refresh(ca_bundle)
+
+    def keep_converting(self, versions: Versions, ca_bundle: bytes) -> None:
+        """Borrows a CRD's conversion, unless a deployed webhook has it."""
+        before = self.converter_of(versions)
+        ours = self.address.client_config(versions.path)
+        ours["caBundle"] = b64encode(ca_bundle).decode() or None
+        if not before or _NO_CONVERTER | before == _NO_CONVERTER | ours:
+            return
+        url = before.get("url", "")
+        if url and (url == ours["url"] or _is_on_this_machine(url)):  # a killed run has left it
+            before = Address.of(Settings()).client_config(versions.path)
+        elif before.pop("caBundle", None) and (url or self._exists(before["service"])):
+            return
+        self.patch_converter(versions, _NO_CONVERTER | ours)
+        self.undo.callback(self._give_back, versions, _NO_CONVERTER | before)
+
+    def _exists(self, service: Patch) -> bool:
+        return bool(self.read("/api/v1/namespaces/{namespace}/services/{name}".format(**service)))
+
+    def _give_back(self, versions: Versions, before: Patch) -> None:
         try:
-            registration.patch_converter(versions, before)
+            self.patch_converter(versions, before)
         except KubeshardError as error:
-            log.error(f"{error} Apply the CRD again.", cluster=registration.cluster.name)
+            log.error(f"{error} Apply the CRD again.", cluster=self.cluster.name)
 
-    def _remove(self, registration: Registration, kind: str, probe: Patch) -> None:
-        cluster = registration.cluster
+    def _remove(self, kind: str, probe: Patch) -> None:
         try:
-            cluster.request("DELETE", registration.path_of(kind), timeout=5)
+            self.cluster.request("DELETE", self.path_of(kind))
         except KubeshardError as error:
             remedy = f"kubectl delete {kind} {self.address.configuration}"
-            log.error(f"{error} Remove the webhooks with: {remedy}", cluster=cluster.name)
+            log.error(f"{error} Remove the webhooks with: {remedy}", cluster=self.cluster.name)
             return
         with suppress(KubeshardError):  # keep answering until the API server has noticed
-            self._await_probe(cluster, probe, is_registered=False)
+            self._await_probe(probe, is_registered=False)
 
-    def _probe_for(self, probe: Patch, step: str) -> Patch:
-        return probe | {"objectSelector": {"matchLabels": {_PROBE: f"{self._token}-{step}"}}}
+    def _new_probe(self) -> Patch:
+        return entry(_PROBE, self.address.client_config(_PROBE_PATH), _CONFIG_MAPS) | {
+            "objectSelector": {"matchLabels": {_PROBE: secrets.token_hex(8)}},
+            "timeoutSeconds": 5,
+        }
 
-    def _await_probe(self, cluster: Cluster, probe: Patch, *, is_registered: bool) -> None:
-        namespace = min(self.settings.namespaces, default=cluster.namespace)
-        path = f"/api/v1/namespaces/{namespace}/configmaps?dryRun=All"
+    def _await_probe(self, probe: Patch, *, is_registered: bool) -> None:
+        deadline = time.monotonic() + _IN_EFFECT_WITHIN
+        while self._arrives(probe) != is_registered:
+            if time.monotonic() > deadline:
+                raise KubeshardError(f"a test request has not arrived in {_IN_EFFECT_WITHIN} s.")
+            time.sleep(0.05)
+
+    def _arrives(self, probe: Patch) -> bool:
+        namespace = min(self.namespaces, default=self.cluster.namespace)
         labels = probe["objectSelector"]["matchLabels"]
         body = {"metadata": {"generateName": "kubeshard-probe-", "labels": labels}}
-        deadline = time.monotonic() + _IN_EFFECT_WITHIN
-        while time.monotonic() < deadline:
-            has_arrived = False
-            try:
-                cluster.request("POST", path, body, timeout=10)
-            except ApiError as error:
-                if f'failed calling webhook "{_PROBE}"' in str(error):
-                    cause = str(error).rpartition('": ')[2]
-                    raise KubeshardError(
-                        f"the API server cannot call {self.address.url} ({cause.rstrip('.')}). "
-                        "Set --webhook-url to where it can."
-                    ) from None
-                if error.code == 403:
-                    raise
-                # Any other refusal is from another webhook, which was called before the probe.
-                has_arrived = error.reason == _ARRIVED
-            if has_arrived == is_registered:
-                return
-            time.sleep(0.02)
-        raise KubeshardError(f"a test request has not arrived within {_IN_EFFECT_WITHIN} s.")
+        try:
+            self.cluster.request(
+                "POST", f"/api/v1/namespaces/{namespace}/configmaps?dryRun=All", body
+            )
+        except ApiError as error:
+            if f'failed calling webhook "{_PROBE}"' in str(error):
+                cause = str(error).rpartition('": ')[2].rstrip(".")
+                raise KubeshardError(
+                    f"the API server cannot call {self.address.url} ({cause}). "
+                    "Set --webhook-url to where it can."
+                ) from None
+            if error.code in (401, 404) or " cannot create " in str(error):
+                raise
+            return error.reason == _ARRIVED  # any other refusal is from another webhook
+        return False
 
 
 class _Probe:
@@ -184,8 +189,8 @@ class _Probe:
         return "refused", refusal(read_request(body), 400, _ARRIVED, "this was only a test")
 
 
-def _is_on_this_machine(cluster: Cluster) -> bool:
-    host = urlsplit(cluster.server()).hostname or ""
+def _is_on_this_machine(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
     try:
         return ip_address(host).is_loopback
     except ValueError:

@@ -102,6 +102,21 @@ def test_an_edit_in_the_old_version_keeps_what_only_the_new_one_has(rig, cluster
     assert (stored["status"], stored["metadata"].get("annotations")) == ({"ready": 4}, None)
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["{", json.dumps({f"{GROUP}/v1": {"original": {"spec": {"size": "x"}}, "returned": {}}})],
+)
+def test_a_damaged_annotation_does_not_make_the_list_fail(rig, cluster, tenant, text):
+    metadata = {"annotations": {"kubeshard.dev/conversion": text}}
+    cluster.call(
+        "POST", sites_in(tenant), site(name := f"damaged-{len(text)}", metadata=metadata, host="a")
+    )
+    listed = cluster.call("GET", sites_in(tenant, "v1"))["items"]
+    assert [each["spec"] for each in listed if each["metadata"]["name"] == name] == [
+        {"domain": "a"}
+    ]
+
+
 def review(**request):
     kind = {"group": GROUP, "version": "v2", "kind": "Site"}
     whole = {"uid": "1", "kind": kind, "operation": "CREATE", "object": site("a")} | request

@@ -32,6 +32,7 @@ def test_run_registers_for_its_namespaces_alone_and_leaves_nothing_behind(rig, c
     large = site("large", replicas=11)
     assert refusal(cluster, "POST", sites_in(rig.namespace), large).reason == "TooLarge"
     assert cluster.call("POST", sites_in(ns.name), large)["spec"] == {"replicas": 11}
+    assert cluster.call("GET", f"{sites_in(ns.name, 'v1')}/large")["spec"] == {"size": 11}
     rig.stop(child)
     assert (child.process.returncode, registered(cluster)) == (0, [])
     assert list(cluster.call("GET", CRD)["spec"]["conversion"]["webhook"]["clientConfig"]) == [
@@ -53,7 +54,8 @@ def test_run_says_once_that_it_cannot_be_reached_and_goes_on(rig, cluster):
 
 def test_the_fixture_has_the_webhooks_in_effect_for_one_test(rig, cluster):
     with Playground(cluster) as kubeshard:
-        kubeshard.run(SITES)
+        kubeshard.stop(*kubeshard.run(SITES))
+        kubeshard.run(SITES)  # as a test of a restart would
         with pytest.raises(KubeshardError, match="too many"):
             kubeshard.apply(site("large", replicas=11))
         kubeshard.apply(site("old", "v1", size=2))
