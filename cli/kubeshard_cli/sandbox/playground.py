@@ -32,6 +32,7 @@ class Playground(Installation):
         self.server.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
         self._applied: set[str] = set()
         self._webhooks = ExitStack()
+        self._webhook_of: dict[tuple[str | Path, ...], Child] = {}
         return self
 
     def __exit__(self, *error: Any) -> bool | None:
@@ -63,11 +64,13 @@ class Playground(Installation):
         chosen = ",".join(map(str, controllers))
         if lifespans:
             chosen = str(write_controller_file(self.folder, chosen, lifespans))
+        if earlier := self._webhook_of.get(controllers):  # two would overwrite each other's entries
+            self.stop(earlier)
         if crds := self._printed("crds", chosen, settings):
             self.server.install_crds(crds)
         self._grant(roles := self._printed("rbac", chosen, settings))
         if "name: kubeshard-webhook" in roles:
-            self._serve_webhooks(chosen, settings)
+            self._webhook_of[controllers] = self._serve_webhooks(chosen, settings)
         self._grant(
             self._printed("rbac", chosen, settings, "--for-hub") if "hub" in settings else ""
         )
@@ -113,7 +116,7 @@ class Playground(Installation):
 
     wait_for = staticmethod(wait_for)
 
-    def _serve_webhooks(self, chosen: str, settings: dict[str, object]) -> None:
+    def _serve_webhooks(self, chosen: str, settings: dict[str, object]) -> Child:
         sandbox, port = self._webhooks.enter_context(Sandbox()), reserved_port()
         sandbox.variables = self.variables
         own = {
@@ -128,6 +131,7 @@ class Playground(Installation):
         self.wait_until_ready(child)
         if "are not registered" in child.output():
             raise AssertionError(child.output())
+        return child
 
     def _path(self, kind: str, name: str) -> str:
         return self.server.cluster.discovery.find_as_typed(kind).item(f"{self.namespace}/{name}")

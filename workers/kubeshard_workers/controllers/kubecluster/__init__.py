@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kubeshard import Context, Controller, Permit, TerminalError
+from kubeshard import Context, Controller, Permit, Resource, TerminalError, field
 from kubeshard_workers.controllers.kubecluster.gang import PriorityClass, gang_for
 from kubeshard_workers.controllers.kubecluster.layout import Invalid, Layout, lay_out
 from kubeshard_workers.controllers.kubecluster.manifests import CONTROLLER_LABELS
@@ -10,6 +10,8 @@ from kubeshard_workers.controllers.kubecluster.options import OPTIONS
 from kubeshard_workers.controllers.kubecluster.reconcile import Pass
 from kubeshard_workers.controllers.kubecluster.schemas import SCHEMAS, check_init_images
 from kubeshard_workers.controllers.kubecluster.views import (
+    ClusterMetadata,
+    ClusterSpec,
     ConfigMap,
     KubeCluster,
     Pod,
@@ -53,8 +55,11 @@ def _checked_layout(cluster: KubeCluster) -> Layout:
 
 
 if OPTIONS.validate_specs:
+    # This view declares no annotations, so the controller can write its own without a review.
+    class Applied(Resource, api=KubeCluster.__api__, kind="KubeCluster"):
+        spec: ClusterSpec = field(default_factory=ClusterSpec)
 
     @kubeclusters.validate
-    def refuse_bad_spec(cluster: KubeCluster, old: KubeCluster | None) -> None:
-        if old is None or cluster.spec != old.spec:
-            _checked_layout(cluster)
+    def refuse_bad_spec(applied: Applied, _old: Applied | None) -> None:
+        metadata = ClusterMetadata(name=applied.metadata.name)
+        _checked_layout(KubeCluster(metadata=metadata, spec=applied.spec))
