@@ -18,11 +18,6 @@ class Pod(Resource, api="v1"):
 pods = Controller("pods", Pod)
 
 
-@pods.reconcile
-def do_nothing(pod, ctx):
-    pass
-
-
 @pods.validate
 def check(pod, old):
     if any(each.image.endswith(":latest") for each in pod.spec.containers):

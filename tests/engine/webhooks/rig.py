@@ -97,10 +97,25 @@ class Rig(Installation):
             return is_validated and "tier" in self.server.call("POST", path, site("trial"))["spec"]
 
         wait_for(is_in_effect, "the API server to call the webhooks")
+        self.wait_until_converting()
 
-    def ca_bundle(self):
-        configuration = self.server.call("GET", f"{VALIDATING}/hooks.{self.namespace}")
-        return b64decode(configuration["webhooks"][0]["clientConfig"]["caBundle"]).decode()
+    def wait_until_converting(self):
+        path, trial = sites_in(self.namespace, "v1"), site("trial", "v1")
+        wait_for(
+            lambda: (
+                not refusal(self.server, "POST", f"{path}?dryRun=All", trial)
+                and not refusal(self.server, "GET", path)
+            ),
+            "the API server to serve the old version",
+            timeout=90,  # its cache of that version backs off while there is no converter
+        )
+
+    def ca_bundle(self, path=VALIDATING):
+        if path == CRD:
+            webhook = self.server.call("GET", CRD)["spec"]["conversion"]["webhook"]
+        else:
+            webhook = self.server.call("GET", f"{path}/hooks.{self.namespace}")["webhooks"][0]
+        return b64decode(webhook["clientConfig"]["caBundle"]).decode()
 
     def connect(self, port=None):
         """It trusts what the API server has been told to trust, and nothing else."""

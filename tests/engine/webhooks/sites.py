@@ -5,6 +5,7 @@ import threading
 from datetime import datetime
 from pathlib import Path
 
+import structlog
 from msgspec.structs import replace
 
 from kubeshard import Controller, Fields, FullMetadata, Resource, TerminalError, field
@@ -80,6 +81,7 @@ def check(site, old):
         case "crash":
             raise KeyError("the operator's token")
         case "hang":
+            structlog.get_logger().info("hanging")
             threading.Event().wait()
         case "false":
             return False

@@ -1,7 +1,6 @@
 """Validation, mutation and conversion, as a user of the real API server meets them."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -64,14 +63,14 @@ def test_a_bug_refuses_the_request_and_only_the_log_has_its_text(rig, cluster, t
 
 
 def test_a_review_that_hangs_holds_up_no_other(rig, cluster, tenant):
-    with ThreadPoolExecutor() as pool:
-        path = f"{sites_in(tenant)}?timeout=1s"
-        pool.submit(refusal, cluster, "POST", path, site("stuck", host="hang"))
-        wait_for(
-            lambda: metric(rig.child, "kubeshard_webhook_seconds_count", outcome="abandoned"),
-            "the API server to give up",
-        )
-    assert refusal(cluster, "POST", sites_in(tenant), site("next")) is None
+    with closing(rig.connect()) as connection:
+        connection.request("POST", VALIDATE, review(object=site("stuck", host="hang")))
+        wait_for_log(rig.child, "hanging")
+        assert refusal(cluster, "POST", sites_in(tenant), site("next")) is None
+    wait_for(
+        lambda: metric(rig.child, "kubeshard_webhook_seconds_count", outcome="abandoned"),
+        "the review to be counted as abandoned",
+    )
 
 
 def test_both_versions_of_a_stored_object_are_served(rig, cluster, tenant):
@@ -179,6 +178,7 @@ def test_only_kubeshards_own_pods_and_kube_system_are_passed_over(rig, cluster, 
 
 def test_a_webhook_that_is_down_blocks_edits_but_nothing_vital(rig, cluster, tenant):
     """It comes last, as it stops the module's webhook."""
+    cluster.call("POST", sites_in(tenant, "v1"), site("written-as-v1", "v1", HELD, size=1))
     rig.stop(rig.child)
     assert rig.child.process.returncode == 0
     assert cluster.call("GET", f"{VALIDATING}/hooks.{rig.namespace}")["webhooks"]
@@ -189,3 +189,4 @@ def test_a_webhook_that_is_down_blocks_edits_but_nothing_vital(rig, cluster, ten
         assert "failed calling webhook" in str(refusal(cluster, "POST", path, body))
     assert image_in(cluster, rig.namespace) == image_in(cluster, "kube-system") == "app"
     assert can_be_wound_down(cluster, f"{sites_in(tenant)}/invalid-down")
+    assert can_be_wound_down(cluster, f"{sites_in(tenant)}/written-as-v1")

@@ -9,11 +9,10 @@ from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from cryptography import x509
 
 from kubeshard.webhook.certificates import Authority
 from kubeshard_cli.sandbox.waiting import reserved_port, wait_for
-from tests.engine.webhooks.rig import Rig, site, sites_in
+from tests.engine.webhooks.rig import CRD, MUTATING, VALIDATING, Rig, site, sites_in
 from tests.support.installation import metric
 
 
@@ -66,7 +65,8 @@ def test_the_certificate_rotates_under_load_with_no_failed_request(rig, cluster)
         new.replace(clock)
 
     def trusted():
-        return len(x509.load_pem_x509_certificates(rig.ca_bundle().encode()))
+        """How many authorities each of the three places has."""
+        return {rig.ca_bundle(path).count("BEGIN") for path in (VALIDATING, MUTATING, CRD)}
 
     def load():
         path = f"{sites_in(rig.namespace, 'v1')}?dryRun=All"  # this needs all three webhooks
@@ -89,14 +89,14 @@ def test_the_certificate_rotates_under_load_with_no_failed_request(rig, cluster)
         loads = [pool.submit(load) for _ in range(2)]
         try:
             set_clock(-50)
-            wait_for(lambda: trusted() == 2, "the next authority to be trusted")
+            wait_for(lambda: trusted() == {2}, "the next authority to be trusted")
             under_load()
             assert set(issuers) == {first}
             set_clock(30)
             wait_for(lambda: first not in {issuer_at(rig, port) for port in ports}, "the change")
             under_load()
             set_clock(70)
-            wait_for(lambda: trusted() == 1, "the expired authority to be dropped")
+            wait_for(lambda: trusted() == {1}, "the expired authority to be dropped")
             under_load()
         finally:
             done.set()

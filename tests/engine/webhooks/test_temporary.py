@@ -32,6 +32,7 @@ def test_run_registers_for_its_namespaces_alone_and_leaves_nothing_behind(rig, c
     large = site("large", replicas=11)
     assert refusal(cluster, "POST", sites_in(rig.namespace), large).reason == "TooLarge"
     assert cluster.call("POST", sites_in(ns.name), large)["spec"] == {"replicas": 11}
+    rig.wait_until_converting()
     assert cluster.call("GET", f"{sites_in(ns.name, 'v1')}/large")["spec"] == {"size": 11}
     rig.stop(child)
     assert (child.process.returncode, registered(cluster)) == (0, [])

@@ -6,6 +6,7 @@ from kubeshard import Controller, Resource, SetupError
 from kubeshard.api.webhooks import hooks_of, versions_of
 from kubeshard.manifests.webhook_address import Address
 from kubeshard.manifests.webhooks import entries_for
+from kubeshard.runtime.loading import load_controllers
 from kubeshard.settings import Settings
 
 
@@ -50,6 +51,15 @@ def test_a_wrong_function_is_named(verb, functions, message):
         getattr(controller, verb)(function)
     with pytest.raises(SetupError, match=message):
         hooks_of([controller]), versions_of([controller])
+
+
+def test_a_controller_may_have_nothing_but_a_webhook(tmp_path):
+    (path := tmp_path / "only_a_webhook.py").write_text(
+        "from kubeshard import Controller, Resource\n"
+        "class Pod(Resource, api='v1'): ...\n"
+        "(pods := Controller('pods', Pod)).validate(lambda pod, old: None)\n"
+    )
+    assert [hook.path for hook in hooks_of(load_controllers([str(path)]))] == ["/validate/pods/pod"]
 
 
 def test_a_cluster_scoped_kind_cannot_be_confined_to_namespaces():
