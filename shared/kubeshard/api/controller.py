@@ -222,8 +222,7 @@ class Controller(Generic[R]):
             raise SetupError(f"controller {self.name} has a daemon, so it can have no `key`")
         self.daemon_function = function
         self.async_functions.append(function)
-        if self.function is None:
-            self.function, self.runs_per_object = _nothing_to_reconcile, True
+        self._make_reconcile_optional()
         return function
 
     def lifespan(self, function: L) -> L:
@@ -247,18 +246,26 @@ class Controller(Generic[R]):
 
         `old` is None on a create. To review another kind, annotate `obj` with a view of it.
         """
-        self.webhooks.append(("validate", function))
+        self._add_webhook("validate", function)
         return function
 
     def mutate(self, function: H) -> H:
         """Like `validate`, but the function may return a changed `obj`, or fields to set."""
-        self.webhooks.append(("mutate", function))
+        self._add_webhook("mutate", function)
         return function
 
     def convert(self, function: V) -> V:
         """Registers `function(obj: OneVersion) -> AnotherVersion`. One of the two is in `crds`."""
-        self.webhooks.append(("convert", function))
+        self._add_webhook("convert", function)
         return function
+
+    def _add_webhook(self, verb: str, function: Callable[..., Any]) -> None:
+        self.webhooks.append((verb, function))
+        self._make_reconcile_optional()
+
+    def _make_reconcile_optional(self) -> None:
+        if self.function is None:
+            self.function, self.runs_per_object = _nothing_to_reconcile, True
 
     def _note_kind(self, function: Callable[..., Any]) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
@@ -288,7 +295,7 @@ def _crd_sources(controller: str, given: Any) -> list[Path | type[Resource]]:
 
 
 def _nothing_to_reconcile(obj: object, ctx: object) -> None:
-    """For a controller that has only a daemon. Its passes still keep its finalizer."""
+    """For a controller that has only a daemon or webhooks. Its passes still keep its finalizer."""
 
 
 def _as_mapping(given: Mapping | KeyFunction) -> Mapping:
