@@ -12,7 +12,7 @@ from kubeshard.api.controller import Controller
 from kubeshard.errors import RedisUnavailable
 from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.connection import Store
-from kubeshard.store.fleet.pauses import is_paused, pauses
+from kubeshard.store.fleet.pauses import Pause, is_paused
 from kubeshard.store.fleet.reports import FOLLOWING, WatchState
 from kubeshard.store.inspection.overview import overview
 from kubeshard.store.watches.leases import WatchLeases
@@ -45,7 +45,7 @@ class InstallationMetrics:
 
     def collect(self) -> Iterator[Metric]:
         store, clusters, whole = self._store, list(self._clusters), overview(self._store)
-        yield from self._queues()
+        yield from self._queues(whole.pauses)
         for name, meaning, value in [
             ("workers", "Live workers.", len(whole.workers)),
             ("running_keys", "Keys that are leased to a worker.", whole.running),
@@ -85,14 +85,13 @@ class InstallationMetrics:
                         families[family.name].samples += family.samples
         yield from families.values()
 
-    def _queues(self) -> Iterator[Metric]:
+    def _queues(self, pauses: Sequence[Pause]) -> Iterator[Metric]:
         labels = ["cluster", "controller", "name"]
         depth = GaugeMetricFamily("workqueue_depth", "Keys that are due.", labels=labels)
         oldest = GaugeMetricFamily(
             "kubeshard_oldest_due_seconds", "The longest wait.", labels=labels
         )
         paused = GaugeMetricFamily("kubeshard_paused", "1 while it is paused.", labels=labels[:2])
-        found = pauses(self._store)
         subqueues = {
             (cluster, c.name): (0, 0.0) for cluster in self._clusters for c in self._controllers
         }
@@ -102,7 +101,7 @@ class InstallationMetrics:
         for (cluster, name), (due, waited) in subqueues.items():
             depth.add_metric([cluster, name, name], due)
             oldest.add_metric([cluster, name, name], waited)
-            paused.add_metric([cluster, name], is_paused(found, cluster, name))
+            paused.add_metric([cluster, name], is_paused(pauses, cluster, name))
         yield from (depth, oldest, paused)
 
 

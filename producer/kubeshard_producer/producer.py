@@ -12,7 +12,7 @@ from kubeshard.kube.cluster import Cluster
 from kubeshard.runtime.service import Service
 from kubeshard.settings import Settings
 from kubeshard.store.cache.writer import CacheWriter
-from kubeshard.store.fleet.pauses import is_paused, pauses
+from kubeshard.store.fleet.pauses import is_paused
 from kubeshard.store.fleet.reports import LISTING, WatchState
 from kubeshard.store.inspection.overview import overview
 from kubeshard.store.scopes.writer import ScopeWriter
@@ -134,7 +134,8 @@ class Producer(Service):
 
     def _workable_backlog(self) -> dict[str, int]:
         """For an autoscaler. More workers would not help what is paused or does not answer."""
-        stuck, paused = overview(self.store).unreachable(), pauses(self.store)
+        whole = overview(self.store)
+        stuck, paused = whole.unreachable(), whole.pauses
         due = (
             each.due
             for each in backlogs(self.store)

@@ -71,6 +71,11 @@ def test_a_paused_controller_waits_while_others_run_and_loses_nothing(running, n
     assert metric(running.producer, "kubeshard_paused", controller="two") == 0
     assert metric(running.producer, "workqueue_depth", controller="one") >= 1
     becomes(lambda: json.loads(http(running.producer.port, "/backlog")[1]), {"due": 0})
+    explained = say(running, "explain", "one", f"{ns.name}/w")
+    assert "The pause of one holds it back, until `kubeshard resume one`." in explained
+    assert "busy" not in explained
+    assert "pause" not in say(running, "explain", "two", f"{ns.name}/w")
+    assert "kubeshard resume one" in say(running, "status")
     assert "Still paused: one, until `kubeshard resume one`" in say(running, "resume", code=1)
     assert say(running, "resume", "one") == "Resumed one.\n"
     ns.expect_widget("w", one=1, two=2)

@@ -25,12 +25,9 @@ class Pauses:
         self._found = _UNKNOWN
         self._publishing = threading.Lock()
 
-    def covers(self, cluster: str, controller: str) -> bool:
-        return is_paused(self._found, cluster, controller)
-
     def is_suspended(self) -> bool:
         """Whether everything is known to be paused."""
-        return self._found is not _UNKNOWN and self.covers("", "")
+        return self._found is not _UNKNOWN and is_paused(self._found, "", "")
 
     def set_reach(self, reach: Reach) -> None:
         self._reach = reach

@@ -6,6 +6,7 @@ import msgspec
 
 from kubeshard.durations import duration
 from kubeshard.key import scoped
+from kubeshard.store.fleet.pauses import is_paused
 from kubeshard.store.fleet.reports import FOLLOWING, UNHELD
 from kubeshard.store.inspection.key_report import KeyReport
 from kubeshard.store.inspection.overview import Overview
@@ -22,7 +23,13 @@ class Finding(msgspec.Struct):
 
 def findings(report: KeyReport, whole: Overview) -> list[Finding]:
     """What the key is doing now comes first."""
-    return [*_now(report, whole), *_last_pass(report), *_daemon(report), *_watches(report, whole)]
+    return [
+        *_now(report, whole),
+        *_pauses(report, whole),
+        *_last_pass(report),
+        *_daemon(report),
+        *_watches(report, whole),
+    ]
 
 
 def _now(report: KeyReport, whole: Overview) -> Iterator[Finding]:
@@ -54,7 +61,7 @@ def _now(report: KeyReport, whole: Overview) -> Iterator[Finding]:
     elif not report.is_known:
         yield Finding(
             "No such object is cached. Check its name, which is namespace/name for a namespaced "
-            "kind, and any label that the controller needs.",
+            "kind, any label that the controller needs, and any --namespaces.",
             is_trouble=True,
         )
     elif not report.pending_writes:
@@ -66,6 +73,14 @@ def _now(report: KeyReport, whole: Overview) -> Iterator[Finding]:
             f"Waiting for the cache to show {report.pending_writes} of its writes:",
             details=[f"{what}: {how}" for what, how in report.some_writes.items()],
         )
+
+
+def _pauses(report: KeyReport, whole: Overview) -> Iterator[Finding]:
+    """Also for a key that is not due, since its next change would not be reconciled."""
+    for pause in whole.pauses:
+        if pause.covers(report.key.cluster, report.key.controller):
+            text = f"The pause of {pause} holds it back, until `{pause.resume_command}`."
+            yield Finding(text, is_trouble=True)
 
 
 def _last_pass(report: KeyReport) -> Iterator[Finding]:
@@ -92,6 +107,8 @@ def _watches(report: KeyReport, whole: Overview) -> Iterator[Finding]:
 def _obstacle(report: KeyReport, whole: Overview) -> str:
     """What is known to keep a due key from running. It is empty if nothing is."""
     cluster, controller, _ = report.key
+    if is_paused(whole.pauses, cluster, controller):
+        return "It runs when it is resumed."
     able = [w for w in whole.workers if controller in w.controllers and report.shard in w.shards]
     if not able:
         return f"No live worker has {controller} and that shard."
