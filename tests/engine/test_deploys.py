@@ -8,7 +8,6 @@ import pytest
 
 from kubeshard.store.connection import Store
 from kubeshard.store.fleet.reports import Coverage, Serving, WorkerDetails
-from kubeshard.store.inspection.overview import overview
 from kubeshard_cli.children import KUBESHARD
 from kubeshard_cli.sandbox.waiting import wait_for
 from kubeshard_workers.membership import Membership
@@ -68,10 +67,10 @@ class Rollout:
 
     def start(self, version, role="worker", **settings):
         self.site.variables["VERSION"] = version
-        members = self.site.client.hlen(f"{FLEET}members")
         child = self.site.launch(role, self.path, **settings)
         if role == "worker":
-            wait_for(lambda: len(overview(self.site.store).workers) > members, "it to register")
+            members, pid = f"{FLEET}members", b"-%d-" % child.process.pid
+            wait_for(lambda: pid in b"".join(self.site.client.hkeys(members)), "it to register")
         return child
 
     def versions(self):

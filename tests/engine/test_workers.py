@@ -68,7 +68,7 @@ def test_a_killed_workers_key_goes_to_another(site, ns, gate):
 def test_on_sigterm_a_worker_finishes_what_it_runs_and_leaves_the_rest(site, ns, gate):
     _, worker = site.start_all(WIDGETS, concurrency=1)
     ns.widget("running", value=1, blockedBy=str(gate))
-    wait_for(lambda: passes(worker), "the pass")
+    wait_for(lambda: f"{ns.name}/running" in [each["key"] for each in passes(worker)], "the pass")
     ns.widget("waiting", value=2)
     wait_for(lambda: backlog(site.store).total(), "the second key")
     worker.process.terminate()

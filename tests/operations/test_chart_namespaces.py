@@ -12,6 +12,7 @@ def test_it_has_the_printed_roles_and_nothing_cluster_wide():
     manifests = render(
         controllers=names,
         namespaces=namespaces,
+        settings={"slurm-init-image": "none"},
         crds={"install": False},
         rbac={"extraRules": [extra]},
     )
