@@ -1,4 +1,4 @@
-"""The manual's examples run, and the signatures in its reference are those of the code.
+"""The manual's examples run, its links lead somewhere, and its signatures are those of the code.
 
 An example that takes the `kubeshard` fixture needs servers, so here it is only defined.
 """
@@ -113,3 +113,23 @@ def test_every_public_name_is_used_in_an_example():
     nodes = ast.walk(ast.parse("".join(EXAMPLE.findall(REFERENCE))))
     used = {ast.unparse(node) for node in nodes if isinstance(node, ast.Name | ast.Attribute)}
     assert {*PUBLIC, *CALLS} - used == set()
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading_that_exist():
+    broken = []
+    for page in (*DOCS.parent.glob("*.md"), *DOCS.glob("*.md")):
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
