@@ -9,7 +9,7 @@ from kubeshard.shortening import shorten
 
 _LONGEST = 160
 # The call that has led into one of these says more than the line in it that has raised.
-_PASSED_OVER = sys.stdlib_module_names | {"kubeshard"}
+_PASSED_OVER = sys.stdlib_module_names | {"kubeshard", "kubernetes", "pydantic"}
 
 
 def summarize(error: BaseException) -> str:

@@ -19,6 +19,8 @@ from kubeshard.errors import (
     TerminalError,
 )
 from kubeshard.key import Key
+from kubeshard.kube.api_errors import is_overload
+from kubeshard.reconcile.api_exceptions import as_reported
 from kubeshard.reconcile.context import Context
 from kubeshard.reconcile.current_pass import Dependencies, Pass
 from kubeshard.reconcile.run import run_reconcile
@@ -129,19 +131,23 @@ class Passes:
         except TerminalError as error:
             self._failures.report_terminal(current, error)
             return _ending_with(key, DONE, TERMINAL, error)
-        except BaseException as error:  # `sys.exit` in a reconcile must not end the thread
-            if isinstance(error, Incomplete) and current.snapshot.awaited_views:
-                return _POSTPONED
-            current.schedule.again_after(_backoff(current.claim.failures, error))
-            if isinstance(error, ApiError) and error.reason == "Conflict":
-                return _ending_with(key, FAILED, "requeue", error)  # the cache was a moment behind
-            current.claim.was_throttled = isinstance(error, ApiError) and error.code == 429
-            is_outage = _is_outage(error) and not isinstance(error, Fenced)
-            self._failures.report(current.claim, error, outage=is_outage)
-            return _ending_with(key, FAILED, "error", error)
+        except BaseException as raised:  # `sys.exit` in a reconcile must not end the thread
+            return self._fail(current, as_reported(raised))
         if current.expectations.results:
             self._failures.note_successful_write(current.claim)
         return _REQUEUE_AFTER if current.schedule.is_set else _SUCCESS
+
+    def _fail(self, current: Pass, error: BaseException) -> _Ending:
+        claim = current.claim
+        if isinstance(error, Incomplete) and current.snapshot.awaited_views:
+            return _POSTPONED
+        current.schedule.again_after(_backoff(claim.failures, error))
+        if isinstance(error, ApiError) and error.reason == "Conflict":
+            return _ending_with(claim.key, FAILED, "requeue", error)  # the cache was just behind
+        claim.was_throttled = isinstance(error, ApiError) and is_overload(error)
+        is_outage = _is_outage(error) and not isinstance(error, Fenced)
+        self._failures.report(claim, error, outage=is_outage)
+        return _ending_with(claim.key, FAILED, "error", error)
 
 
 def _waited(claim: Claim, started: float) -> float:

@@ -25,6 +25,20 @@ _CLUSTER_SCOPED = frozenset(
         *("SelfSubjectAccessReview", "SelfSubjectRulesReview"),
     ]
 )
+_DEPENDENTS = {
+    "CronJob": ("Job",),
+    "DaemonSet": ("Pod", "ControllerRevision"),
+    "Deployment": ("ReplicaSet",),
+    "Endpoints": ("EndpointSlice",),
+    "Job": ("Pod",),
+    "Node": ("Pod", "ResourceSlice"),
+    "Pod": ("PersistentVolumeClaim", "ResourceClaim"),
+    "ReplicaSet": ("Pod",),
+    "ReplicationController": ("Pod",),
+    "Service": ("EndpointSlice",),
+    "StatefulSet": ("Pod", "ControllerRevision", "PersistentVolumeClaim"),
+}
+"""By owner, the kinds that Kubernetes itself makes with that owner as their controller."""
 _IRREGULAR_PLURALS = {
     ("", "Endpoints"): "endpoints",
     ("metrics.k8s.io", "NodeMetrics"): "nodes",
@@ -46,6 +60,11 @@ def is_cluster_scoped(api: str, kind: str) -> bool:
 def is_cluster_scoped_plural(group: str, plural: str) -> bool:
     """The same, for a kind as RBAC names it."""
     return group in _GROUPS and plural in (plural_of(f"{group}/", kind) for kind in _CLUSTER_SCOPED)
+
+
+def is_made_by_kubernetes(kind: str, owner_api: str, owner_kind: str) -> bool:
+    """Whether Kubernetes makes that kind for such owners, as it does a Job's Pods."""
+    return is_built_in(owner_api) and kind in _DEPENDENTS.get(owner_kind, ())
 
 
 def plural_of(api: str, kind: str) -> str:

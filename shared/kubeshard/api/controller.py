@@ -21,6 +21,7 @@ from weakref import WeakSet
 from msgspec import Struct
 from prometheus_client import Metric
 
+from kubeshard.api.builtin_kinds import is_made_by_kubernetes
 from kubeshard.api.mapping import KeyFunction, Mapping, by_function, by_name, by_owner, narrowed
 from kubeshard.api.permit import Permit
 from kubeshard.api.resource import Resource
@@ -164,7 +165,10 @@ class Controller(Generic[R]):
             self.views[watched] = View(name, watched, _as_mapping(mapping))
         self.labels = labels or {"app.kubernetes.io/managed-by": name}
         for owned in owns:
-            to_owner = by_owner(resource, self.labels, adopts=not labels)
+            # Kubernetes' own controllers keep running, so what they make must never be pruned.
+            kind, (api, owner_kind) = getattr(owned, "__kind__", ""), self.own_view.source[:2]
+            adopts = not (labels or is_made_by_kubernetes(kind, api, owner_kind))
+            to_owner = by_owner(resource, self.labels, adopts=adopts)
             self.views[owned] = View(name, owned, to_owner, owned=True)
         self.function: Callable[[Any, Any], Any] | None = None
         """The function that was registered with `reconcile` or `reconcile_key`."""

@@ -40,6 +40,8 @@ def as_manifest(given: Given) -> Manifest:
             "a manifest is a dictionary or a model of the kubernetes package, "
             f"and not a {type(given).__name__}"
         )
+    if isinstance(given, dict) and isinstance(texts := given.get("stringData"), dict):
+        _require_text(texts)
     manifest: Manifest = msgspec.json.decode(_encode(given))
     return manifest
 
@@ -54,6 +56,16 @@ def with_generated_name(manifest: Manifest) -> Manifest:
         return manifest
     suffix = "".join(secrets.choice(_SUFFIX_LETTERS) for _ in range(_SUFFIX_LENGTH))
     return manifest | {"metadata": metadata | {"name": prefix[:_LONGEST_PREFIX] + suffix}}
+
+
+def _require_text(string_data: dict[str, object]) -> None:
+    """Bytes are sent in base64, and the Secret would hold that text in place of the value."""
+    for key, value in string_data.items():
+        if isinstance(value, bytes | bytearray | int | float):
+            raise TypeError(
+                f"stringData takes only text, and {key} is {type(value).__name__}. "
+                "Bytes go under `data`."
+            )
 
 
 def _is_model(value: object) -> bool:

@@ -4,6 +4,7 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 from math import ceil
+from typing import Never
 
 # Bit flags, so that a total remembers its terms' notations in whatever order they were added.
 _DECIMAL, _BINARY, _EXPONENT = 1, 2, 4
@@ -25,9 +26,16 @@ class Quantity:
     # It is no dataclass, since msgspec would then encode it as an object and not as text.
     __slots__ = ("_nanos", "_notations")
 
-    def __init__(self, nanos: int = 0, _notations: int = 0) -> None:
-        self._nanos = nanos
-        self._notations = _notations
+    def __init__(self, *given: Never) -> None:
+        if given:
+            raise TypeError(f"`Quantity()` takes no value: write `Quantity.parse({given[0]!r})`")
+        self._nanos = self._notations = 0
+
+    @staticmethod
+    def _of(nanos: int, notations: int) -> "Quantity":
+        made = Quantity()
+        made._nanos, made._notations = nanos, notations
+        return made
 
     @property
     def nanos(self) -> int:
@@ -53,7 +61,7 @@ class Quantity:
             notation, unit = _DECIMAL, Fraction(1000 ** _DECIMAL_SUFFIXES.index(decimal))
         exact = Fraction(number) * unit
         nanos = ceil(exact) if exact > 0 else -ceil(-exact)
-        return Quantity(nanos, notation if nanos else 0)
+        return Quantity._of(nanos, notation if nanos else 0)
 
     def __eq__(self, other: object) -> bool:
         return self._nanos == other._nanos if isinstance(other, Quantity) else NotImplemented
@@ -71,10 +79,10 @@ class Quantity:
         return f"Quantity.parse({str(self)!r})"
 
     def __add__(self, other: "Quantity") -> "Quantity":
-        return Quantity(self._nanos + other._nanos, self._notations | other._notations)
+        return Quantity._of(self._nanos + other._nanos, self._notations | other._notations)
 
     def __mul__(self, count: int) -> "Quantity":
-        return Quantity(self._nanos * count, self._notations if count else 0)
+        return Quantity._of(self._nanos * count, self._notations if count else 0)
 
     def __str__(self) -> str:
         """The shortest whole-number form in the terms' notation; decimal if they are mixed."""

@@ -80,6 +80,11 @@ def has_cause(error: ApiError, reason: str) -> bool:
     return any(cause.reason == reason for cause in _status_in(error.body).details.causes)
 
 
+def is_overload(error: ApiError) -> bool:
+    """A disruption budget refuses an eviction with a 429 too, which is no sign of overload."""
+    return error.code == 429 and not has_cause(error, "DisruptionBudget")
+
+
 def _status_in(body: bytes) -> _Status:
     try:
         return msgspec.json.decode(body, type=_Status)

@@ -22,7 +22,7 @@ from kubeshard.api.confinement import Confinement, Place, identity_with
 from kubeshard.api.resource import Head, decode_head
 from kubeshard.api.text_values import encode_json
 from kubeshard.errors import ApiError, ClusterUnavailable, SetupError, WrongCluster
-from kubeshard.kube.api_errors import Misrouted, api_error, has_cause
+from kubeshard.kube.api_errors import Misrouted, api_error, is_overload
 from kubeshard.kube.discovery import Discovery
 from kubeshard.kube.endpoint import Endpoint
 from kubeshard.kube.paths import parse_path
@@ -321,8 +321,7 @@ class Cluster:
             traffic.sent[request] = now = time.monotonic()
             answer = self._authenticated(asked, begun + timeout - now)
         except ApiError as error:
-            # A disruption budget refuses an eviction with a 429, which is no sign of overload.
-            if error.code != 429 or has_cause(error, "DisruptionBudget"):
+            if not is_overload(error):
                 traffic.answered_at = time.monotonic()
             elif request in traffic.sent:
                 traffic.throttled(path, error)

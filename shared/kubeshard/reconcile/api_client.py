@@ -17,7 +17,7 @@ from urllib.parse import parse_qs, quote
 import msgspec
 from kubernetes.client import ApiClient, Configuration
 from kubernetes.stream import ws_client
-from urllib3 import HTTPResponse, Timeout
+from urllib3 import HTTPHeaderDict, HTTPResponse, Timeout
 
 from kubeshard.api.fingerprint import fingerprint
 from kubeshard.api.manifest import Manifest, with_generated_name
@@ -108,7 +108,11 @@ class _Transport:
         self, method: str, path: str, headers: dict[str, str], payload: bytes, seconds: float | None
     ) -> Answer:
         place = parse_path(path)
-        if not place or place.subresource.startswith("proxy"):  # it is no write of an object
+        is_proxied = place and place.subresource.startswith("proxy")
+        # The package lets an empty name through, and the delete of one object then deletes all.
+        if not is_proxied and (bare := path.partition("?")[0]).endswith("/"):
+            raise ValueError(f"{method} {bare} names no object: the name is empty")
+        if not place or is_proxied:  # it is no write of an object
             self._requests.lease.check()
             return self._cluster.exchange(method, path, headers, payload, seconds)
         body, answers = _as_object(payload), []
@@ -187,9 +191,18 @@ def _response(answer: Answer, body: io.BufferedIOBase) -> HTTPResponse:
     return _Response(body, headers, answer.status, reason=reason, preload_content=False)
 
 
+class _RefusalHeaders(HTTPHeaderDict):
+    """Every kind of `ApiException` keeps the answer's headers, so they can carry our error."""
+
+    error: ApiError
+    """`api_exceptions.as_reported` looks for it."""
+
+
 def _refusal(error: ApiError) -> HTTPResponse:
     status = {"kind": "Status", "code": error.code, "reason": error.reason, "message": str(error)}
-    headers = {"content-type": JSON if _as_object(error.body) or not error.body else "text/plain"}
+    headers = _RefusalHeaders()
+    headers.error = error
+    headers["content-type"] = JSON if _as_object(error.body) or not error.body else "text/plain"
     if error.retry_after:
         headers["retry-after"] = f"{error.retry_after:.0f}"
     body = io.BytesIO(error.body or msgspec.json.encode(status))

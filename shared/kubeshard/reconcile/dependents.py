@@ -35,6 +35,9 @@ The key runs again for the rest.
 MOST_CREATED_BYTES = 4 << 20
 """A limit on the JSON of one pass's creates of one kind, as all is built before any is sent."""
 
+_OBJECT_REFUSED = (400, 403, 422)
+"""What admission policies, webhooks and a namespace's roles answer."""
+
 
 class _Creation(NamedTuple):
     """A manifest is kept as JSON, which can take a tenth of the memory of its dictionaries."""
@@ -64,7 +67,7 @@ class Dependents:
         self._pruning = Pruning(snapshot)
         self._applying = Applying(snapshot, writer, ownership, self._pruning, clusters, schedule)
         self._refusals: list[ApiError] = []
-        """Those of `apply_all`, with which the pass fails at its end."""
+        """Those of `apply_all` and of pruning, with which the pass fails at its end."""
 
     def create(self, view: View, manifests: Iterable[Given]) -> bool:
         with self._pruning.noting_failure():
@@ -88,12 +91,15 @@ class Dependents:
 
     def finish(self) -> list[Resource]:
         """Called when the reconcile has returned. It prunes, and returns what that has deleted."""
-        refusals, self._refusals = self._refusals, []
         pruned: list[Resource] = []
         for view, unwanted in self._pruning.take_unwanted():
             unwanted = [obj for obj in unwanted if obj.metadata.uid not in self._deleted]
             if unwanted and self._ownership.may_prune(self._writer.own_changes()):
+                earlier = len(self._refusals)
                 pruned += self._delete(view, unwanted, self._send_prune)
+                if len(self._refusals) > earlier:
+                    self._ownership.report_failure("Delete", view, self._refusals[-1])
+        refusals, self._refusals = self._refusals, []
         if refusals:
             raise _summed_up(refusals)
         return pruned
@@ -134,7 +140,7 @@ class Dependents:
                 for each in self._within_allowance(view, creations)
             ]
             self._writer.send_all(self._clusters.own, view, writes)
-        if is_cut_short and self._ownership.may_create(owner):
+        if (is_cut_short or len(writes) < len(creations)) and self._ownership.may_create(owner):
             self._schedule.again_after(0)
         return is_whole and len(created) == len(creations)
 
@@ -179,14 +185,18 @@ class Dependents:
                 self._writer.send_all(self._clusters.of(view), view, writes)
             finally:
                 names += [obj.metadata.name for obj in deleted]
+        if len(writes) < len(objects) and not self._refusals:
+            self._schedule.again_after(0)
         return deleted
 
     def _within_allowance(self, view: View, wanted: list[T]) -> list[T]:
-        """As many as `MOST_WRITES` still allows. If some are left out, the key runs again."""
+        """As many as `MOST_WRITES` still allows.
+
+        The caller runs the key again for the rest, but only once these have been written. Asking
+        for that earlier would take the backoff away from a pass that fails.
+        """
         allowed = wanted[: MOST_WRITES - self._sent.get(view, 0)]
         self._sent[view] = self._sent.get(view, 0) + len(allowed)
-        if len(allowed) < len(wanted):
-            self._schedule.again_after(0)
         return allowed
 
     def _send_create(
@@ -246,6 +256,9 @@ class Dependents:
                 self._request_delete(view, obj, version, deadline - time.monotonic())
                 deleted.append(obj)
             except ApiError as error:
+                if error.code in _OBJECT_REFUSED:  # that must not hold up the other objects
+                    self._refusals.append(error)
+                    return NOTHING_TO_AWAIT
                 if error.reason != "NotFound":
                     raise
         return Expectation(DELETED, identity(obj))
@@ -261,5 +274,5 @@ def _summed_up(refusals: list[ApiError]) -> ApiError:
     error = min(refusals, key=lambda each: each.reason == "Conflict")
     if len(refusals) == 1:
         return error
-    message = f"{len(refusals):,} objects could not be applied. For one of them, {error}"
+    message = f"{len(refusals):,} objects could not be applied or pruned. For one of them, {error}"
     return ApiError(message, error.code, error.reason, error.retry_after, error.cluster)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from unittest.mock import Mock
 
 import pytest
 from kubernetes import client as k8s
@@ -14,6 +15,7 @@ from kubeshard.kube import cluster as cluster_module
 from kubeshard.store.expectations.messages import AWAITING, DELETED
 from kubeshard.testing import FakeContext
 from kubeshard_cli.sandbox.api_server import ADMIN
+from kubeshard_workers.passes import Passes
 from tests.engine.writes.samples import API
 from tests.support.kubelet import PROTOCOL, Kubelet, serving_tls
 from tests.support.objects import container
@@ -182,6 +184,39 @@ def test_refusals_are_the_packages_own_exceptions_and_quote_no_secret(one_pass, 
         with pytest.raises(k8s.ApiException, match="422") as invalid:
             core.create_namespaced_secret(ns.name, secret)
         assert "hunter" not in str(invalid.value)
+
+
+def test_an_exception_that_is_not_caught_counts_as_our_own_error(one_pass, ns, key, pod):
+    def outcome_of(call):
+        controller = Controller("uncaught", Widget)
+        controller.reconcile(lambda _, ctx: call(core_api(ctx)))
+        with one_pass(controller, key):
+            claim, dependencies = one_pass.current.claim, one_pass.current.dependencies
+            passes = Passes(dependencies, Mock(), Mock(), log_each=False)
+            return passes.run(claim)
+
+    stale = {"metadata": {"resourceVersion": "1"}}
+    conflict = outcome_of(lambda core: core.patch_namespaced_pod(*pod, stale))
+    assert conflict.result == "requeue"
+    assert conflict.notable.error.startswith("ApiError 409 Conflict at test_api_client.py:")
+
+    missing = outcome_of(lambda core: core.read_namespaced_pod("absent", ns.name))
+    assert missing.error.startswith(f"cluster {one_pass.cluster.name} answered 404 NotFound to GET")
+    assert "headers" not in missing.trouble.traceback
+
+    no_exec = outcome_of(lambda core: run(core, ("absent", ns.name), ["true"]))
+    assert no_exec.notable.error.startswith("ApiError 404 NotFound")
+
+    mistyped = outcome_of(lambda _: k8s.V1Secret(string_data={"password": b"hunter2"}))
+    assert "string_data.password" in mistyped.error
+    assert "hunter2" not in mistyped.error
+
+
+def test_a_delete_with_an_empty_name_does_not_delete_all(one_pass, ns, key):
+    ns.create("configmaps", "c")
+    with one_pass(widgets, key) as ctx, pytest.raises(ValueError, match="the name is empty"):
+        core_api(ctx).delete_namespaced_config_map("", ns.name)
+    assert len(ns.items("configmaps")) == 1
 
 
 def test_an_eviction_that_a_budget_refuses_holds_back_no_other_request(one_pass, ns, key):

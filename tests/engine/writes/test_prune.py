@@ -1,5 +1,6 @@
 """`prune` deletes what a pass does not apply, and nothing on doubtful evidence."""
 
+import itertools
 from contextlib import suppress
 
 import pytest
@@ -10,6 +11,7 @@ from kubeshard.reconcile import applying, dependents
 from kubeshard.reconcile.ownership import owner_reference
 from kubeshard.reconcile.run import run_reconcile
 from tests.engine.writes.samples import API
+from tests.support.objects import container
 
 
 class Spec(Fields):
@@ -202,6 +204,54 @@ def test_another_programs_objects_are_adopted_but_not_another_controllers(world)
     world.run(take_over, name="successor")
     assert world.names == {"a", "b", "c", "kept", "unrelated"}
     assert world.ns.get("secrets", "password")["data"] == {"value": "b2xk"}
+
+
+def test_what_kubernetes_makes_for_an_owner_is_not_adopted(one_pass, ns):
+    class Controlled(Resource, api="v1", kind="ReplicationController"):
+        pass
+
+    path = f"/api/v1/namespaces/{ns.name}/replicationcontrollers"
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [container()]}}
+    made = ns.server.call("POST", path, {"metadata": {"name": "r"}, "spec": {"template": template}})
+    metadata = {"name": "p", "ownerReferences": [owner_reference(Controlled.from_dict(made))]}
+    pod = {"metadata": metadata, "spec": template["spec"]}
+    ns.server.call("POST", f"{ns.path('pods')}?fieldManager=kube-controller-manager", pod)
+    with one_pass(Controller("debugger", Controlled, owns=[Pod]), f"{ns.name}/r") as ctx:
+        ctx.prune(Pod)
+        one_pass.current.finish()
+    ns.server.call("DELETE", f"{path}/r", {"propagationPolicy": "Background"})
+    assert len(ns.items("pods")) == 1
+
+
+def test_a_refused_delete_holds_up_no_other_and_keeps_its_backoff(world, monkeypatch):
+    send, deletes = world.one_pass.cluster.request, itertools.count()
+
+    def refuse_the_first_delete(method, *rest, **options):
+        if method == "DELETE" and next(deletes) == 0:
+            raise ApiError("a policy protects it", 403, "Forbidden")
+        return send(method, *rest, **options)
+
+    monkeypatch.setattr(world.one_pass.cluster, "request", refuse_the_first_delete)
+    monkeypatch.setattr(dependents, "MOST_WRITES", 2)
+    with pytest.raises(ApiError, match="a policy protects it"):
+        world.keep()
+    assert len(world.names) == 2
+    assert not world.one_pass.current.schedule.is_set
+
+
+def test_creates_beyond_the_limit_run_the_key_at_once_unless_the_pass_fails(world, monkeypatch):
+    monkeypatch.setattr(dependents, "MOST_WRITES", 2)
+    with pytest.raises(ApiError, match="422"):
+        world.run(lambda ctx: ctx.create(ConfigMap, named(*"XYZ")))
+    assert not world.one_pass.current.schedule.is_set
+    world.run(lambda ctx: ctx.create(ConfigMap, named(*"xyz")))
+    assert world.one_pass.current.schedule.delay == 0
+
+
+def test_bytes_in_string_data_are_refused_and_not_stored_in_base64(world):
+    secret = {"metadata": {"name": "s"}, "stringData": {"password": b"hunter2"}}
+    with pytest.raises(TypeError, match="password is bytes"):
+        world.run(lambda ctx: ctx.apply(Secret, secret))
 
 
 def test_a_secret_is_read_only_if_this_worker_has_not_seen_its_version(world):

@@ -69,3 +69,9 @@ def test_what_is_no_quantity_is_refused(text):
 def test_a_total_reads_the_same_in_any_order(terms, random):
     assert str(total(terms)) == str(total(random.sample(terms, len(terms))))
     assert Quantity.parse(str(total(terms))) == total(terms)
+
+
+@pytest.mark.parametrize("value", ["1Gi", 2])
+def test_the_constructor_refuses_a_value_and_points_to_parse(value):
+    with pytest.raises(TypeError, match=rf"Quantity\.parse\({value!r}\)"):
+        Quantity(value)

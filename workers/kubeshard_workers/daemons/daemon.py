@@ -13,6 +13,7 @@ from kubeshard.api.controller import Controller
 from kubeshard.api.resource import Resource
 from kubeshard.errors import KubeshardError, TerminalError
 from kubeshard.log import log
+from kubeshard.reconcile.api_exceptions import as_reported
 from kubeshard.reconcile.awaited_calls import AwaitedCalls
 from kubeshard.reconcile.daemon_context import DaemonContext, until_changed
 from kubeshard.reconcile.daemon_object import DaemonObject, Version
@@ -96,7 +97,7 @@ class Daemon:
             await calls.supervise(function(obj, DaemonContext(calls, self._subject.context, self)))
         except BaseException as error:  # `sys.exit` must not end the loop
             if not self._is_stopped:
-                return self._note_failure(error)
+                return self._note_failure(as_reported(error))
             if not isinstance(error, asyncio.CancelledError | KubeshardError):
                 self._log(f"daemon failed while it was being stopped: {error}", error)
         else:
