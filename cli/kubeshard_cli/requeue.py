@@ -25,14 +25,18 @@ def requeue(redis_url: str, controller: str, name: str | None, cluster: str | No
         if not (found := queue.requeue(store, subqueues, REQUEUE)):
             raise no_such_controller(controller)
         counts = {each.subqueue.partition(SEPARATOR)[0]: each.keys for each in found}
+        places = list(counts)
         requeued = [f"every key of {controller} in {at} (about {n:,})" for at, n in counts.items()]
     else:
         reports = look_up(store, clusters, controller, name)
         if not (keys := [each.key for each in reports if each.is_known]):
             raise no_such_key(controller, name, clusters)
         queue.enqueue(store, keys)
-        requeued = list(map(str, keys))
+        places, requeued = [key.cluster for key in keys], list(map(str, keys))
     for what in requeued:
         click.echo(f"Requeued {printable(what)}.")
+    for pause in whole.pauses:
+        if any(pause.covers(each, controller) for each in places):
+            click.echo(printable(f"The pause of {pause} holds, until `{pause.resume_command}`."))
     if not any(controller in worker.controllers for worker in whole.workers):
         click.echo(f"No live worker has {controller}. That will run once one has.")

@@ -218,9 +218,9 @@ def test_a_healthy_fleet_and_what_it_did_before_the_dashboard_started(site, ns, 
     ns.widget("w", value=1)
     ns.expect_widget("w", value=1)
     wait_until_well(site)
-    passes = metric(site.worker, "controller_runtime_reconcile_total")
     page.goto(dashboard(site))
-    expect(page.locator("[data-figure=passes]")).to_have_text(f"{passes:.0f}")
+    shown, total = page.locator("[data-figure=passes]"), "controller_runtime_reconcile_total"
+    becomes(lambda: int(shown.text_content()) - metric(site.worker, total), 0)
     assert expect_figures_of_status(site, page)["ok"]
     expect(page.locator("#clusters [data-figure=watches]")).to_have_text("3/3")
     heights = "[...document.querySelectorAll('.passes .bar rect')].map((r) => r.getBBox().height)"
@@ -294,6 +294,18 @@ def test_one_list_has_all_that_is_unwell_by_cause_and_its_buttons_retry(site, ns
     failing.get_by_role("button", name="Retry all").click()
     expect(failing).to_have_count(0)
     ns.expect_widget("e", value=1)
+
+
+def test_a_traceback_names_its_key_if_that_has_recovered_since(site, ns, page):
+    for name in "ab":
+        ns.widget(name, refusal="no")
+    becomes(lambda: site.client.hlen(f"{PREFIX}stopped"), 2)
+    site.wait_until_idle()
+    page.goto(f"{site.url}/failures")
+    example = page.locator("summary").text_content().removeprefix(f"Traceback of {ns.name}/")
+    ns.delete("widgets", example)
+    expect(page.locator("[data-role=key]")).to_have_count(1)
+    expect(page.locator("summary")).to_have_text(f"Traceback of {ns.name}/{example}")
 
 
 def test_daemons_are_shown_as_status_shows_them(site, ns, page):

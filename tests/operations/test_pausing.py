@@ -76,6 +76,8 @@ def test_a_paused_controller_waits_while_others_run_and_loses_nothing(running, n
     assert "busy" not in explained
     assert "pause" not in say(running, "explain", "two", f"{ns.name}/w")
     assert "kubeshard resume one" in say(running, "status")
+    assert "The pause of one holds" in say(running, "requeue", "one", f"{ns.name}/w")
+    assert "pause" not in say(running, "requeue", "two")
     assert "Still paused: one, until `kubeshard resume one`" in say(running, "resume", code=1)
     assert say(running, "resume", "one") == "Resumed one.\n"
     ns.expect_widget("w", one=1, two=2)
@@ -117,6 +119,18 @@ def test_a_name_that_is_unknown_or_empty_pauses_nothing(running):
     assert "no producer watches prod" in say(running, "pause", "--cluster", "prod", code=1)
     assert "a name is empty" in say(running, "pause", "", code=1)
     assert say(running, "resume") == "Nothing is paused.\n"
+
+
+def test_a_loss_of_data_ends_every_pause_and_the_waiting_work_is_done(running, ns):
+    obeyed(running, "one", "pause", "one")
+    obeyed(running, "everything", "pause")
+    ns.widget("w")
+    before = len(logged(running.worker, "pause of .* has ended"))
+    running.client.flushall()
+    ns.expect_widget("w", one=1, two=2)
+    ended = [each["event"] for each in logged(running.worker, "pause of .* has ended")[before:]]
+    assert sorted(ended) == ["the pause of everything has ended", "the pause of one has ended"]
+    assert "Paused" not in say(running, "status")
 
 
 def test_a_full_redis_can_be_paused_and_resumed(sandbox):

@@ -44,10 +44,11 @@ class Pauses:
                 suspended = suspension(self._store)
             with contextlib.suppress(RedisUnavailable):
                 stored = stored_pauses(self._store)
-                logged = _log_changes(logged, set(map(str, suspended + stored)))
             before, self._found = self._found, suspended + stored if suspended else stored
             if _names(before) != _names(self._found):
                 self._publish()
+            if stored is not _UNKNOWN:
+                logged = _log_changes(logged, set(map(str, self._found)))
 
     def _publish(self) -> None:
         with self._publishing:

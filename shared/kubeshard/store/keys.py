@@ -207,7 +207,8 @@ EVENT_COUNTS = _partition(
     "an hour or more after its last Event, or until the key's object is gone",
 )
 
-# The index of unwell keys. A *cause* is the id of an error that several keys may have.
+# The index of *unwell* keys: those that are failing, not decodable, stopped by a TerminalError or
+# blamed for a crash. A *cause* is the id of an error that several keys may have.
 
 UNWELL = _partition(
     "unwell:{subqueue}", "hash", "key's name -> where it is Filed", "until a pass succeeds"

@@ -7,6 +7,7 @@ import pytest
 from kubeshard.key import Key
 from kubeshard.store.inspection.key_report import key_report
 from kubeshard.store.inspection.overview import overview
+from kubeshard.store.inspection.search import Position, search
 from tests.support.installation import logged
 from tests.support.objects import Namespace, becomes
 from tests.support.servers import RBAC, Audit
@@ -77,6 +78,7 @@ def test_scopes_by_name_and_selector_in_many_namespaces_share_one_watch(site, ns
         assert audit.listings(resource="configmaps") == []
         dump = site.dump()
         assert (dump.count(b"nobody asks for this"), dump.count(b"\xa1v\xa3new")) == (0, 1)
+        assert search(site.store, "map-1", Position(), seconds=60).hits == {}  # a scope is no key
 
 
 def allow_reading(ns):

@@ -1,5 +1,6 @@
 """Says what is wrong with an installation. If nothing is, every key is being served."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from kubeshard.durations import duration
@@ -20,7 +21,9 @@ def diagnose(state: Overview, due: Sequence[Backlog]) -> list[str]:
         *state.problems,
         *_pauses(state),
         *_keys(state, due),
-        *daemon_problems(state.daemons),
+        *daemon_problems(
+            [d for d in state.daemons if not is_paused(state.pauses, d.cluster, d.controller)]
+        ),
     ]
 
 
@@ -42,8 +45,25 @@ def _processes(state: Overview) -> Iterator[str]:
         yield "No cluster is being watched."
     if not state.workers:
         yield "No worker is running, so nothing is reconciled."
+    elif state.controllers:
+        yield from _controllers(state)
     for cluster in sorted({name for worker in state.workers for name in worker.parked}):
         yield f"The cluster {cluster} does not answer the workers."
+
+
+def _controllers(state: Overview) -> Iterator[str]:
+    """Processes may differ in their controllers and shards, so a live one may not be enough."""
+    served: defaultdict[str, set[int]] = defaultdict(set)
+    for worker in state.workers:
+        for name in worker.controllers:
+            served[name].update(worker.shards)
+    for name in sorted(served.keys() - state.controllers) if state.producers else ():
+        yield f"No producer has the controller {name}, so no change is noticed for it."
+    for name in state.controllers:
+        if name not in served:
+            yield f"No worker has the controller {name}, so its keys are not reconciled."
+        elif missing := sorted(set(range(state.shard_count)) - served[name]):
+            yield f"Shards on which no worker has {name}: {', '.join(map(str, missing))}."
 
 
 def _pauses(state: Overview) -> Iterator[str]:

@@ -34,22 +34,23 @@ def findings(report: KeyReport, whole: Overview) -> list[Finding]:
 
 def _now(report: KeyReport, whole: Overview) -> Iterator[Finding]:
     awaited = [view.watch for view in report.views if view.awaited]
+    has_lease, due_for = (report.lease_left or 0) > 0, _due_for(report)
     if report.blamed_for:
         yield Finding(
             f"Paused for {duration(report.blamed_for)}, as it kills its workers. An edit of its "
             "object, a deploy or `kubeshard requeue` tries it sooner.",
             is_trouble=True,
         )
-    elif report.running_on:
+    elif has_lease and report.running_on:
         again = ", and due again afterwards" if report.marked_again else ""
         yield Finding(f"Running on {report.running_on}{again}.")
-    elif report.lease_left is not None:
+    elif has_lease:
         yield Finding(f"Resting for {duration(report.lease_left)} before its next pass.")
-    elif report.due_for is not None:
+    elif due_for is not None:
         obstacle = _obstacle(report, whole)
         yield Finding(
-            f"Due for {duration(report.due_for)}, on shard {report.shard}. {obstacle or _BUSY}",
-            is_trouble=bool(obstacle) or report.due_for > _LONG_WAIT,
+            f"Due for {duration(due_for)}, on shard {report.shard}. {obstacle or _BUSY}",
+            is_trouble=bool(obstacle) or due_for > _LONG_WAIT,
         )
     elif awaited:
         yield Finding(f"Waiting until {' and '.join(awaited)} has been listed.")
@@ -73,6 +74,14 @@ def _now(report: KeyReport, whole: Overview) -> Iterator[Finding]:
             f"Waiting for the cache to show {report.pending_writes} of its writes:",
             details=[f"{what}: {how}" for what, how in report.some_writes.items()],
         )
+
+
+def _due_for(report: KeyReport) -> float | None:
+    """Only workers take back leases and fire timers. Without one, those run out and stay."""
+    if report.due_for is not None:
+        return report.due_for
+    times = (report.lease_left, report.retry_in, report.resync_in)
+    return max((-each for each in times if each is not None and each <= 0), default=None)
 
 
 def _pauses(report: KeyReport, whole: Overview) -> Iterator[Finding]:

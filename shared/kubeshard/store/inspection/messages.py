@@ -10,7 +10,7 @@ MOST_SIZES = 5
 MOST_HITS = 100
 
 
-class UnwellKey(NamedTuple):
+class SampledKey(NamedTuple):
     key: str
     failures: int
     last: LastPass | None
@@ -26,15 +26,16 @@ class PartitionOverview(NamedTuple):
     watches: list[str]
     listed_watches: list[str]
     """Those whose views are complete."""
+    controllers: list[str]
     claims_in: int
     running: int
     pending_writes: int
     longest_write_wait: int
     failing: int
-    failing_keys: list[UnwellKey]
+    failing_keys: list[SampledKey]
     stopped: int
-    stopped_keys: list[UnwellKey]
-    blamed_keys: list[UnwellKey]
+    stopped_keys: list[SampledKey]
+    blamed_keys: list[SampledKey]
     is_full: bool
     used_memory: int
     max_memory: int

@@ -24,7 +24,7 @@ from kubeshard.store.fleet.reports import (
     decode_details,
 )
 from kubeshard.store.inspection.daemons import Daemons, daemons_in
-from kubeshard.store.inspection.messages import MOST_SIZES, PartitionOverview, Size, UnwellKey
+from kubeshard.store.inspection.messages import MOST_SIZES, PartitionOverview, SampledKey, Size
 from kubeshard.store.messages import decode
 from kubeshard.store.partitions import slot_of
 from kubeshard.store.redis_errors import ANY_ERROR
@@ -89,7 +89,10 @@ class Overview(msgspec.Struct):
     producer_watches: dict[str, int]
     """How many watches each producer holds."""
     watches: list[WatchState]
+    controllers: list[str]
+    """Those that the producers watch for."""
     workers: list[WorkerState]
+    shard_count: int
     claims_in: float
     """Seconds until workers may claim keys again, after Redis has lost data or been away."""
     running: int
@@ -130,7 +133,8 @@ def overview(store: Store, *, sample: bool = True, even_without_fleet: bool = Fa
 
     def read(partition: Store) -> PartitionOverview:
         daemons.extend(daemons_in(partition, served))
-        return decode(PartitionOverview, partition.run(_READ_PARTITION, sample=sample))
+        reply = partition.run(_READ_PARTITION, sample=sample, has_producer=bool(fleet.producers))
+        return decode(PartitionOverview, reply)
 
     parts, outages = store.ask_all(read)
     wanted = [name for part in parts for name in part.watches]
@@ -159,7 +163,9 @@ def overview(store: Store, *, sample: bool = True, even_without_fleet: bool = Fa
         producers=len(held),
         producer_watches=held,
         watches=[watches[name] for name in sorted(watches)],
+        controllers=sorted({name for part in parts for name in part.controllers}),
         workers=workers,
+        shard_count=store.shard_count,
         claims_in=max((part.claims_in for part in parts), default=0) / 1000,
         running=sum(part.running for part in parts),
         pending_writes=sum(part.pending_writes for part in parts),
@@ -201,7 +207,7 @@ def _memory(parts: Sequence[PartitionOverview]) -> Memory:
     return Memory(fullest.used_memory, fullest.max_memory, fullest.is_full, largest)
 
 
-def _worst_first(samples: Iterable[list[UnwellKey]]) -> list[FailingKey]:
+def _worst_first(samples: Iterable[list[SampledKey]]) -> list[FailingKey]:
     found = [
         FailingKey(*Key.parse(each.key), each.failures, each.last.error if each.last else "")
         for sample in samples

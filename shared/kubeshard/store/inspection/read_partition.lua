@@ -17,7 +17,7 @@ local function describe(found)
   for i, key in ipairs(found) do
     local subqueue, name = names.split_key(key)
     local last = call('HGET', keys.LAST_PASSES(subqueue), name)
-    found[i] = messages.UnwellKey.new({
+    found[i] = messages.SampledKey.new({
       key = key,
       failures = call('HGET', keys.FAILURES, key) or 0,
       last = last and cmsgpack.unpack(last),
@@ -26,12 +26,28 @@ local function describe(found)
   return found
 end
 
+-- What no producer wants any more soon stops being shown. But if none is alive, nothing has been
+-- given up on purpose, and the clusters must not vanish from the reports.
+local wanted_since = runtime.args.has_producer and runtime.now - UNHELD_SHOWN_FOR or 0
+
+local function wanted_controllers()
+  local found, seen = {}, {}
+  for _, scope in ipairs(call('ZRANGE', keys.SCOPES, wanted_since, '+inf', 'BYSCORE')) do
+    local controller = string.match(scope, '\t(.*)')
+    if controller and not seen[controller] then
+      found[#found + 1], seen[controller] = controller, true
+    end
+  end
+  return found
+end
+
 local memory = call('INFO', 'memory')
 local overview = {
-  watches = call('ZRANGE', keys.WANTED, runtime.now - UNHELD_SHOWN_FOR, '+inf', 'BYSCORE'),
+  watches = call('ZRANGE', keys.WANTED, wanted_since, '+inf', 'BYSCORE'),
   listed_watches = {},
+  controllers = wanted_controllers(),
   claims_in = math.max(0, epoch.claims_from - runtime.now),
-  running = call('ZCARD', keys.LEASES),
+  running = call('ZCOUNT', keys.LEASES, runtime.now, '+inf'), -- a dead worker's have run out
   pending_writes = 0,
   longest_write_wait = 0,
   failing = call('HLEN', keys.FAILURES),

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import chain, takewhile
 from typing import NamedTuple
 
-from kubeshard.api.view import SHARED
+from kubeshard.api.view import ASKED, SHARED
 from kubeshard.key import SEPARATOR, Key, scoped
 from kubeshard.store.connection import Store
 from kubeshard.store.inspection.messages import MOST_HITS, Hit, SearchPage
@@ -61,7 +61,7 @@ def _places(store: Store) -> list[str]:
     subqueues, views = set(), []
     for view in chain.from_iterable(found):
         cluster, name = view.split(SEPARATOR)
-        if (controller := name.partition("/")[0]) != SHARED:
+        if (controller := name.partition("/")[0]) not in (SHARED, ASKED):
             subqueues.add(scoped(cluster, controller))
             views.append(view)
     return sorted(subqueues) + sorted(views)

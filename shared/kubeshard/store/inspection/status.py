@@ -65,7 +65,6 @@ class Status:
         self.problems = diagnose(self.whole, self.backlog)
         self.due = sum(each.due for each in self.backlog)
         self.unwell = sum(each.keys for each in self.causes)
-        self._shard_count = store.shard_count
 
     @property
     def is_down(self) -> bool:
@@ -118,7 +117,7 @@ class Status:
         workers = Counter(name for worker in self.whole.workers for name in worker.controllers)
         return [
             ControllerStatus(name, workers[name], loads[name], unwell[name])
-            for name in sorted({*loads, *unwell, *workers})
+            for name in sorted({*self.whole.controllers, *loads, *unwell, *workers})
         ]
 
     def shards(self) -> list[ShardStatus]:
@@ -129,7 +128,7 @@ class Status:
             controllers[each.shard].add(each.controller)
         return [
             ShardStatus(shard, workers[shard], loads[shard], sorted(controllers[shard]))
-            for shard in range(self._shard_count)
+            for shard in range(self.whole.shard_count)
         ]
 
     def _loads(self, group_of: Callable[[Backlog], H], cluster: str = "") -> defaultdict[H, Load]:

@@ -1,1 +1,5 @@
-"""An index of the keys that are not well, by cause. Only passes that fail or recover touch it."""
+"""An index of the unwell keys, by cause. Only passes that fail or recover touch it.
+
+A key is *unwell* if it is failing, not decodable, stopped by a `TerminalError` or blamed for a
+crash.
+"""

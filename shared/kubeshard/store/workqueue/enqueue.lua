@@ -1,4 +1,4 @@
--- Enqueues keys at a person's request, which also ends any backoff or pause.
+-- Enqueues keys at a person's request, which also ends any backoff, or a blamed key's wait.
 local reasons = require('history.messages')
 local requeues = require('workqueue.requeues')
 local runtime = require('runtime')

@@ -15,7 +15,7 @@ _REQUEST_REQUEUE = Script("workqueue.request_requeue", runs_when_full=True)
 
 
 def enqueue(store: Store, wanted: Iterable[Key], priority: int = FRESH) -> None:
-    """Makes the keys due, and ends any backoff or pause."""
+    """Makes the keys due, and ends any backoff, or a blamed key's wait."""
     for partition, group in store.by_partition(key.stored for key in wanted).items():
         partition.run(_ENQUEUE, keys=group, priority=priority)
 
