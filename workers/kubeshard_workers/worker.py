@@ -5,6 +5,7 @@ A signal names a shard with due keys, the dispatcher claims those, and the pool 
 
 import contextlib
 from functools import partial
+from typing import TYPE_CHECKING
 
 from kubeshard.api.fingerprint import fingerprint
 from kubeshard.errors import RedisUnavailable, SetupError
@@ -41,6 +42,10 @@ from kubeshard_workers.pool import Pool
 from kubeshard_workers.roll_call import RollCall
 from kubeshard_workers.shares import Shares
 
+if TYPE_CHECKING:
+    from kubeshard_workers.daemons.heartbeat import DaemonHeartbeat
+    from kubeshard_workers.event_loop import EventLoop
+
 _OWNER_PAUSE = 7
 _WAKE_UP_TIMEOUT = 2  # under the connection's own timeout
 _STUCK_AFTER_TIMEOUTS = 5
@@ -50,12 +55,7 @@ class Worker(Service):
     def __init__(self, settings: Settings, recorder: Recorder | None = None) -> None:
         """`recorder` takes the Kubernetes Events, which by default are sent to the cluster."""
         super().__init__(settings)
-        self._shards = settings.shards or tuple(range(settings.shard_count))
-        if max(self._shards) >= settings.shard_count:
-            raise SetupError(
-                f"there is no shard {max(self._shards)}: "
-                f"choose --shards from 0-{settings.shard_count - 1}"
-            )
+        self._shards = _shards_of(settings)
         if settings.owner_lifetime <= settings.owner_refresh:
             raise SetupError(
                 "owners would expire unrefreshed: raise --owner-lifetime above --owner-refresh"
@@ -74,11 +74,8 @@ class Worker(Service):
             {each.name: [view.name for view in each.views.values()] for each in controllers},
             per_key=[each.name for each in controllers if not each.runs_per_object],
         )
-        self._lifespans, self._loop = Lifespans(controllers), None
-        if any(each.async_functions for each in controllers):
-            from kubeshard_workers.event_loop import EventLoop
-
-            self._loop = EventLoop()
+        self._lifespans = Lifespans(controllers)
+        self._loop = self._event_loop_if_needed()
         dependencies = Dependencies(
             self.clusters,
             {each.name: each for each in controllers},
@@ -88,11 +85,7 @@ class Worker(Service):
             self._lifespans.values,
             self._loop.run_pass if self._loop else None,
         )
-        self._daemons = None
-        if self._loop and any(each.daemon_function for each in controllers):
-            from kubeshard_workers.daemons.heartbeat import DaemonHeartbeat
-
-            self._daemons = DaemonHeartbeat(self._queue, dependencies, self._loop.loop, errors)
+        self._daemons = self._daemons_if_needed(dependencies)
         self._timeout_of = dependencies.timeout_of
         failures, log_each = Failures(store, errors), settings.log_level.lower() == "debug"
         self._passes = Passes(dependencies, failures, Trials(store, failures), log_each=log_each)
@@ -110,6 +103,22 @@ class Worker(Service):
         self._dispatcher = Dispatcher(
             self._queue, self._pool, parking, coverage, self._timeout_of, self.pulse
         )
+
+    # These two import late, so that a worker without such controllers does not load their code.
+
+    def _event_loop_if_needed(self) -> "EventLoop | None":
+        if not any(each.async_functions for each in self.controllers):
+            return None
+        from kubeshard_workers.event_loop import EventLoop
+
+        return EventLoop()
+
+    def _daemons_if_needed(self, dependencies: Dependencies) -> "DaemonHeartbeat | None":
+        if not (self._loop and any(each.daemon_function for each in self.controllers)):
+            return None
+        from kubeshard_workers.daemons.heartbeat import DaemonHeartbeat
+
+        return DaemonHeartbeat(self._queue, dependencies, self._loop.loop, self.recurring_errors)
 
     def stop(self) -> None:
         super().stop()
@@ -209,3 +218,12 @@ class Worker(Service):
             else:
                 if shard is not None:
                     self._dispatcher.signal(shard)
+
+
+def _shards_of(settings: Settings) -> tuple[int, ...]:
+    shards = settings.shards or tuple(range(settings.shard_count))
+    if max(shards) >= settings.shard_count:
+        raise SetupError(
+            f"there is no shard {max(shards)}: choose --shards from 0-{settings.shard_count - 1}"
+        )
+    return shards
