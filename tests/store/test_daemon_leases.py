@@ -23,10 +23,10 @@ class Worker:
     def __init__(self, rig):
         self.rig, self.token = rig, next(_tokens)
         self.number = self.answered = 0
-        self.bodies, self.reports = {}, []
+        self.bodies, self.reports, self.is_leaving = {}, [], False
 
     def send(self, number):
-        beat = Beat(SUBQUEUE, self.token, number, self.answered, False, self.reports)
+        beat = Beat(SUBQUEUE, self.token, number, self.answered, self.is_leaving, self.reports)
         views, reach = {"things": [THINGS.name, PARTS.name]}, self.rig.queue.reach
         return leases.heartbeat(self.rig.store, str(self.token), [beat], reach, views)[0]
 
@@ -76,6 +76,18 @@ def test_a_reply_that_is_lost_is_sent_again(rig):
     add(rig, "c", "3")
     worker.send(2)  # a heartbeat that was held up on its way must not take the news
     assert settle(worker) == [3]
+
+
+def test_a_worker_that_leaves_also_releases_daemons_that_it_had_not_heard_of(rig):
+    add(rig, "a")
+    leaving, other = Worker(rig), Worker(rig)
+    settle(leaving)
+    add(rig, "b", "3")
+    leaving.number += 1
+    assert len(leaving.send(leaving.number).news) == 1  # this reply is lost
+    leaving.is_leaving = True
+    assert leaving.beat().is_lost
+    assert settle(other) == [2]
 
 
 def test_only_the_holder_may_write(rig):

@@ -58,6 +58,12 @@ class DaemonObject:
         live = self._live
         return live if live and live.is_later_than(self.cached) else self.cached
 
+    def note_cached(self, cached: Version) -> None:
+        if self.cached.is_later_than(cached):
+            # etcd has been restored from a backup. `_live` would hide the changes that follow.
+            self._live, self._may_be_behind = None, True
+        self.cached = cached
+
     def context(self) -> Context:
         """For one call."""
         return _OneCall(self._pass(), self)
@@ -123,8 +129,13 @@ class _OneCall(Context):
         return super().recall(shape, name or self.key.name)
 
     def _write(self, obj: Resource, write: Callable[[Context], bool]) -> bool:
-        is_own = obj.metadata.uid == self._subject.cached.obj.metadata.uid
-        return self._subject.update(write) if is_own else write(self)
+        if obj.metadata.uid == self._subject.cached.obj.metadata.uid:
+            return self._subject.update(write)
+        # Nothing waits for the cache to show a daemon's writes, so `obj` may lack an earlier one.
+        # Comparing the patch with that could skip a write that is needed.
+        if live := self.fetch(self._writable(type(obj)).resource, obj.metadata.full_name):
+            self._pass.snapshot.note_written(live)
+        return write(self)
 
 
 def _apply(

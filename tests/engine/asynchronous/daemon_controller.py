@@ -40,7 +40,7 @@ class Widget(Resource, api="test.kubeshard.dev/v1"):
     status: Status = field(default_factory=Status)
 
 
-widgets = Controller("guard", Widget)
+widgets = Controller("guard", Widget, selector="!retired")
 
 
 @widgets.lifespan

@@ -72,6 +72,11 @@ def test_a_daemon_follows_its_object_and_goes_with_it(site, ns):
     namesake = ns.widget("a")
     becomes(lambda: list(site.running()), [uid(namesake)])
 
+    ns.patch("widgets", "a", metadata={"labels": {"retired": "yes"}})
+    becomes(site.running, {})
+    ns.patch("widgets", "a", metadata={"labels": None})
+    becomes(lambda: list(site.running()), [uid(namesake)])
+
     ns.patch("widgets", "a", metadata={"finalizers": ["test.kubeshard.dev/other"]})
     ns.delete("widgets", "a")
     becomes(site.running, {})

@@ -5,13 +5,14 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from kubeshard.errors import DecodeError
 from kubeshard.key import Key
+from kubeshard.kube.traffic import PASS_TIMEOUT
 from kubeshard.log import log
 from kubeshard.reconcile.current_pass import Dependencies
 from kubeshard.reconcile.daemon_object import DaemonObject, Version
 from kubeshard.store.daemons.messages import ENDED, FAILING, RELEASED, BeatReply, News, Report
 from kubeshard_workers.daemons.daemon import Daemon, Shared
+from kubeshard_workers.failures import describe
 from kubeshard_workers.metrics import DAEMONS
 
 _STUBBORN_AFTER = 10
@@ -40,6 +41,8 @@ class HeldDaemons:
 
     def apply(self, reply: BeatReply, token: int, confirmed: Sequence[Report]) -> None:
         """Takes the reply to a heartbeat, and the reports that were sent with that."""
+        # The tasks that start here inherit this, and pass it on to their calls.
+        PASS_TIMEOUT.set(self._dependencies.timeout_of(self._shared.controller.name))
         self._releasing.difference_update(r.full_name for r in confirmed if r.state == RELEASED)
         for news in reply.news:
             if news.full_name not in self._releasing:
@@ -80,8 +83,8 @@ class HeldDaemons:
         name, running = news.full_name, self._held.get(news.full_name)
         try:
             cached = news.body and Version.of(self._shared.controller.own_view, news.body)
-        except DecodeError as error:
-            self._hold_idle(Report(name, FAILING, str(error)))
+        except Exception as error:  # decoding runs the author's code, such as a `__post_init__`
+            self._hold_idle(Report(name, FAILING, describe(error)))
             return
         if not cached:
             self._stop(name)

@@ -105,6 +105,7 @@ local function take_daemons(subqueue, token, view, room)
 end
 
 -- Moves objects from the worker's DAEMON_NEWS to the reply. Returns true if more are left.
+-- Without a view, each is sent as if it were gone.
 local function deliver(subqueue, token, own, view, reply)
   local news, most = keys.DAEMON_NEWS(subqueue, token), batch_size()
   local changed = call('SRANDMEMBER', news, most)
@@ -112,7 +113,7 @@ local function deliver(subqueue, token, own, view, reply)
     if bytes_left <= 0 then break end
     table.insert(own.sent, object)
     if holders.token_of(subqueue, object) == token then
-      local body = call('HGET', keys.OBJECTS(view, object), object) or ''
+      local body = view and call('HGET', keys.OBJECTS(view, object), object) or ''
       table.insert(reply.news, messages.News.new({ full_name = object, body = body }))
       objects_left, bytes_left = objects_left - 1, bytes_left - #body
     end
@@ -190,6 +191,8 @@ local function answer(beat)
   take_reports(beat, views and views[1])
   if not views then
     reply.keep = 0
+    -- The worker may hold daemons that it has not heard of yet, and has to release those too.
+    reply.wait_ms = deliver(subqueue, beat.token, found[beat.token], nil, reply) and 0
     if beat.is_leaving and holders.count_held(subqueue, beat.token) == 0 then
       holders.remove(subqueue, beat.token)
       reply.is_lost = 1

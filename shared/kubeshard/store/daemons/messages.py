@@ -54,7 +54,7 @@ class News(NamedTuple):
 
     full_name: str
     body: bytes
-    """Empty if the object is gone."""
+    """Empty if the object is gone, or if the worker may no longer run its daemon."""
 
 
 class BeatReply(NamedTuple):
