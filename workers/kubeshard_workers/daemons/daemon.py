@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, NamedTuple
@@ -37,13 +37,13 @@ class Daemon:
     """Only the event loop's thread uses it."""
 
     __slots__ = (
-        "_calls",
         "_error",
         "_failures",
         "_is_stopped",
         "_news",
         "_shared",
         "_subject",
+        "_turn",
         "task",
     )
 
@@ -51,8 +51,8 @@ class Daemon:
         self._subject = subject
         self._shared = shared
         self._news: asyncio.Event | None = None
-        self._calls: list[Future[Any]] = []
-        """Those that a thread has been given, and that may not have ended."""
+        self._turn = asyncio.Lock()
+        """Held while a thread makes one of the daemon's calls."""
         self._failures, self._error = 0, ""
         self._is_stopped = False
         self.task = asyncio.create_task(self._keep_running(), name=f"daemon of {subject.key}")
@@ -70,7 +70,7 @@ class Daemon:
         return self._news.wait()
 
     def note_version(self, cached: Version) -> None:
-        self._subject.cached = cached
+        self._subject.note_cached(cached)
         if self._news:
             self._news.set()
             self._news = None
@@ -84,8 +84,7 @@ class Daemon:
                     await self._await_next_run(obj, backoff, started_at)
         finally:
             # The next worker may start as soon as this task ends, so no write must be under way.
-            if unfinished := [each for each in self._calls if not each.done()]:
-                await asyncio.gather(*map(asyncio.wrap_future, unfinished), return_exceptions=True)
+            await self._turn.acquire()
 
     async def _run_once(self, obj: Resource) -> float | None:
         """Returns the seconds until the next run, or None if that has to wait for a change."""
@@ -119,10 +118,21 @@ class Daemon:
         if not self._error:
             self._note(RUNNING)
 
-    def _offload(self, blocking: Callable[[], Any]) -> asyncio.Future[Any]:
-        call = self._shared.threads.submit(copy_context().run, blocking)
-        self._calls = [call, *(each for each in self._calls if not each.done())]
-        return asyncio.wrap_future(call)
+    async def _offload(self, blocking: Callable[[], Any]) -> Any:
+        """Makes the calls one after another, as a pass does.
+
+        A thread cannot be cancelled, so a call keeps its turn even if nobody awaits it any more.
+        Otherwise its write could land after a later one, such as that of a `finally` block.
+        """
+        await self._turn.acquire()
+        try:
+            call = self._shared.threads.submit(copy_context().run, blocking)
+        except RuntimeError:  # no thread could be started
+            self._turn.release()
+            raise
+        loop = self.task.get_loop()
+        call.add_done_callback(lambda _: loop.call_soon_threadsafe(self._turn.release))
+        return await asyncio.wrap_future(call)
 
     def _note_failure(self, error: BaseException) -> float | None:
         """Returns the seconds until the next try, or None if only a change can help."""
