@@ -4,6 +4,7 @@ A signal names a shard with due keys, the dispatcher claims those, and the pool 
 """
 
 import contextlib
+import threading
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -138,7 +139,9 @@ class Worker(Service):
         confirmed = self._identities.confirmed
         roll_call = RollCall(self.store, self.controllers, confirmed, self.recurring_errors)
         self.start_thread("pauses", partial(self._pauses.run, self.stopping))
-        self.start_thread("identities", partial(self._identities.run, self.stopping))
+        # Every request needs the identity check, so it outlasts the passes that a stop lets finish.
+        all_is_sent = threading.Event()
+        self.start_thread("identities", partial(self._identities.run, all_is_sent))
         self.start_thread("roll call", partial(roll_call.run, self.stopping))
         rq = self.start_thread("rq", self._run_jobs)
         self.start_thread("wake-up", self._listen)
@@ -155,6 +158,7 @@ class Worker(Service):
             self._permits.close()
             permits.join(timeout=1)
         self._events.flush()
+        all_is_sent.set()
         rq.join(timeout=2)
 
     def unhealthy(self) -> str | None:
