@@ -114,6 +114,17 @@ def test_a_bad_namespace_holds_up_neither_the_copies_in_others_nor_their_pruning
         cluster.call("DELETE", FANS)
 
 
+def test_a_create_that_meets_a_conflict_is_not_awaited_as_if_it_might_still_land(running, ns):
+    """That happens when somebody else's object of the same name has just been deleted."""
+    conflict = {"kind": "Status", "code": 409, "reason": "Conflict", "message": "modified"}
+    running.proxy.fail("^PATCH .*/secrets/", 409, json.dumps(conflict).encode())
+    fan(running.server, "conflict", [ns], **MINE)
+    wait_for(lambda: running.proxy.failed >= 5, "retries")
+    running.proxy.fail(None)
+    becomes(lambda: len(ns.items("secrets")), 1)
+    running.server.call("DELETE", FANS)
+
+
 def test_an_object_that_is_no_longer_selected_is_left_alone_but_still_finalized(running, ns):
     ns.create("widgets", "w", MINE, spec={"value": 1})
     wait_for_log(running.worker, "^w lacks 0 of 1")

@@ -127,8 +127,13 @@ class Writer:
             except Exception as error:
                 # A write that was plainly refused has changed nothing. After a 5xx or a timeout it
                 # may have landed, so it stays unconfirmed until the next pass reads the object. So
-                # does a conflict, which makes the key wait for the cache instead of retrying.
-                if isinstance(error, ApiError) and error.code < 500 and error.reason != "Conflict":
+                # does a conflict, which makes the key wait for the cache instead of retrying. But a
+                # create has no cached object that could be out of date.
+                if (
+                    isinstance(error, ApiError)
+                    and error.code < 500
+                    and (error.reason != "Conflict" or write.pending.state == CREATING)
+                ):
                     expectations.note(view, write.name, earlier)
                 return error
             return None
