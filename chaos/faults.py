@@ -51,7 +51,8 @@ def pause_in_a_pass(rig, _):
     (order := rig.orders / "stall").touch()
     while order.exists():
         yield 0.02
-    yield LEASE + 2.5
+    while any(rig.orders.glob("stalled-*")):
+        yield 0.02
     for child in rig.processes.values():
         child.process.send_signal(signal.SIGCONT)
 

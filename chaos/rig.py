@@ -82,7 +82,8 @@ class Rig(Sandbox):
             http_port=port,
             # Shorter than the defaults only so that a run ends soon.
             watch_silence=6,
-            pass_timeout=10,
+            # The deadline would refuse the late writes that a missing lease check lets through.
+            pass_timeout=60 if self._without == "lease-check" else 10,
         )
         child.name, child.port = name, port
 

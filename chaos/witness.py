@@ -46,9 +46,11 @@ class ConfigMap(Resource, api="v1"):
 witness = Controller("witness", Widget)
 
 
-def _stall_if_told():
+def _stall_if_told(widget):
+    """The file's new name stands until another pass has taken the widget over."""
+    (stalled := ORDERS / f"stalled-{widget.metadata.uid}").unlink(missing_ok=True)
     with suppress(FileNotFoundError):
-        (ORDERS / "stall").unlink()  # which only one pass can do
+        (ORDERS / "stall").rename(stalled)  # which only one pass can do
         os.kill(os.getpid(), signal.SIGSTOP)
 
 
@@ -76,7 +78,7 @@ async def sign_the_ledger(widget, ctx):
         data = {"pass": signature, "line": str(line)}
         await ctx.client().patch(ConfigMap, ledger, {"data": data})
         if line == 0:
-            _stall_if_told()
+            _stall_if_told(widget)
         await asyncio.sleep(0.25)
     await ctx.patch_status(widget, value=widget.spec.value, build=BUILD)
 
