@@ -13,6 +13,7 @@ def test_it_has_the_printed_roles_and_nothing_cluster_wide():
         controllers=names,
         namespaces=namespaces,
         settings={"slurm-init-image": "none"},
+        valkey={"password": "given-by-the-user"},  # or a Job that generates one has a Role too
         crds={"install": False},
         rbac={"extraRules": [extra]},
     )
