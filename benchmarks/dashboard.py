@@ -25,6 +25,7 @@ from kubeshard.store.fleet import pauses
 from kubeshard.store.fleet.reports import FOLLOWING, WatchState
 from kubeshard.store.rq_adapter.jobs import list_failure
 from kubeshard.store.watches.leases import WatchLeases
+from kubeshard.store.workqueue.requeue import enqueue
 from kubeshard_cli.sandbox.sandbox import Sandbox
 from tests.support.dashboard import dashboard, figure
 from tests.support.unwell import end_passes
@@ -59,7 +60,7 @@ def pages(_, report, count):
                 _fail(store, keys)
                 work = f"{len(keys):,} failing keys in {len(_CLUSTERS)} clusters, {layout}"
                 _measure(report, work, url := dashboard(sandbox), servers, len(keys))
-                _retry_while_paused(report, store, url, servers)
+                _retry_while_paused(report, store, url, servers, keys)
 
 
 @contextmanager
@@ -136,15 +137,25 @@ def _measure(report, work, url, servers, count):
     report.add(f"The slowest page, {slowest.partition('?')[0]}", times[slowest], "ms", at_most=300)
 
 
-def _retry_while_paused(report, store, url, servers):
-    """The keys of the largest cause then stay due, so the first page has a backlog to count."""
+def _retry_while_paused(report, store, url, servers, keys):
+    """Retried keys then stay due, so the first page has a backlog to count."""
     pauses.pause(store, controller="site")
     _get(f"{url}/cause/retry", _largest_cause(_get(url)).partition("?")[2].encode())
     work = f"The first page after Retry all, with {_figure(_get(url), 'due'):,} keys due"
     report.add(work, _milliseconds(url), "ms", at_most=300)
-    logged = [each["duration"] for server in servers for each in server.client.slowlog_get(4096)]
-    longest = max(logged, default=1000) / 1000
+    longest = _longest_command(servers)
+    enqueue(store, keys)
+    for server in servers:  # that was no work of the dashboard's
+        server.client.slowlog_reset()
+    work = f"The first page with all {_figure(_get(url), 'due'):,} keys due"
+    report.add(work, _milliseconds(url), "ms", at_most=300)
+    longest = max(longest, _longest_command(servers))
     report.add("Longest Redis command during all that", longest, "ms", at_most=10)
+
+
+def _longest_command(servers):
+    logged = [each["duration"] for server in servers for each in server.client.slowlog_get(4096)]
+    return max(logged, default=1000) / 1000
 
 
 def _get(url, form=None):
