@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from kubeshard.settings import variable_of
@@ -27,6 +28,7 @@ class Child:
         *,
         log: Path | None = None,
         env: Mapping[str, str] | None = None,
+        if_orphaned: signal.Signals = signal.SIGKILL,
     ) -> None:
         self.log = log
         self.port = 0
@@ -41,7 +43,7 @@ class Child:
                 env=env,
                 # Ctrl-C reaches only the parent, which then stops its children in order.
                 start_new_session=True,
-                preexec_fn=die_with_parent,
+                preexec_fn=partial(die_with_parent, if_orphaned),
             )
 
     @property
@@ -94,6 +96,6 @@ def environment(**settings: object) -> dict[str, str]:
     return variables
 
 
-def die_with_parent() -> None:
+def die_with_parent(by: signal.Signals = signal.SIGKILL) -> None:
     if _prctl:
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _prctl(_PR_SET_PDEATHSIG, by)

@@ -102,7 +102,9 @@ def run(reload: bool, debug: bool, **values: Any) -> None:
     from kubeshard_cli.run import run_together
 
     settings, private_redis = _settings(values), not values["redis_url"]
-    sys.exit(run_together(settings, private_redis=private_redis, reload=reload, debug=debug))
+    status = run_together(settings, private_redis=private_redis, reload=reload, debug=debug)
+    _exit_soon(status)
+    sys.exit(status)
 
 
 @main.command()
@@ -378,8 +380,12 @@ def _serve(service: "Service | Webhook") -> None:
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
     service.run()
+    _exit_soon(0)
+
+
+def _exit_soon(status: int) -> None:
     # At exit Python joins the threads of its executors, which a hanging cluster can block for a
-    # minute. Exit anyway after a second.
-    last_resort = threading.Timer(1, os._exit, [0])
+    # minute, and a breakpoint for ever. Exit anyway after a second.
+    last_resort = threading.Timer(1, os._exit, [status])
     last_resort.daemon = True
     last_resort.start()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import signal
 import tempfile
 import time
 from collections.abc import Iterator
@@ -69,7 +70,9 @@ def _started(settings: Settings, has_webhooks: bool) -> Iterator[Roles]:
         for index, (role, *flags) in enumerate(commands):
             own = replace(settings, http_port=settings.http_port and settings.http_port + index)
             variables = os.environ | environment(**own.for_command(role))
-            children[Child([*KUBESHARD, role, *flags], env=variables)] = role
+            # Even if this process is killed, the webhook must unregister, or it would block writes.
+            ending = signal.SIGTERM if role == "webhook" else signal.SIGKILL
+            children[Child([*KUBESHARD, role, *flags], env=variables, if_orphaned=ending)] = role
         yield children
     finally:
         stop_all(list(children))

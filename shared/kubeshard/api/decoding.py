@@ -12,7 +12,7 @@ import msgspec
 from msgspec import inspect as types
 
 from kubeshard.api.builtin_kinds import is_built_in
-from kubeshard.api.shapes import Shape, shape_for
+from kubeshard.api.shapes import Shape, shape_for, to_json
 from kubeshard.api.text_values import from_text
 
 Decoder = Callable[[Any], Any]
@@ -49,6 +49,13 @@ def declared_decoder(view: type) -> Decoder:
         return decode(msgspec.json.encode(obj))
 
     return decode_leniently
+
+
+def with_zeros(view: type, manifest: dict[str, Any]) -> dict[str, Any]:
+    """A copy in which every missing field that has no default is empty, even in the spec."""
+    copy: dict[str, Any] = to_json(manifest)
+    _fill(shape_for(view), copy)
+    return copy
 
 
 def _fill(shape: Shape, value: Any, *, zeros: bool = True, required_in: str = "") -> None:

@@ -8,6 +8,7 @@ from typing import Any, get_type_hints
 
 from kubeshard.api.controller import Controller
 from kubeshard.api.resource import Resource
+from kubeshard.api.selector import Selector
 from kubeshard.errors import SetupError
 
 Converter = Callable[[Any], Resource]
@@ -27,6 +28,13 @@ class Hook:
     def path(self) -> str:
         """It leaves out the function's name, so that old and new replicas of a rollout agree."""
         return f"/{self.verb}/{self.controller.name}/{self.view.__kind__.lower()}"
+
+    @cached_property
+    def selector(self) -> Selector:
+        """The controller's `selector` holds for its own kind, through whichever view."""
+        own = self.controller.resource
+        is_own = (group_of(own), own.__kind__) == (group_of(self.view), self.view.__kind__)
+        return Selector.parse(self.controller.selector if is_own else "")
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-import yaml
-
 from kubeshard.api.controller import Controller
 from kubeshard.api.resource import Resource
 from kubeshard.api.webhooks import versions_of
-from kubeshard.manifests.crd import crd_for, version_of
+from kubeshard.manifests.crd import as_yaml, crd_for, version_of
 from kubeshard.manifests.webhook_address import Address
 from kubeshard.settings import Settings
 
@@ -29,5 +27,5 @@ def converted_crds(
             "clientConfig": neither | Address.of(settings).client_config(versions.path),
         }
         crd["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
-        texts[stored] = yaml.dump(crd, sort_keys=False)
+        texts[stored] = as_yaml(crd)
     return texts

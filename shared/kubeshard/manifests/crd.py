@@ -18,12 +18,16 @@ _NAME = re.compile(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 def crd_text(given: Path | type[Resource]) -> str:
     """The YAML for one item of a controller's `crds`."""
     if not isinstance(given, Path):
-        # The round trip makes shared parts distinct, which YAML would otherwise print as aliases.
-        return yaml.dump(json.loads(json.dumps(crd_for(given))), sort_keys=False)
+        return as_yaml(crd_for(given))
     try:
         return given.read_text("utf-8-sig")
     except OSError as error:
         raise SetupError(f"cannot read {given} ({error.strerror}): correct `crds=`") from None
+
+
+def as_yaml(crd: Schema) -> str:
+    # The round trip makes shared parts distinct, which YAML would otherwise print as aliases.
+    return yaml.dump(json.loads(json.dumps(crd)), sort_keys=False)
 
 
 def crd_for(resource: type[Resource]) -> Schema:

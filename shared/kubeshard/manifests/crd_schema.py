@@ -10,7 +10,7 @@ import msgspec
 from msgspec import inspect as types
 
 from kubeshard.api import crd_marks
-from kubeshard.api.crd_marks import IMMUTABLE, Mark, Rule, marks_in
+from kubeshard.api.crd_marks import Column, Mark, Rule, marks_in
 from kubeshard.api.json_paths import Path, merged
 from kubeshard.api.quantity import Quantity
 from kubeshard.api.resource import Resource
@@ -61,7 +61,7 @@ class ViewSchema:
         self.root["properties"] |= {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}
         for meta in resource.__rules__:
             self._note_marks(meta.extra, (), self.root)
-        if any(isinstance(mark, Rule) or mark == IMMUTABLE for mark, _, _ in self.marked):
+        if any(not isinstance(mark, Column) for mark, _, _ in self.marked):
             self._add_empty_defaults()
 
     def name_of(self, path: Path) -> str:
@@ -152,8 +152,8 @@ class ViewSchema:
     def _add_empty_defaults(self) -> None:
         """Has the API server fill in defaults such as 0, so that rules see what the view reads.
 
-        Otherwise a rule would fail on the absent field, and writing out the default of an
-        immutable field would count as adding it.
+        Otherwise a rule or a read of `/scale` would fail on the absent field, and writing out the
+        default of an immutable field would count as adding it.
         """
         has_rule = {path for mark, path, _ in self.marked if isinstance(mark, Rule)}
         for path, schema, field in self._empty_defaults:  # a part comes after its own fields

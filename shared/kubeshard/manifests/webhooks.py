@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from kubeshard.api.builtin_kinds import is_built_in
-from kubeshard.api.resource import Resource
+from kubeshard.api.selector import Selector, Term
 from kubeshard.api.shapes import shape_for
 from kubeshard.api.view import is_namespaced
 from kubeshard.api.webhooks import Hook, group_of
@@ -31,11 +31,7 @@ _IS_FINALIZING = (
     " && has(oldObject.metadata.finalizers) && oldObject.metadata.finalizers.exists(f,"
     " !has(object.metadata.finalizers) || !(f in object.metadata.finalizers))"
 )
-_IS_PART_OF_KUBESHARD = (
-    "has(object.metadata) && has(object.metadata.labels)"
-    " && 'app.kubernetes.io/name' in object.metadata.labels"
-    " && object.metadata.labels['app.kubernetes.io/name'] == 'kubeshard'"
-)
+_PART_OF_KUBESHARD = Selector.parse("app.kubernetes.io/name=kubeshard")
 
 
 def entries_for(
@@ -46,13 +42,15 @@ def entries_for(
     While the webhook is down, the strict one refuses its requests. The lenient one lets through
     those that must go on regardless.
     """
-    view, conditions, is_vital = hook.view, {"edited": _is_edited(hook.view)}, _IS_FINALIZING
+    view, conditions, is_vital = hook.view, {"edited": _is_edited(hook)}, _IS_FINALIZING
+    if hook.selector.terms:  # an `objectSelector` would also match an object that is leaving
+        conditions["selected"] = _selects(hook.selector, "object")
     if (view.__api__, view.__kind__) == ("v1", "Node"):  # our own pods may be waiting for one
         is_vital = "true"
     elif is_built_in(view.__api__):
         # Our own pods need their ReplicaSets, Secrets and so on, in the installation's namespace.
         is_at_home = f"has(request.namespace) && request.namespace == '{address.namespace}'"
-        conditions["not-our-own"] = f"!({is_at_home} && {_IS_PART_OF_KUBESHARD})"
+        conditions["not-our-own"] = f"!({is_at_home} && {_selects(_PART_OF_KUBESHARD, 'object')})"
         is_vital = f"({is_at_home}) || ({is_vital})"
     name = f"{view.__kind__.lower()}.{hook.controller.name.rstrip('-')}.kubeshard.dev"
     for prefix, policy, timeout, applies in (
@@ -109,8 +107,9 @@ def _namespace_selector(namespaces: Collection[str]) -> dict[str, Any]:
     }
 
 
-def _is_edited(view: type[Resource]) -> str:
+def _is_edited(hook: Hook) -> str:
     """CEL for a create, or for an update of what the view declares, apart from the status."""
+    view = hook.view
     if hasattr(view, "from_json"):  # it may read any field
         fields, metadata = "object.map(k, k) + oldObject.map(k, k)", list(EDITABLE_METADATA)
     else:
@@ -125,7 +124,26 @@ def _is_edited(view: type[Resource]) -> str:
         # Some controllers remove their annotations in the same write as their finalizer.
         changed = f"{json.dumps(metadata)}.exists(k, {_differs('.metadata')})"
         tests.append(f"({changed} && !({_IS_FINALIZING}))")
+    if hook.selector.terms:  # an object that becomes selected has never been reviewed
+        tests.append(f"!({_selects(hook.selector, 'oldObject')})")
     return " || ".join(tests)
+
+
+def _selects(selector: Selector, variable: str) -> str:
+    """CEL for whether the selector selects `object` or `oldObject`."""
+    return " && ".join(_holds(term, f"{variable}.metadata") for term in selector.terms)
+
+
+def _holds(term: Term, metadata: str) -> str:
+    key = json.dumps(term.key)
+    value = f"{metadata}.labels[{key}]"
+    test = f"has({metadata}) && has({metadata}.labels) && {key} in {metadata}.labels"
+    if term.operator in ("In", "NotIn"):
+        test += f" && {value} in {json.dumps(term.values)}"
+    elif term.operator in ("<", ">"):
+        is_number = f"{value}.matches('^[0-9]{{1,18}}$')"
+        test += f" && {is_number} && int({value}) {term.operator} {int(term.values[0])}"
+    return f"({test})" if term.needs_label else f"!({test})"
 
 
 def _differs(path: str) -> str:

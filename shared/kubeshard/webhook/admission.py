@@ -12,7 +12,7 @@ import msgspec
 
 from kubeshard.api.decoding import decoder_of
 from kubeshard.api.json_paths import Patch, merged
-from kubeshard.api.resource import Fields, Resource
+from kubeshard.api.resource import Fields, Resource, decode_head
 from kubeshard.api.shapes import shape_for
 from kubeshard.api.webhooks import Hook, group_of
 from kubeshard.errors import TerminalError
@@ -114,7 +114,8 @@ class Admission:
                 f"this {self._kind.kind} does not fit the view of {hook.controller.name}: {error}"
             ) from None
         # The API server only compares whole top-level fields, of which the view may declare little.
-        if old is not None and self._reviewed_part(old) == self._reviewed_part(obj):
+        is_same = old is not None and self._reviewed_part(old) == self._reviewed_part(obj)
+        if is_same and hook.selector.matches(decode_head(request.old_object).metadata.labels):
             return {}
         if self._is_async:
             result = await hook.function(obj, old)  # type: ignore[misc]
@@ -125,6 +126,8 @@ class Admission:
             return {}
         if hook.verb == "validate":  # to ignore a `return False` would admit the object
             raise TypeError("a `validate` function returns nothing: raise TerminalError to refuse")
+        if (sent := self._decode(request.object)) != obj:  # it has edited a map or list in place
+            obj = sent
         if not (operations := _json_patch(obj, result, request.object)):
             return {}
         patch = b64encode(msgspec.json.encode(operations)).decode()

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from kubeshard.api.decoding import with_zeros
 from kubeshard.api.json_paths import Patch
 from kubeshard.api.resource import Fields, Resource
 from kubeshard.api.shapes import to_json
@@ -91,16 +92,19 @@ class Conversion:
         metadata |= {"annotations": annotations} if annotations else {}
         body = {name: value for name, value in manifest.items() if name not in _HEAD}
 
-        converted = self._call(source, target, metadata, body)
-        returned = None
+        def converted_back(changed: Patch) -> Patch:
+            return _body_of(self._call(target, source, changed | {"metadata": metadata}))
+
+        result = self._call(source, target, body | {"metadata": metadata})
+        converted, returned = _body_of(result), None
         if loss := losses.pop(target.__api__, None):
             # The annotation may be outdated or edited. If what it holds cannot be converted, one
             # such object must not fail every list of its kind.
             with suppress(Exception):
-                whole = restored(converted, loss)
-                converted, returned = whole, self._call(target, source, metadata, whole)
+                whole = restored(converted, loss, to_json(result))
+                converted, returned = whole, converted_back(whole)
         if returned is None:
-            returned = self._call(target, source, metadata, converted)
+            returned = converted_back(converted)
         losses.pop(source.__api__, None)
         if loss := loss_between(body, returned):
             losses[source.__api__] = loss
@@ -110,15 +114,23 @@ class Conversion:
         head = {"apiVersion": target.__api__, "kind": target.__kind__, "metadata": metadata}
         return converted | head
 
-    def _call(
-        self, source: type[Resource], target: type[Resource], metadata: Patch, body: Patch
-    ) -> Patch:
+    def _call(self, source: type[Resource], target: type[Resource], manifest: Patch) -> Resource:
+        try:
+            obj = source.from_dict(manifest)
+        except msgspec.ValidationError:
+            # To see what a server-side apply in a new version removes, the API server has the
+            # object converted without the fields that were applied before, even required ones.
+            obj = source.from_dict(with_zeros(source, manifest))
         function = self._versions.functions[source, target]
-        result = function(source.from_dict(body | {"metadata": metadata}))
+        result = function(obj)
         if not isinstance(result, target):
             raise TypeError(f"{function.__name__} must return a {target.__name__}")
-        written = _without_empty_defaults(result, to_json(result))
-        return {name: value for name, value in written.items() if name not in _HEAD}
+        return result
+
+
+def _body_of(obj: Resource) -> Patch:
+    written = _without_empty_defaults(obj, to_json(obj))
+    return {name: value for name, value in written.items() if name not in _HEAD}
 
 
 def _read_object(raw: msgspec.Raw) -> Patch:

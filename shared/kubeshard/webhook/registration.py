@@ -20,6 +20,10 @@ CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _MANAGER = "fieldManager=kubeshard-webhook"
 
 
+def collection_of(kind: str) -> str:
+    return f"/apis/{GROUP}/v1/{kind.lower()}s"
+
+
 class Registration:
     """Building one raises `SetupError` for a function that cannot be registered."""
 
@@ -65,7 +69,7 @@ class Registration:
         self._applied[kind] = decode_head(reply).metadata.resource_version, wanted
 
     def path_of(self, kind: str) -> str:
-        return f"/apis/{GROUP}/v1/{kind.lower()}s/{self.address.configuration}"
+        return f"{collection_of(kind)}/{self.address.configuration}"
 
     def read(self, path: str) -> Patch:
         """Empty if there is no such object."""

@@ -7,6 +7,7 @@ that request arrives.
 
 import secrets
 import socket
+import threading
 import time
 from base64 import b64encode
 from contextlib import ExitStack, suppress
@@ -15,7 +16,7 @@ from hashlib import sha256
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from kubeshard.api.json_paths import Patch
+from kubeshard.api.json_paths import Patch, value_at
 from kubeshard.api.webhooks import Versions
 from kubeshard.errors import ApiError, KubeshardError
 from kubeshard.log import log
@@ -25,7 +26,7 @@ from kubeshard.runtime.listening import listening_socket
 from kubeshard.settings import Settings
 from kubeshard.webhook.admission import Admission, read_request, refusal
 from kubeshard.webhook.certificates import Generated, Source
-from kubeshard.webhook.registration import Registration
+from kubeshard.webhook.registration import Registration, collection_of
 from kubeshard.webhook.service import Webhook
 
 _PROBE, _PROBE_PATH = "probe.kubeshard.dev", "/probe"
@@ -50,6 +51,14 @@ class TemporaryWebhook(Webhook):
         name = f"kubeshard-run-{sha256(identity.encode()).hexdigest()[:10]}"
         self.address = self.address._replace(name=name)
         self.reviewers[_PROBE_PATH] = _Probe()
+        self._in_clusters = threading.Lock()
+        """Held from before the first registration until the last is undone."""
+
+    def stop(self) -> None:
+        """Returns when nothing is registered, even if a function is stuck at a breakpoint."""
+        super().stop()
+        with self._in_clusters:
+            pass
 
     def listen(self) -> socket.socket:
         if self.address.url:
@@ -65,8 +74,10 @@ class TemporaryWebhook(Webhook):
 
     def maintain(self, certificates: Source) -> None:
         self.server.tls, ca_bundle = certificates.current()
-        with ExitStack() as at_exit:
+        with self._in_clusters, ExitStack() as at_exit:
             for name, cluster in self.clusters.items():
+                if self.stopping.is_set():
+                    return
                 registration = _TemporaryRegistration(
                     cluster, self.address, self.hooks, self.versions, self.settings.namespaces
                 )
@@ -102,6 +113,8 @@ class _TemporaryRegistration(Registration):
     def register_if_reachable(self, ca_bundle: bytes) -> None:
         """Returns when the API server is calling the webhooks, or raises."""
         kinds = [kind for kind, entries in self.entries.items() if entries]
+        for kind in kinds:
+            self._refuse_to_run_twice(kind)
         for kind in kinds or list(self.entries)[:1]:
             # An API server takes a moment to notice a configuration. The second probe shows when it
             # has noticed the real entries, and later their removal.
@@ -113,6 +126,25 @@ class _TemporaryRegistration(Registration):
             self.configure(kind, self.entries[kind], ca_bundle)
             self._await_probe(second, is_registered=True)
         self.refresh(ca_bundle)
+
+    def _refuse_to_run_twice(self, kind: str) -> None:
+        """Beside a deployed copy, a mutation that adds a prefix or an item would add it twice."""
+        ours = {each["name"] for each in self.entries[kind]}
+        for other in self.read(collection_of(kind))["items"]:
+            name = other["metadata"]["name"]
+            if name != self.address.configuration and any(
+                each["name"] in ours and self._shares_a_namespace(each)
+                for each in other.get("webhooks", ())
+            ):
+                raise KubeshardError(
+                    f"the {kind} {name} already calls the same functions. To try yours, "
+                    "choose --namespaces that it does not serve, or another cluster."
+                )
+
+    def _shares_a_namespace(self, other: Patch) -> bool:
+        terms = value_at(other, ("namespaceSelector", "matchExpressions")) or ()
+        theirs = {name for term in terms if term["operator"] == "In" for name in term["values"]}
+        return not (theirs and self.namespaces and theirs.isdisjoint(self.namespaces))
 
     def keep_converting(self, versions: Versions, ca_bundle: bytes) -> None:
         """Borrows a CRD's conversion, unless a deployed webhook has it."""

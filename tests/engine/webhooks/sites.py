@@ -19,11 +19,17 @@ class Route(Fields):
     timeout: int = 0
 
 
+class Tls(Fields):
+    secret: str
+    ciphers: str = ""
+
+
 class Spec(Fields):
     host: str = ""
     replicas: int = 0
     tier: str = ""
     routes: tuple[Route, ...] = ()
+    tls: Tls | None = None
 
 
 class Status(Fields):
@@ -41,11 +47,17 @@ class OldRoute(Fields):
     port: int = 0
 
 
+class OldTls(Fields):
+    secret: str
+    comment: str = ""
+
+
 class OldSpec(Fields):
     domain: str = ""
     size: int = 0
     comment: str = ""
     routes: tuple[OldRoute, ...] = ()
+    tls: OldTls | None = None
 
 
 class OldSite(Resource, api=f"{GROUP}/v1", kind="Site"):
@@ -102,22 +114,36 @@ async def use_mirror(pod: Pod, old):
     if old:
         return None
     containers = tuple(replace(each, image=f"mirror/{each.image}") for each in pod.spec.containers)
-    metadata = replace(pod.metadata, labels=pod.metadata.labels | {"example.com/mirrored": "yes"})
-    return replace(pod, metadata=metadata, spec=replace(pod.spec, containers=containers))
+    pod.metadata.labels["example.com/mirrored"] = "yes"  # an edit in place counts too
+    return replace(pod, spec=replace(pod.spec, containers=containers))
 
 
 @sites.convert
 def upgrade(old: OldSite) -> Site:
     routes = tuple(Route(name=each.name, port=each.port) for each in old.spec.routes)
-    spec = Spec(host=old.spec.domain, replicas=old.spec.size, routes=routes)
+    tls = old.spec.tls and Tls(secret=old.spec.tls.secret)
+    spec = Spec(host=old.spec.domain, replicas=old.spec.size, routes=routes, tls=tls)
     return Site(metadata=old.metadata, spec=spec)
 
 
 @sites.convert
 def downgrade(site: Site) -> OldSite:
     routes = tuple(OldRoute(name=each.name, port=each.port) for each in site.spec.routes)
-    spec = OldSpec(domain=site.spec.host, size=site.spec.replicas, routes=routes)
+    tls = site.spec.tls and OldTls(secret=site.spec.tls.secret)
+    spec = OldSpec(domain=site.spec.host, size=site.spec.replicas, routes=routes, tls=tls)
     return OldSite(metadata=site.metadata, spec=spec)
+
+
+class Account(Resource, api="v1", kind="ServiceAccount"):
+    pass
+
+
+accounts = Controller("accounts", Account, selector="team in (a, b), !exempt, rank > 1")
+
+
+@accounts.validate
+def refuse_all(account, old):
+    raise TerminalError("it is selected")
 
 
 if clock := os.environ.get("KUBESHARD_TEST_CLOCK"):  # a file, with which a test lets months pass

@@ -7,7 +7,7 @@ import pytest
 
 from kubeshard.errors import KubeshardError
 from kubeshard_cli.sandbox.waiting import wait_for
-from tests.engine.webhooks.rig import VALIDATING, Rig, pod, refusal, site, sites_in
+from tests.engine.webhooks.rig import SITES, VALIDATING, Rig, pod, refusal, site, sites_in
 from tests.engine.webhooks.sites import GROUP
 from tests.support.installation import metric, wait_for_log
 from tests.support.objects import Namespace
@@ -101,6 +101,40 @@ def test_an_edit_in_the_old_version_keeps_what_only_the_new_one_has(rig, cluster
     assert (stored["status"], stored["metadata"].get("annotations")) == ({"ready": 4}, None)
 
 
+def test_removing_a_part_in_the_old_version_removes_that_and_no_more(rig, cluster, tenant):
+    tls = {"secret": "a", "ciphers": "modern"}
+    cluster.call("POST", sites_in(tenant), site("part", tier="paid", tls=tls))
+    cluster.call("PATCH", f"{sites_in(tenant, 'v1')}/part", {"spec": {"tls": None}})
+    assert cluster.call("GET", f"{sites_in(tenant)}/part")["spec"] == {"tier": "paid"}
+
+
+def test_a_server_side_apply_can_move_to_the_new_version(rig, cluster, tenant):
+    def apply(version, **spec):
+        manifest = json.dumps(site("moved", version, tls={"secret": "a"}, **spec))
+        cluster.kubectl("apply", "--server-side", "-n", tenant, "--filename=-", stdin=manifest)
+        return cluster.call("GET", f"{sites_in(tenant)}/moved")["spec"]
+
+    apply("v1", size=1)
+    # Another manager keeps `tls`, which the API server then converts without its required field.
+    cluster.call("PATCH", f"{sites_in(tenant, 'v1')}/moved", {"spec": {"tls": {"comment": "a"}}})
+    assert apply("v2", replicas=2) == {"replicas": 2, "tier": "free", "tls": {"secret": "a"}}
+    assert cluster.call("GET", f"{sites_in(tenant, 'v1')}/moved")["spec"]["tls"]["comment"] == "a"
+
+
+def test_a_controllers_selector_chooses_what_is_reviewed(rig, cluster, tenant):
+    path, selected = f"/api/v1/namespaces/{tenant}/serviceaccounts", {"team": "a", "rank": "2"}
+
+    def create(labels):
+        return refusal(cluster, "POST", path, {"metadata": {"generateName": "a", "labels": labels}})
+
+    assert "it is selected" in str(create(selected))
+    for change in ({"team": "c"}, {"exempt": ""}, {"rank": "1"}, {"rank": "high"}):
+        assert create(selected | change) is None
+    cluster.call("POST", path, {"metadata": {"name": "joins"}})
+    joining = refusal(cluster, "PATCH", f"{path}/joins", {"metadata": {"labels": selected}})
+    assert "it is selected" in str(joining)
+
+
 @pytest.mark.parametrize(
     "text",
     ["{", json.dumps({f"{GROUP}/v1": {"original": {"spec": {"size": "x"}}, "returned": {}}})],
@@ -150,6 +184,16 @@ def test_an_oversized_review_is_refused_before_it_is_sent(rig):
     with closing(rig.connect()) as connection:
         connection.request("POST", VALIDATE, headers={"Content-Length": str(1 << 30)})
         assert connection.getresponse().status == 413
+
+
+def test_a_temporary_webhook_does_not_register_beside_a_deployed_one(rig, cluster, tenant):
+    child = rig.kubeshard(
+        "webhook", "--temporary", controllers=SITES, kubeconfig=cluster.kubeconfig
+    )
+    rig.children.append(child)
+    assert f"hooks.{rig.namespace} already calls" in wait_for_log(child, "registered")["event"]
+    assert image_in(cluster, tenant) == "mirror/app"
+    rig.stop(child)
 
 
 def can_be_wound_down(cluster, path):

@@ -41,6 +41,14 @@ def test_run_registers_for_its_namespaces_alone_and_leaves_nothing_behind(rig, c
     ]
 
 
+def test_the_webhooks_are_removed_even_if_run_is_killed(rig, cluster):
+    child = run(rig)
+    wait_for_log(child, "the webhooks are registered")
+    child.kill()
+    wait_for_log(child, "webhook stopped")
+    assert registered(cluster) == []
+
+
 def test_run_says_once_that_it_cannot_be_reached_and_goes_on(rig, cluster):
     nobody = f"https://127.0.0.1:{reserved_port()}"
     child = run(rig, webhook_url=nobody, webhook_port=reserved_port(), http_host="127.0.0.1")

@@ -61,6 +61,18 @@ def test_a_mark_that_cannot_work_is_refused(declared, message):
         version_with(spec={"x": declared})
 
 
+def test_replicas_that_default_to_zero_are_stored_so_that_the_scale_can_be_read():
+    class Size(Fields):
+        replicas: Annotated[int, scale()] = 0
+
+    class Pool(Resource, api="example.com/v1"):
+        spec: Size
+        status: Size
+
+    root = crd_for(Pool)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert root["properties"]["spec"]["properties"]["replicas"]["default"] == 0
+
+
 def test_crds_takes_a_list_of_views_and_plain_paths(tmp_path):
     (tmp_path / "crd.yaml").write_text("kind: Written")
     controller = Controller("a", Database, crds=[Database, str(tmp_path / "crd.yaml")])

@@ -18,7 +18,7 @@ _OBJECTS = st.dictionaries(_KEYS, _VALUES)
 @given(_OBJECTS, _OBJECTS)
 def test_without_an_edit_the_original_comes_back_whatever_the_functions_do(original, returned):
     loss = loss_between(original, returned)
-    assert (restored(returned, loss) if loss else returned) == original
+    assert (restored(returned, loss, returned) if loss else returned) == original
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,13 @@ def test_without_an_edit_the_original_comes_back_whatever_the_functions_do(origi
         ({"ms": 1500}, {"ms": 1000}, {"ms": 3000}, {"ms": 3000}),
         ({"ms": 1500, "a": 1}, {"ms": 1000, "a": 1}, {"ms": 1000}, {"ms": 1500}),
         ({"s": {"lost": 1, "a": 1}}, {"s": {"a": 1}}, {}, {"s": {"lost": 1}}),
+        ({"optional": {"lost": 1, "a": 1}}, {"optional": {"a": 1}}, {}, {}),
+        (
+            {"l": [{"type": "lost", "a": 1}]},
+            {"l": [{"type": "default", "a": 1}]},
+            {"l": [{"type": "default", "a": 2}]},
+            {"l": [{"type": "lost", "a": 2}]},
+        ),
         ({"s": {"lost": 1}}, {}, {"s": {"a": 1}}, {"s": {"a": 1, "lost": 1}}),
         (
             {"l": [{"a": 1, "lost": 1}]},
@@ -40,4 +47,5 @@ def test_without_an_edit_the_original_comes_back_whatever_the_functions_do(origi
     ],
 )
 def test_an_edit_changes_only_what_its_version_shows(original, returned, edited, expected):
-    assert restored(edited, loss_between(original, returned)) == expected
+    complete = {"s": {}, "l": []} | edited  # these two are left out when they are empty
+    assert restored(edited, loss_between(original, returned), complete) == expected
