@@ -138,6 +138,7 @@ class Controller(Generic[R]):
             )
         self.name = name
         self.resource = resource
+        self.selector = selector
         self.shares = shares
         self.asks = asks
         self.record = record
