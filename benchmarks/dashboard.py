@@ -144,7 +144,8 @@ def _retry_while_paused(report, store, url, servers, keys):
     work = f"The first page after Retry all, with {_figure(_get(url), 'due'):,} keys due"
     report.add(work, _milliseconds(url), "ms", at_most=300)
     longest = _longest_command(servers)
-    enqueue(store, keys)
+    for start in range(0, len(keys), 500):  # in the steps of a requeue
+        enqueue(store, keys[start : start + 500])
     for server in servers:  # that was no work of the dashboard's
         server.client.slowlog_reset()
     work = f"The first page with all {_figure(_get(url), 'due'):,} keys due"
